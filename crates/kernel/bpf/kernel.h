@@ -81,6 +81,23 @@ struct address_space {
     struct rw_semaphore i_mmap_rwsem;
 };
 
+// PREEMPT_RT has another kind of lock.
+#define RWBASE_WRITER_BIAS (1u << 30)
+
+struct rwbase_rt {
+    struct {
+        int counter;
+    } readers;
+};
+
+struct rw_semaphore___realtime {
+    struct rwbase_rt rwbase;
+};
+
+struct address_space___realtime {
+    struct rw_semaphore___realtime i_mmap_rwsem;
+};
+
 struct file {
     struct inode *f_inode;
     struct address_space *f_mapping;

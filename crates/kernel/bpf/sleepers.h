@@ -21,8 +21,11 @@ RW_INLINE bool rw_is_off_cpu(const struct rw_timeline *timeline, struct task_str
     return timeline->since_ns ? timeline->off_cpu : !BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
 }
 
+// Before the end, one that was made here for a dying thread would never be freed.
 RW_INLINE struct rw_timeline *rw_living_timeline(struct task_struct *task) {
-    return task && !task->exit_state ? rw_timeline_of(task) : NULL;
+    if (!task || task->exit_state)
+        return NULL;
+    return rw_state.ended_ns ? rw_timeline_of(task) : rw_known_timeline(task);
 }
 
 SEC("?iter/task")

@@ -69,7 +69,11 @@ RW_INLINE uint64_t rw_file_key(uint64_t inode) {
 RW_INLINE bool rw_file_is_being_remapped(uint64_t file) {
     if (bpf_core_field_exists(struct vm_area_struct, vm_lock_seq))
         return false;
-    return RW_READ(address_space, RW_READ(file, file, f_mapping), i_mmap_rwsem.count.counter) & 1;
+    uint64_t space = RW_READ(file, file, f_mapping);
+    if (bpf_core_field_exists(struct rw_semaphore, count))
+        return RW_READ(address_space, space, i_mmap_rwsem.count.counter) & 1;
+    return RW_READ(address_space___realtime, space, i_mmap_rwsem.rwbase.readers.counter) ==
+           RWBASE_WRITER_BIAS;
 }
 
 // A mapping that is being split or merged can show one's start with another's offset. Then its

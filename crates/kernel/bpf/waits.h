@@ -28,20 +28,42 @@ struct rw_timeline {
     uint64_t held_until_ns;
 };
 
+// By the task's address. Its entries are made in advance: an allocation under a run queue's lock
+// may wake kswapd, which takes that lock again. User space gives it its size.
 struct {
-    __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __type(key, int);
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, uint64_t);
     __type(value, struct rw_timeline);
 } rw_timelines SEC(".maps");
+
+static const struct rw_timeline rw_empty_timeline;
+
+RW_INLINE struct rw_timeline *rw_known_timeline(struct task_struct *task) {
+    uint64_t address = rw_number((uint64_t)task);
+    return rw_is_target(task) ? bpf_map_lookup_elem(&rw_timelines, &address) : NULL;
+}
 
 RW_INLINE struct rw_timeline *rw_timeline_of(struct task_struct *task) {
     if (!rw_is_target(task) || !rw_state.started_ns)
         return NULL;
-    struct rw_timeline *timeline =
-        bpf_task_storage_get(&rw_timelines, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
-    // Another CPU may have been making it too.
-    return timeline ?: bpf_task_storage_get(&rw_timelines, task, NULL, 0);
+    uint64_t address = rw_number((uint64_t)task);
+    struct rw_timeline *timeline = bpf_map_lookup_elem(&rw_timelines, &address);
+    if (rw_likely(timeline))
+        return timeline;
+    // Another CPU may be making it too.
+    bpf_map_update_elem(&rw_timelines, &address, &rw_empty_timeline, BPF_NOEXIST);
+    timeline = bpf_map_lookup_elem(&rw_timelines, &address);
+    if (!timeline)
+        rw_state.lacked_timeline = true;
+    return timeline;
+}
+
+// A freed entry is reused at once, so none is freed while the closing iterators may hold it.
+RW_INLINE void rw_free_timeline(struct task_struct *task) {
+    uint64_t address = rw_number((uint64_t)task);
+    if (!rw_state.ended_ns && bpf_map_lookup_elem(&rw_timelines, &address))
+        bpf_map_delete_elem(&rw_timelines, &address);
 }
 
 // The clock stands still once the recording has ended.
@@ -118,7 +140,8 @@ RW_INLINE bool rw_end_wait(struct rw_timeline *timeline, uint64_t since, uint64_
 }
 
 // Returns the time, if it read the clock.
-RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32_t state) {
+RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32_t state,
+                                 bool walks) {
     struct rw_timeline *timeline = rw_timeline_of(task);
     if (!timeline || rw_is_closed(timeline))
         return 0;
@@ -138,7 +161,7 @@ RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32
         rw_count_held(timeline);
         timeline->closed = RW_CLOSED_BY_HOOK;
         rw_count_timeline(timeline, KEY_SHORT_WAIT);
-    } else if (rw_config.waits & WAITS_WALKED_EARLY) {
+    } else if (walks) {
         timeline->counted.event.place.stack = rootward_stack_key(context);
     }
     return now;
@@ -167,20 +190,28 @@ RW_INLINE void rw_switch_in(struct task_struct *task, struct rw_timeline *timeli
         rw_count_held(timeline);
 }
 
-SEC("?tp_btf/sched_switch")
-int rw_on_switch(uint64_t *arguments) {
+RW_INLINE int rw_switch(uint64_t *arguments, bool walks) {
     bool preempted = arguments[0];
-    uint32_t state = arguments[3];
-    uint64_t now = rw_switch_out(arguments, (void *)arguments[1], preempted ? 0 : state);
+    uint32_t state = preempted ? 0 : arguments[3];
+    uint64_t now = rw_switch_out(arguments, (void *)arguments[1], state, walks);
+    if (state & TASK_DEAD)
+        rw_free_timeline((void *)arguments[1]);
     rw_switch_in((void *)arguments[2], rw_timeline_of((void *)arguments[2]), now);
     return 0;
 }
 
+// A hook that may or may not walk is two programs. Linux 6.18 to 7.0 count the calls of a walk that
+// a setting has made dead, and count them too deep.
+SEC("?tp_btf/sched_switch")
+int rw_on_switch(uint64_t *arguments) { return rw_switch(arguments, false); }
+
+SEC("?tp_btf/sched_switch")
+int rw_walk_on_switch(uint64_t *arguments) { return rw_switch(arguments, true); }
+
 // Only the thread itself can read its stack, and sched_switch still runs in the one before it.
 RW_INLINE int rw_walk_sleeper(void *context) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct rw_timeline *timeline =
-        rw_is_target(task) ? bpf_task_storage_get(&rw_timelines, task, NULL, 0) : NULL;
+    struct rw_timeline *timeline = rw_known_timeline(task);
     // The kernel may have skipped the program at the switch.
     if (timeline && timeline->off_cpu)
         rw_switch_in(task, timeline, 0);
@@ -219,8 +250,7 @@ RW_INLINE void rw_describe_waker(void *context, Place *waker) {
     }
 }
 
-SEC("?tp_btf/sched_waking")
-int rw_on_waking(uint64_t *arguments) {
+RW_INLINE int rw_wake(uint64_t *arguments, bool walks) {
     struct task_struct *task = (void *)arguments[0];
     struct rw_timeline *timeline = rw_timeline_of(task);
     if (!timeline)
@@ -230,7 +260,13 @@ int rw_on_waking(uint64_t *arguments) {
     uint64_t blocked_ns = is_off_cpu ? rw_span(rw_last_switch(timeline, task), now) : 0;
     timeline->waker.stack = 0;
     timeline->woken_ns = now;
-    if (rw_config.waits & WAITS_WAKERS && blocked_ns >= rw_config.min_wait_ns && !rw_state.ended_ns)
+    if (walks && blocked_ns >= rw_config.min_wait_ns && !rw_state.ended_ns)
         rw_describe_waker(arguments, &timeline->waker);
     return 0;
 }
+
+SEC("?tp_btf/sched_waking")
+int rw_on_waking(uint64_t *arguments) { return rw_wake(arguments, false); }
+
+SEC("?tp_btf/sched_waking")
+int rw_walk_on_waking(uint64_t *arguments) { return rw_wake(arguments, true); }

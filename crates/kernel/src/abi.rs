@@ -21,10 +21,8 @@ pub const DEFERRAL_SYSCALL_EXIT: u32 = 2;
 pub const WAITS_BLOCKED: u32 = 1;
 /// Time waiting for a CPU gets stacks too.
 pub const WAITS_FOR_CPU: u32 = 2;
-/// Wakers get stacks.
-pub const WAITS_WAKERS: u32 = 4;
 /// No hook runs in a thread as it comes back to a CPU, so every wait is walked as it begins.
-pub const WAITS_WALKED_EARLY: u32 = 8;
+pub const WAITS_WALKED_EARLY: u32 = 4;
 
 /// As the system call that a tracepoint is filtered to: there is no filter.
 pub const ANY_SYSCALL: u32 = 0xffff_ffff;
@@ -345,6 +343,8 @@ pub struct State {
     pub started_ns: u64,
     /// When that ended, or 0.
     pub ended_ns: u64,
+    /// Whether some thread's waits went unrecorded, because too many threads were alive.
+    pub lacked_timeline: u64,
     /// How often the keys that were sent have been forgotten. A cache that spares a sending must
     /// not outlast a change of this.
     pub generation: u64,

@@ -51,7 +51,7 @@ pub use settings::{Follow, Settings, SleeperHook, WaitSettings};
 pub use side_band::{Change, FileNumbers, MappedCode, SideBand, SideBandEvent, Watched};
 pub use syscall_finisher::SyscallFinisher;
 pub use tables::Tables;
-pub use waits::WaitHooks;
+pub use waits::{MORE_THREADS, WaitHooks};
 
 /// Whether an address lies in the kernel's half.
 pub fn is_kernel_address(address: u64) -> bool {

@@ -8,10 +8,11 @@ use zerocopy::IntoBytes;
 
 use crate::abi::{
     ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Place, SPARE_SCRATCH,
-    WAITS_BLOCKED, WAITS_FOR_CPU, WAITS_WAKERS, WAITS_WALKED_EARLY,
+    WAITS_BLOCKED, WAITS_FOR_CPU, WAITS_WALKED_EARLY,
 };
 use crate::error::{During, Error};
 use crate::python_abi::PYTHON_THREADS;
+use crate::waits::{MORE_THREADS, threads_alive};
 use crate::{Deferral, LocatorObject, ProbeSite};
 
 /// Which tasks are targets.
@@ -63,6 +64,22 @@ pub struct WaitSettings {
     pub hook: SleeperHook,
 }
 
+impl WaitSettings {
+    /// The programs for the scheduler's switches and wake-ups.
+    pub(crate) fn programs(&self) -> [&'static str; 2] {
+        [
+            match self.hook {
+                SleeperHook::SwitchOut => "rw_walk_on_switch",
+                _ => "rw_on_switch",
+            },
+            match self.interrupt_entries {
+                Some(_) => "rw_walk_on_waking",
+                None => "rw_on_waking",
+            },
+        ]
+    }
+}
+
 /// Where a sleeper's stack is walked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SleeperHook {
@@ -86,6 +103,9 @@ impl Settings {
                 ".rodata.rootward" => map.set_initial_value(self.config().as_bytes()),
                 "rw_scratch" | "rootward__kernel_frames" | "rootward__samples" => {
                     map.set_max_entries(SPARE_SCRATCH + cpus)
+                }
+                "rw_timelines" if self.waits.is_some() => {
+                    map.set_max_entries(threads_alive() + MORE_THREADS)
                 }
                 "rw_python_threads" if self.python => map.set_max_entries(PYTHON_THREADS),
                 "rw_counts_0" | "rw_counts_1" if self.waits.is_some() => {
@@ -118,8 +138,9 @@ impl Settings {
             "rw_on_fork" | "rw_on_exec" | "rw_mark_next_child" => self.follow == Follow::Marked,
             "rw_on_sample" => self.frequency.is_some() && !self.any_event,
             "rw_on_event" => self.any_event,
-            "rw_on_switch" | "rw_on_waking" | "rw_list_sleepers" | "rw_close_waits" => {
-                hook.is_some()
+            "rw_list_sleepers" | "rw_close_waits" => hook.is_some(),
+            "rw_on_switch" | "rw_walk_on_switch" | "rw_on_waking" | "rw_walk_on_waking" => {
+                (self.waits.as_ref()).is_some_and(|waits| waits.programs().contains(&program))
             }
             "rw_on_scheduled" => hook == Some(&SleeperHook::Tracepoint),
             "rw_on_switch_finished" => matches!(hook, Some(SleeperHook::Kprobe(_))),
@@ -153,7 +174,6 @@ impl Settings {
             let flag = |wanted, flag| if wanted { flag } else { 0 };
             config.waits = WAITS_BLOCKED
                 | flag(waits.for_cpu, WAITS_FOR_CPU)
-                | flag(waits.interrupt_entries.is_some(), WAITS_WAKERS)
                 | flag(waits.hook == SleeperHook::SwitchOut, WAITS_WALKED_EARLY);
             config.min_wait_ns = waits.shortest.as_nanos().try_into().unwrap_or(u64::MAX);
             let entries = waits.interrupt_entries.clone().unwrap_or_default();

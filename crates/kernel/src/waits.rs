@@ -8,7 +8,17 @@ use libbpf_rs::Link;
 use crate::abi::{OpenWait, Sleeper};
 use crate::bpf::state;
 use crate::error::{During, Error};
-use crate::{Bpf, SleeperHook, monotonic_ns};
+use crate::{Bpf, SleeperHook, WaitSettings, monotonic_ns};
+
+/// Waits are recorded for this many threads at once, beyond those that the machine had at the start.
+pub const MORE_THREADS: u32 = 32_768;
+
+/// How many threads the whole machine has, whatever our namespace.
+pub(crate) fn threads_alive() -> u32 {
+    let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+    let threads = load.split(['/', ' ']).nth(4);
+    threads.and_then(|it| it.parse().ok()).unwrap_or(0)
+}
 
 /// Records waits until dropped.
 pub struct WaitHooks {
@@ -19,9 +29,10 @@ pub struct WaitHooks {
 
 impl WaitHooks {
     /// Starts the clock, once every hook is in place.
-    pub fn start(bpf: Arc<Bpf>, hook: &SleeperHook) -> Result<Self, Error> {
-        let mut links = vec![bpf.attach("rw_on_switch")?, bpf.attach("rw_on_waking")?];
-        match hook {
+    pub fn start(bpf: Arc<Bpf>, settings: &WaitSettings) -> Result<Self, Error> {
+        let links = settings.programs().map(|name| bpf.attach(name));
+        let mut links = links.into_iter().collect::<Result<Vec<_>, _>>()?;
+        match &settings.hook {
             SleeperHook::Tracepoint => links.push(bpf.attach("rw_on_scheduled")?),
             SleeperHook::Kprobe(function) => {
                 let link = bpf
@@ -34,7 +45,7 @@ impl WaitHooks {
         state!(bpf, started_ns).store(monotonic_ns(), SeqCst);
         Ok(Self {
             bpf,
-            walks_early: *hook == SleeperHook::SwitchOut,
+            walks_early: settings.hook == SleeperHook::SwitchOut,
             _links: links,
         })
     }
@@ -52,6 +63,11 @@ impl WaitHooks {
         }
         let sleepers: Vec<Sleeper> = self.bpf.iterate("rw_list_sleepers")?;
         Ok(sleepers.iter().map(|it| it.early_stack).collect())
+    }
+
+    /// Whether some thread's waits went unrecorded, for being past [`MORE_THREADS`].
+    pub fn left_threads_out(&self) -> bool {
+        state!(self.bpf, lacked_timeline).load(SeqCst) != 0
     }
 
     /// Gives the time that no hook has counted. A sleeper that is among these has not run since the

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rootward_kernel::abi::{
     Event, KEY_LOST_HOOK, KEY_NONE, KEY_PROVISIONAL, KEY_RECORDED, Sleeper, Weight,
 };
-use rootward_kernel::{SleeperHook, WaitHooks, WaitSettings, has_kprobes, tracepoints};
+use rootward_kernel::{MORE_THREADS, SleeperHook, WaitHooks, WaitSettings, has_kprobes, tracepoints};
 use rootward_symbols::KernelNames;
 use rootward_unwind::Ending;
 use rustc_hash::FxHashMap;
@@ -66,6 +66,16 @@ fn interrupt_entries(names: &KernelNames) -> Result<Range<u64>, Error> {
         let message =
             format!("wakers need the kernel's symbols, to tell interrupts from threads: {cause}");
         Error::new(ErrorKind::Unsupported, message)
+    })
+}
+
+/// What the user must be told of the waits that were left out, if any were.
+pub(crate) fn warning(hooks: &WaitHooks) -> Option<String> {
+    hooks.left_threads_out().then(|| {
+        format!(
+            "some threads' waits are missing: over {MORE_THREADS} threads began after the start \
+             and lived at once. Attach with -p once they have begun."
+        )
     })
 }
 

@@ -73,7 +73,7 @@ impl Recording {
             .transpose()?;
         let waits = settings
             .waits
-            .map(|waits| WaitHooks::start(bpf.clone(), &waits.hook))
+            .map(|waits| WaitHooks::start(bpf.clone(), &waits))
             .transpose()?;
         let (started, last_cut) = (Instant::now(), (SystemTime::now(), monotonic_ns()));
         let sampler = plan
@@ -119,7 +119,9 @@ impl Recording {
     ///
     /// It also lets go of the files, tables, stacks and names of what has gone, within three cuts.
     pub fn cut(&mut self) -> Result<(Profile, Summary), Error> {
-        let (harvest, until_ns) = self.engine.cut()?;
+        let (mut harvest, until_ns) = self.engine.cut()?;
+        let left_out = self.waits.as_ref().and_then(waits::warning);
+        harvest.warnings.extend(left_out);
         let span = advance(&mut self.last_cut, until_ns);
         let sampled = self.sampler.as_mut().map(|sampler| {
             let account = Account::of(sampler, &self.engine.bpf);
@@ -140,11 +142,13 @@ impl Recording {
             Account::of(&sampler, &self.engine.bpf)
         });
         let span = advance(&mut self.last_cut, monotonic_ns());
+        let left_out = self.waits.as_ref().and_then(waits::warning);
         let open_waits = self
             .waits
             .map(|hooks| waits::close(hooks, &self.engine, self.recorder.page_in));
         drop(self.probe);
         let mut harvest = self.engine.stop();
+        harvest.warnings.extend(left_out);
         match open_waits.transpose() {
             Ok(open) => harvest.events.extend(open.into_iter().flatten()),
             Err(error) => harvest

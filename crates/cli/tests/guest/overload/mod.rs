@@ -2,6 +2,7 @@
 
 mod crowds;
 mod faults;
+mod pressure;
 mod unruly;
 
 use crate::harness::{Loaded, MAIN, Run, Scene, in_guest, program};
