@@ -48,3 +48,12 @@ lay_out_root() {
     done
     chmod 1777 "$root/tmp" "$root/var/tmp"
 }
+
+# add_libc_symbols ROOT PROGRAM: the symbols of its C library, without the DWARF that is slow to read.
+add_libc_symbols() {
+    local id file
+    id=$(readelf --notes "$(ldd "$2" | grep -o '/\S*/libc\.so\S*')" | sed -n 's/.*Build ID: //p')
+    file=/usr/lib/debug/.build-id/${id:0:2}/${id:2}.debug
+    mkdir -p "$1${file%/*}"
+    objcopy --strip-debug "$file" "$1$file"
+}

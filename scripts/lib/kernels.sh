@@ -1,13 +1,12 @@
 # shellcheck shell=bash
-# Fetches Debian's stock cloud kernels with an apt state of our own, leaving the system's alone.
+# Fetches Debian's stock kernels with an apt state of our own, leaving the system's alone.
 
-declare -A kernel_packages=(
-    [6.1]=linux-image-cloud-amd64/bookworm-security
-    [6.12]=linux-image-6.12-cloud-amd64/bookworm-security
-    [newest]=linux-image-cloud-amd64/trixie-backports
-)
-# None of these depends on another module.
+suites=(bookworm bookworm-backports trixie trixie-backports sid)
+security_suites=(bookworm-security trixie-security)
+# Tests load these. Neither depends on another module.
 kernel_modules=(overlay loop)
+# The root disk needs these, and some builds have them as modules.
+boot_modules=(nvme ext4 crc32c_generic)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rootward-dev
 
 # configured_mirror LABEL: where the system's apt gets the Debian archive with that label.
@@ -16,7 +15,9 @@ configured_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1" | sed -n 1p
 }
 
+# The lists last for a day.
 update_package_lists() {
+    [[ -z $(find "$cache/apt/updated" -mtime 0 2>/dev/null) ]] || return 0
     local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     local mirror=${ROOTWARD_DEBIAN_MIRROR:-} security=${ROOTWARD_DEBIAN_SECURITY_MIRROR:-}
     if [[ -z $mirror ]]; then
@@ -29,9 +30,15 @@ update_package_lists() {
 
     mkdir -p "$cache/apt/lists/partial" "$cache/apt/cache"
     : >"$cache/apt/status"
-    printf "deb [signed-by=$keyring target=Packages] %s %s main\n" \
-        "${security:-${mirror%/}-security}" bookworm-security \
-        "$mirror" trixie-backports "$mirror" bookworm-backports >"$cache/apt/sources.list"
+    local line="deb [signed-by=$keyring target=Packages]" suite
+    {
+        for suite in "${suites[@]}"; do
+            echo "$line $mirror $suite main"
+        done
+        for suite in "${security_suites[@]}"; do
+            echo "$line ${security:-${mirror%/}-security} $suite main"
+        done
+    } >"$cache/apt/sources.list"
     # The system's settings stay, for its proxy, but not its hooks, which act on its own state.
     cat >"$cache/apt/apt.conf" <<CONF
 #clear APT::Update::Pre-Invoke;
@@ -48,6 +55,7 @@ Dir::Etc::sourcelist "$cache/apt/sources.list";
 Dir::Etc::sourceparts "-";
 CONF
     private_apt get update
+    touch "$cache/apt/updated"
 }
 
 # private_apt get|cache ARGUMENT...
@@ -62,75 +70,130 @@ versioned_dependencies() {
         sed -nE 's/^ *Depends: (linux-(image|binary|modules)-[0-9].*)/\1/p'
 }
 
-# unpack_kernel PACKAGE FOLDER: leaves vmlinuz and modules/RELEASE/ in FOLDER.
+# lock_cache: waits for other scripts that fill the cache. It lasts until this subshell ends.
+lock_cache() {
+    mkdir -p "$cache/kernels"
+    exec {lock}>"$cache/lock"
+    flock "$lock"
+}
+
+# extract_packages FOLDER PACKAGE...
+extract_packages() {
+    local deb
+    rm -rf "$cache/download"
+    mkdir -p "$cache/download"
+    (cd "$cache/download" && private_apt get download "${@:2}")
+    for deb in "$cache"/download/*.deb; do
+        dpkg-deb --extract "$deb" "$cache/download/files"
+    done
+    mv "$cache/download/files" "$1"
+    rm -rf "$cache/download"
+}
+
+# images FLAVOUR: the packages of the cloud or rt kernels that the archives offer, oldest first.
+images() {
+    private_apt cache pkgnames linux-image- |
+        grep -E "^linux-image-[0-9]+\.[0-9]+\.[0-9].*-$1-amd64$" | sort -V
+}
+
+# offered_kernels: a name for each release that the archives offer, such as 6.18 and 6.18-rt.
+offered_kernels() (
+    lock_cache
+    update_package_lists
+    {
+        images cloud | sed -E 's/^linux-image-([0-9]+\.[0-9]+).*/\1/'
+        images rt | sed -E 's/^linux-image-([0-9]+\.[0-9]+).*/\1-rt/'
+    } | sort -uV
+)
+
+# package_of NAME: the latest image whose version begins with NAME, less any -rt.
+package_of() {
+    local version=${1%-rt} flavour=cloud package
+    [[ $1 != *-rt ]] || flavour=rt
+    if [[ $version == newest ]]; then
+        versioned_dependencies "linux-image-$flavour-amd64/trixie-backports" | grep -m1 ^linux-image-
+    else
+        for package in $(images "$flavour" | grep -E "^linux-image-${version//./\\.}[-.+]" | tac); do
+            # An archive may have dropped a part of it.
+            if [[ $(private_apt cache depends "$package") != *'<linux-'[bm][io]* ]]; then
+                echo "$package"
+                break
+            fi
+        done
+    fi
+}
+
+# unpack_kernel PACKAGE FOLDER: leaves vmlinuz, modules/RELEASE/ and boot-modules/ in FOLDER.
 unpack_kernel() {
-    local package=$1 folder=$2 release=${1#linux-image-} download=$cache/download
-    local modules=$download/kernel/modules/$release parts deb module file
+    local package=$1 release=${1#linux-image-} files=$cache/files kernel=$cache/kernel
+    local modules=$kernel/modules/$release parts module file order=10
     echo "guest: fetching $package" >&2
-    rm -rf "$download"
-    mkdir -p "$download/files" "$modules"
+    rm -rf "$files" "$kernel"
+    mkdir -p "$modules" "$kernel/boot-modules"
     # Newer kernels keep their image and modules in packages of their own.
     mapfile -t parts < <(versioned_dependencies "$package")
-    (cd "$download" && private_apt get download "$package" "${parts[@]}")
-    for deb in "$download"/*.deb; do
-        dpkg-deb --extract "$deb" "$download/files"
-    done
+    extract_packages "$files" "$package" "${parts[@]}"
+    [[ -d $files/lib/modules ]] || ln -sT usr/lib "$files/lib"
 
-    file=$(find "$download/files" -type f \( -name vmlinuz -o -name "vmlinuz-$release" \) -print -quit)
+    file=$(find "$files" -type f \( -name vmlinuz -o -name "vmlinuz-$release" \) -print -quit)
     [[ -n $file ]] || die "$package holds no kernel image"
-    mv "$file" "$download/kernel/vmlinuz"
+    mv "$file" "$kernel/vmlinuz"
     for module in "${kernel_modules[@]}"; do
-        file=$(find "$download/files" -type f -name "$module.ko*" -print -quit)
+        file=$(find "$files" -type f -name "$module.ko*" -print -quit)
         [[ -n $file ]] || die "$package holds no module $module"
         # zstdcat reads xz too, and passes on what is not compressed.
         zstdcat --force "$file" >"$modules/$module.ko"
         echo "$module.ko:" >>"$modules/modules.dep"
     done
-    mv "$download/kernel" "$folder"
-    rm -rf "$download"
+    # It warns of lists that newer kernels keep in another package, and that we do not need.
+    depmod --basedir "$files" "$release" 2>/dev/null || die "depmod cannot read $package"
+    while read -r file; do
+        zstdcat --force "$file" >"$kernel/boot-modules/$((order++)).ko"
+    done < <(modprobe --quiet --dirname "$files" --set-version "$release" --show-depends \
+        --all "${boot_modules[@]}" | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
+    mv "$kernel" "$2"
+    rm -rf "$files"
 }
 
-# fetch_kernel NAME: makes $cache/kernels/NAME a link to the current version, looked up once a day.
-fetch_kernel() (
-    local link=$cache/kernels/$1 package previous
-    mkdir -p "$cache/kernels"
-    exec {lock}>"$cache/lock"
-    flock "$lock"
-    if [[ -f $link/vmlinuz && -n $(find "$link" -mtime 0) ]]; then
-        return
-    fi
-
-    update_package_lists
-    package=$(versioned_dependencies "${kernel_packages[$1]}" | grep -m1 ^linux-image-) ||
-        die "the mirror has no ${kernel_packages[$1]}"
-    [[ -d $cache/kernels/$package ]] || unpack_kernel "$package" "$cache/kernels/$package"
-    previous=$(readlink "$link" || true)
-    ln -sfn "$package" "$link"
-    if [[ -n $previous && $previous != "$package" ]]; then
+# link_kernel NAME FOLDER: points NAME there, and removes what no name points to any more.
+link_kernel() {
+    local previous
+    previous=$(readlink "$cache/kernels/$1" || true)
+    ln -sfn "$2" "$cache/kernels/$1"
+    if [[ -n $previous && -z $(find "$cache/kernels" -maxdepth 1 -lname "$previous") ]]; then
         rm -rf "${cache:?}/kernels/$previous"
     fi
+}
+
+# is_fresh NAME: whether its version was looked up in the last day.
+is_fresh() {
+    [[ -d $cache/kernels/$1/boot-modules && -n $(find "$cache/kernels/$1" -mtime 0) ]]
+}
+
+# fetch_kernel NAME: makes $cache/kernels/NAME a link to the current version.
+fetch_kernel() (
+    local package
+    lock_cache
+    ! is_fresh "$1" || return 0
+    update_package_lists
+    package=$(package_of "$1") && [[ -n $package ]] ||
+        die "Debian's archives have no kernel $1: see scripts/guest --list"
+    if [[ ! -d $cache/kernels/$package/boot-modules ]]; then
+        rm -rf "${cache:?}/kernels/$package"
+        unpack_kernel "$package" "$cache/kernels/$package"
+    fi
+    link_kernel "$1" "$package"
 )
 
 # fetch_emulator: puts a recent QEMU in $cache/qemu, if the system's is older than 8.1. Until then,
 # one CPU could go on running code that another had patched, which crashes a kernel that is traced.
 fetch_emulator() (
-    local version deb
+    local version
     version=$(qemu-system-x86_64 --version | sed -n 's/^QEMU emulator version \([0-9.]*\).*/\1/p')
-    mkdir -p "$cache"
-    exec {lock}>"$cache/lock"
-    flock "$lock"
+    lock_cache
     if [[ -d $cache/qemu ]] || dpkg --compare-versions "$version" ge 8.1; then
         return
     fi
-
     update_package_lists
-    rm -rf "$cache/download"
-    mkdir "$cache/download"
-    cd "$cache/download" || exit
-    private_apt get download qemu-system-{x86,data}/bookworm-backports
-    for deb in *.deb; do
-        dpkg-deb --extract "$deb" qemu
-    done
-    mv qemu "$cache"
-    rm -rf "$cache/download"
+    extract_packages "$cache/qemu" qemu-system-{x86,data}/bookworm-backports
 )
