@@ -1,5 +1,6 @@
 //! One output: refused early if it cannot be written, and never left half written.
 
+use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -13,12 +14,25 @@ use rustix::fs::{Access, AtFlags, CWD, Gid, OFlags, Uid, access, accessat};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tempfile::NamedTempFile;
 
+/// The last two are in memory, and so seldom share a disk with the rest.
+const REFUGES: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run"];
+
 /// A place that was found to be writable.
 pub struct Destination {
     /// As the user gave it.
     pub path: PathBuf,
     sink: Sink,
     owner: Option<User>,
+}
+
+/// An output is safe, though not where it was wanted.
+#[derive(Debug)]
+pub struct Rescued(String);
+
+impl std::fmt::Display for Rescued {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
 }
 
 enum Sink {
@@ -66,45 +80,57 @@ impl Destination {
         }
     }
 
-    /// An older file stays as it is until the new one is whole.
+    /// An older file stays as it is until the new one is whole. What cannot be written here is
+    /// written elsewhere, and the error is then a [`Rescued`].
     pub fn write(&self, fill: impl Fn(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
         let written = match &self.sink {
-            Sink::Stream(stream) => match fill(&mut &*stream) {
-                // A reader that has had enough is no error.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-                result => result,
-            },
+            Sink::Stream(stream) => fill(&mut &*stream),
             Sink::File(file) => {
-                let place = Place::open(file);
-                let is_gone = place.is_err();
-                let written = place.and_then(|place| place.replace(self.owner.as_ref(), &fill));
-                let mishap = match is_gone {
-                    true => Some("its directory has gone"),
-                    false => written.as_ref().err().and_then(mishap),
-                };
-                if let Some(mishap) = mishap
-                    && let Ok(rescued) = self.rescue(file, fill)
-                {
-                    let (path, rescued) = (self.path.display(), rescued.display());
-                    bail!("cannot write {path}: {mishap}; it is in {rescued} instead");
-                }
-                written
+                Place::open(file).and_then(|place| place.replace(self.owner.as_ref(), &fill))
             }
         };
-        written.map_err(|error| failure(&self.path, &error))
+        let error = match written {
+            // A reader that has had enough is no error.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => error,
+            _ => return Ok(()),
+        };
+        // A format's own refusal would come again anywhere.
+        let is_refusal = error.kind() == io::ErrorKind::FileTooLarge && error.get_ref().is_some();
+        let name = self.path.file_name().unwrap_or_default();
+        let Some(rescued) = (!is_refusal).then(|| self.rescue(name, fill)).flatten() else {
+            return Err(failure(&self.path, &error));
+        };
+        let (path, mishap, rescued) = (self.path.display(), mishap(&error), rescued.display());
+        bail!(Rescued(format!(
+            "cannot write {path}: {mishap}; it is in {rescued} instead"
+        )))
     }
 
-    /// A recording cannot be made again, so it goes to the temporary directory.
-    fn rescue(
+    /// A recording cannot be made again, so it goes to the first of some places that can hold it.
+    pub fn rescue(
         &self,
-        file: &Path,
-        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<PathBuf> {
-        let suffix = [OsStr::new("-"), file.file_name().unwrap_or_default()].join(OsStr::new(""));
-        let mut copy = NamedTempFile::with_suffix(suffix)?;
-        give(copy.as_file(), self.owner.as_ref().map(ids));
-        fill(copy.as_file_mut())?;
-        Ok(copy.keep()?.1)
+        name: &OsStr,
+        fill: impl Fn(&mut dyn Write) -> io::Result<()>,
+    ) -> Option<PathBuf> {
+        let suffix = [OsStr::new("-"), name].join(OsStr::new(""));
+        let write_in = |folder: PathBuf| {
+            let mut named = tempfile::Builder::new();
+            let mut copy = named
+                .prefix("rootward-")
+                .suffix(&suffix)
+                .tempfile_in(folder)
+                .ok()?;
+            give(copy.as_file(), self.owner.as_ref().map(ids));
+            fill(copy.as_file_mut()).ok()?;
+            Some(copy.keep().ok()?.1)
+        };
+        let own = [
+            Some(env::temp_dir()),
+            env::current_dir().ok(),
+            env::home_dir(),
+        ];
+        let mut folders = own.into_iter().flatten().chain(REFUGES.map(PathBuf::from));
+        folders.find_map(write_in)
     }
 }
 
@@ -268,12 +294,12 @@ fn give(file: &File, owner: Option<(u32, u32)>) {
     let _ = fchown(file, uid, gid);
 }
 
-/// What has befallen a place since it was checked, if another place may still do.
-fn mishap(error: &io::Error) -> Option<&'static str> {
+/// What has befallen a place since it was checked.
+fn mishap(error: &io::Error) -> String {
     match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Some("its directory has gone"),
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Some("its disk is full"),
-        _ => None,
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "its directory has gone".into(),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => "its disk is full".into(),
+        _ => error.to_string(),
     }
 }
 

@@ -67,6 +67,9 @@ pub fn follow(
     if recording.command().0.is_none() && limit.is_none() && !is_quiet {
         terminal::say("rootward: recording; Ctrl-C stops\n");
     }
+    // If memory runs out, the kernel is to end us and not a service. A command has started by now,
+    // and does not inherit this.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut shown_second = 0;
     let ended = loop {
         if interruptions.signal().is_some() {

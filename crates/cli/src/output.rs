@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use rootward::{Format, Profile, User};
 
-use crate::destination::Destination;
+use crate::destination::{Destination, Rescued};
 
 pub struct Outputs(Vec<(Destination, Format)>);
 
@@ -30,6 +30,24 @@ impl Outputs {
             destination.check_apart_from(other)?;
         }
         Ok(destination)
+    }
+
+    /// As [`Self::write`]. If no output holds the recording, it is saved in the smallest format.
+    pub fn write_recording(&self, profile: &Profile) -> Vec<anyhow::Result<&Path>> {
+        let mut written = self.write(profile);
+        let mut errors = written.iter().map(|it| it.as_ref().err());
+        if errors.all(|error| error.is_some_and(|it| !it.is::<Rescued>()))
+            && let Some((first, _)) = self.0.first()
+            && let Some(path) = first.rescue("recording.pb.gz".as_ref(), |it| {
+                profile.write(Format::Pprof, it)
+            })
+        {
+            written.push(Err(anyhow!(
+                "the recording is in {} instead",
+                path.display()
+            )));
+        }
+        written
     }
 
     /// Writes all at once. One that fails does not stop the others. Gives the paths, or the errors.

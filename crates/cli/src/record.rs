@@ -17,7 +17,7 @@ use crate::{summary, terminal};
 #[derive(Args)]
 pub struct Record {
     /// What to sample, as in perf: cycles:P, cache-misses:u, page-faults, r1a8, cpu/event=0x3c/,
-    /// mem:0x404040:w [default: the most precise cycles event, else cpu-clock]
+    /// mem:0x404040:w [default: cpu-clock]
     #[arg(short, long, conflicts_with = "waits")]
     event: Option<String>,
     /// Samples a second [default: 999]
@@ -105,7 +105,7 @@ fn run(recorder: Recorder, options: &Session) -> anyhow::Result<ExitCode> {
 
     let (mut profile, mut summary) = recording.finish()?;
     summary.warnings.extend(viewer.embed_source(&mut profile));
-    let mut written = outputs.write(&profile);
+    let mut written = outputs.write_recording(&profile);
     written.extend(summary_file.as_ref().map(|file| {
         file.write(|out| writeln!(out, "{:#}", serde_json::to_value(&summary)?))?;
         Ok(file.path.as_path())

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use rootward::{
-    FrameKind, Frames, HotFunction, Party, Profile, Sampling, Summary, Waits, printable,
+    FrameKind, Frames, HotFunction, Overhead, Party, Profile, Sampling, Summary, Waits, printable,
 };
 
 const SHOWN_STACKS: usize = 5;
@@ -76,6 +76,7 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
         finished.in_bpf, finished.deferred, finished.snapshot
     );
     row(&mut text, "Walks", &ways);
+    row(&mut text, "Overhead", &overhead(&summary.overhead));
     if finished.deferred > 0
         || summary
             .cut
@@ -107,7 +108,35 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
     text + &missing_names(&summary.frames) + &warnings(&summary.warnings)
 }
 
+fn overhead(overhead: &Overhead) -> String {
+    let share = overhead
+        .share
+        .map(|it| format!(", {} of the target's CPU time", percent(it)));
+    let mut text = format!(
+        "{} in walks{}",
+        time(overhead.seconds),
+        share.unwrap_or_default()
+    );
+    if overhead.longest_hook_seconds > 0.0 {
+        text += &format!(
+            "; the longest hook took {}",
+            time(overhead.longest_hook_seconds)
+        );
+    }
+    text
+}
+
 fn sampling_rows(text: &mut String, sampling: &Sampling) {
+    if let Some(missed @ 1..) = sampling.missed_ticks {
+        row(text, "  missed", &format!("{missed} more ticks never came"));
+    }
+    if sampling.passed_over > 0 {
+        let found = format!(
+            "deep stacks were walked less often, and stand for {} more samples",
+            sampling.passed_over
+        );
+        row(text, "Thinning", &found);
+    }
     if let Some(count) = sampling.occurrences {
         row(text, "Events", &format!("the samples stand for {count}"));
     }

@@ -20,6 +20,9 @@ pub enum Error {
         /// The most that is read.
         limit: u64,
     },
+    /// Reading a part of the file might leave others without memory.
+    #[error("too little memory is available to read {0} bytes of it")]
+    LowMemory(u64),
 }
 
 impl From<object::Error> for Error {

@@ -135,6 +135,7 @@ impl ElfFile {
         if size > limit {
             return Err(Error::TooLarge { size, limit });
         }
+        crate::source::afford(size)?;
         let format = match header.ch_type.get(LE) {
             elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
             elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,

@@ -40,7 +40,8 @@ impl Source {
         Ok(())
     }
 
-    /// Reads `size` bytes. A size over `limit` or past the end is refused before any allocation.
+    /// Reads `size` bytes. A size over `limit` or past the end is refused before any allocation, as is
+    /// one that there is no memory for.
     pub fn read(&self, offset: FileOffset, size: u64, limit: u64) -> Result<Vec<u8>, Error> {
         if offset.0.saturating_add(size) > self.size()? {
             return Err(past_the_end());
@@ -48,6 +49,7 @@ impl Source {
         if size > limit {
             return Err(Error::TooLarge { size, limit });
         }
+        afford(size)?;
         let mut bytes = vec![0; size as usize];
         self.read_into(offset, &mut bytes)?;
         Ok(bytes)
@@ -64,6 +66,12 @@ impl Source {
         }
         Ok(())
     }
+}
+
+/// What is made of the bytes, such as a table and its copy in the kernel, may be as large again.
+pub(crate) fn afford(size: u64) -> Result<(), Error> {
+    let is_granted = rootward_memory::can_afford(size.saturating_mul(2));
+    is_granted.then_some(()).ok_or(Error::LowMemory(size))
 }
 
 fn past_the_end() -> Error {

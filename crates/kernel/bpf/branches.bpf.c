@@ -29,6 +29,14 @@ struct {
     __type(value, BranchSite);
 } rw_sites SEC(".maps");
 
+// Sites' numbers by their file offsets, for probes that have no cookies.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, uint64_t);
+    __type(value, uint32_t);
+} rw_site_numbers SEC(".maps");
+
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 16 << 20);
@@ -45,6 +53,17 @@ _Static_assert(sizeof(((BranchSnapshot *)0)->entries) + 8 == sizeof(struct rootw
 struct task_struct___with_stack {
     void *stack;
 } __attribute__((preserve_access_index));
+
+// While a uprobe's program runs, the kernel keeps a pointer to that probe in `vaddr`.
+INLINE uint32_t rw_site_number(struct pt_regs *regs) {
+    uint64_t cookie = bpf_get_attach_cookie(regs);
+    if (cookie != SITE_BY_OFFSET)
+        return cookie;
+    struct uprobe_dispatch_data *hit = (void *)bpf_get_current_task_btf()->utask->vaddr;
+    uint64_t offset = BPF_CORE_READ(hit, tu, offset);
+    const uint32_t *number = bpf_map_lookup_elem(&rw_site_numbers, &offset);
+    return number ? *number : AFTER_RETURN;
+}
 
 INLINE bool rw_is_wanted(uint64_t value) {
     const volatile WantedValues *wanted = &rw_branch_config.wanted;
@@ -115,7 +134,7 @@ INLINE void rw_describe_hit(BranchHit *hit, struct pt_regs *regs, bool in_kernel
 INLINE int rw_on_site(struct pt_regs *regs, bool in_kernel) {
     if (!rw_count_hit())
         return 0;
-    uint32_t index = bpf_get_attach_cookie(regs), flags = SITE_RETURN;
+    uint32_t index = rw_site_number(regs), flags = SITE_RETURN;
     uint64_t bias = 0, target = 0, frame = 0, stack = 0;
     const BranchSite *site = bpf_map_lookup_elem(&rw_sites, &index);
     if (site) {
@@ -184,8 +203,7 @@ SEC("?uprobe.s")
 int rw_user_snapshot(struct pt_regs *regs) {
     uint64_t turn;
     struct rw_cpu_branches *own = rw_snapshot_at_once(&turn);
-    rootward_use_task_stack();
-    uint32_t index = bpf_get_attach_cookie(regs);
+    uint32_t index = rw_site_number(regs);
     const BranchSite *site = bpf_map_lookup_elem(&rw_sites, &index);
     if (!rw_count_hit() || !site)
         return 0;

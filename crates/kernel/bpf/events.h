@@ -5,10 +5,44 @@
 #include "counts.h"
 #include "stack_key.h"
 
-RW_INLINE int rw_count_here(uint64_t stack, uint64_t total) {
-    WeightRecord counted = {.event.place.stack = stack, .weight = {.count = 1, .total = total}};
+// A function of its own, so that the record is off the stack during the walk.
+RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total) {
+    WeightRecord counted = {.event.place.stack = stack, .weight = {.count = count, .total = total}};
     rw_describe_thread(bpf_get_current_task_btf(), &counted.event.place.thread);
     return rw_count(&counted);
+}
+
+RW_INLINE int rw_count_sample(uint64_t stack, uint64_t ticks, uint64_t period) {
+    struct rw_pace *pace = rw_own_pace();
+    if (pace && rw_config.tick_allowance_ns)
+        pace->debt_ns += rw_take_bill(pace);
+    return rw_count_here(stack, ticks, ticks * period);
+}
+
+// How many ticks this one stands for, or 0 if it is passed over.
+RW_FUNCTION uint32_t rw_weigh_tick(void) {
+    struct rw_pace *pace = rw_own_pace();
+    Tally *tally = rw_own_tally();
+    uint32_t ticks = pace ? rw_ticks_stood_for(pace) : 1;
+    if (tally && !ticks)
+        tally->passed_over++;
+    return ticks;
+}
+
+// A timer that fires late skips the ticks that it was late for, and the kernel drops those that
+// come while a BPF program runs. Both show between two ticks in one turn of a thread on its CPU.
+RW_FUNCTION int rw_note_missed_ticks(uint64_t period) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    Tally *tally = rw_own_tally();
+    uint64_t now = bpf_ktime_get_ns();
+    uint64_t turn = (uint64_t)task->pid << 32 | (uint32_t)(task->nvcsw + task->nivcsw);
+    if (!tally)
+        return 0;
+    if (tally->last_turn == turn)
+        tally->missed_ns += now - tally->last_tick_ns - period;
+    tally->last_turn = turn;
+    tally->last_tick_ns = now;
+    return 0;
 }
 
 RW_INLINE bool rw_in_target(void) { return rw_is_target(bpf_get_current_task_btf()); }
@@ -18,51 +52,49 @@ SEC("?perf_event")
 int rw_on_sample(struct bpf_perf_event_data *sample) {
     if (!rw_in_target())
         return 0;
+    rw_note_missed_ticks(sample->sample_period);
+    uint32_t ticks = rw_weigh_tick();
+    if (!ticks)
+        return 0;
     int slot = rootward__claim(), kernel_bytes = 0;
     if (!rw_interrupted_user_mode(&sample->regs))
         kernel_bytes = rootward__take_kernel_frames(sample, slot);
-    rw_count_here(rootward__finish(slot, kernel_bytes, false), sample->sample_period);
-    return 0;
+    return rw_count_sample(rootward__finish(slot, kernel_bytes, false), ticks,
+                           sample->sample_period);
 }
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
-    __uint(max_entries, 1);
-    __type(key, uint32_t);
-    __type(value, SampleTally);
-} rw_tally SEC(".maps");
 
 // The same for any event but a plain clock. The kernel drops samples silently while another BPF
 // program runs, so user space holds the periods that arrive here against the event's count.
 SEC("?perf_event")
 int rw_on_event(struct bpf_perf_event_data *sample) {
-    uint32_t zero = 0;
-    SampleTally *tally = bpf_map_lookup_elem(&rw_tally, &zero);
+    Tally *tally = rw_own_tally();
     if (!tally)
         return 0;
     uint64_t period = sample->sample_period;
     tally->periods += period;
     if (tally->longest_period < period)
         tally->longest_period = period;
-    if (!rw_in_target())
+    uint32_t ticks = rw_in_target() ? rw_weigh_tick() : 0;
+    if (!ticks)
         return 0;
     uint64_t key = rootward_stack_key(sample);
     if (key == KEY_EXCLUDED)
         return 0;
-    tally->exact += (sample->regs.flags & FLAG_EXACT) != 0;
-    return rw_count_here(key, period);
+    tally->exact += sample->regs.flags & FLAG_EXACT ? ticks : 0;
+    return rw_count_sample(key, ticks, period);
 }
 
 SEC("?uprobe.s")
 int rw_on_uprobe(void *context) {
+    rootward_use_task_stack();
     if (rw_in_target())
-        rw_count_here(rootward_user_stack_key_sleepable(), 0);
+        rw_count_here(rootward_user_stack_key_sleepable(), 1, 0);
     return 0;
 }
 
 RW_INLINE int rw_count_kernel_hit(void *context) {
     if (rw_in_target())
-        rw_count_here(rootward_stack_key(context), 0);
+        rw_count_here(rootward_stack_key(context), 1, 0);
     return 0;
 }
 

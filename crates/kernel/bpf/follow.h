@@ -30,6 +30,10 @@ int rw_on_exec(uint64_t *arguments) {
             rw_state.started_ns = bpf_ktime_get_ns();
         rw_set_mark(task->tgid, true);
     }
+    struct linux_binprm *program = (void *)arguments[2];
+    if (rw_is_marked(task->tgid) && (BPF_CORE_READ_BITFIELD(program, secureexec) ||
+                                     program->interp_flags & BINPRM_FLAGS_ENFORCE_NONDUMP))
+        __sync_fetch_and_add(&rw_state.privileged_execs, 1);
     return 0;
 }
 

@@ -16,6 +16,7 @@
 
 #define PF_KTHREAD 0x00200000
 #define TASK_DEAD 0x80
+#define BINPRM_FLAGS_ENFORCE_NONDUMP 0x1
 #define VM_READ 0x1
 #define VM_EXEC 0x4
 #define VM_UFFD_MISSING 0x200
@@ -145,6 +146,19 @@ struct uprobe_task {
     unsigned long vaddr, xol_vaddr;
 };
 
+struct trace_uprobe {
+    unsigned long offset;
+};
+
+struct uprobe_dispatch_data {
+    struct trace_uprobe *tu;
+};
+
+struct linux_binprm {
+    unsigned int secureexec : 1;
+    unsigned int interp_flags;
+};
+
 struct upid {
     int nr;
     struct pid_namespace *ns;
@@ -181,6 +195,7 @@ struct task_struct {
     unsigned int __state, flags;
     int on_cpu, exit_state;
     uint64_t start_time;
+    unsigned long nvcsw, nivcsw;
     unsigned int in_execve : 1;
     int pid, tgid;
     char comm[16];

@@ -47,7 +47,10 @@ RW_INLINE bool rw_user_space_can_go_on(Ending ending) {
 RW_INLINE uint64_t rw_user_key(struct rw_scratch *scratch) {
     UserRecord *record = &scratch->record;
     record->rest = 0;
-    if (rw_unlikely(rw_user_space_can_go_on(record->ending))) {
+    // Only task work is sure to come before the thread goes on, and no fault guards this stack.
+    bool waits = scratch->is_overdue && rw_config.deferral == DEFERRAL_TASK_WORK;
+    if (rw_unlikely(rw_user_space_can_go_on(record->ending) ||
+                    (scratch->is_overdue && !waits && rw_rest_fits_snapshot(scratch)))) {
         if (rw_snapshot_fits()) {
             record->key = scratch->resumed_key ?: rw_provisional_key(scratch);
             rw_send_stack(scratch);
@@ -55,7 +58,9 @@ RW_INLINE uint64_t rw_user_key(struct rw_scratch *scratch) {
         }
         record->ending = ENDING_SNAPSHOT_DROPPED;
     }
-    if (rw_unlikely(record->ending == ENDING_PAGE_ABSENT))
+    if (rw_unlikely(waits))
+        scratch->absent = scratch->walk.cursor.registers[REGISTER_SP];
+    if (rw_unlikely(waits || record->ending == ENDING_PAGE_ABSENT))
         record->rest = rw_park(scratch);
     if (!record->rest && rw_keep_pending(&scratch->walk))
         record->ending = ENDING_TOO_DEEP;

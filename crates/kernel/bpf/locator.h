@@ -7,6 +7,8 @@
 
 // The most calls of a locator for one native frame.
 #define RW_LOCATOR_STEPS 16384
+// The most functions that one such call may use, which keeps it well under a millisecond.
+#define RW_LOCATOR_USES 2048
 #define RW_GO_ON (ROOTWARD_LOST + 1)
 
 // The runtime's state is the locator's own words, then the ready walk's place and how that stands.
@@ -15,10 +17,16 @@
 #define RW_PLACE_IS 7
 enum { RW_UNSET, RW_CURRENT, RW_PASSED };
 
+RW_INLINE bool rw_may_use_one_more(struct rw_scratch *scratch) {
+    if (rw_unlikely(++scratch->call.uses > RW_LOCATOR_USES))
+        scratch->call.failure = ENDING_OVER_BUDGET;
+    return !scratch->call.failure;
+}
+
 // Opens each function: finds the walk, unless the call has failed already.
 #define RW_CALL(slot)                                                                              \
     struct rw_scratch *scratch = rw_scratch_at(slot);                                              \
-    if (!scratch || scratch->call.failure)                                                         \
+    if (!scratch || scratch->call.failure || !rw_may_use_one_more(scratch))                        \
         return 0;                                                                                  \
     Walk *walk __attribute__((unused)) = &scratch->walk
 
@@ -225,7 +233,8 @@ RW_FUNCTION Ending rw_end_call(rootward_walk slot, int verdict) {
     if (!scratch)
         return ENDING_RUNTIME_LOST;
     Ending ending = rw_act_on_verdict(scratch, verdict);
-    scratch->call.failure = scratch->call.known = 0;
+    scratch->steps += scratch->call.uses / 8;
+    scratch->call.failure = scratch->call.known = scratch->call.uses = 0;
     scratch->call.took_entry = scratch->call.kept_frame = false;
     return ending;
 }

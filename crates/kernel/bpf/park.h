@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Parks a walk that has met an absent page, until something that may sleep goes on with it.
+// Parks a walk that has met an absent page or run out of time, until something that may sleep goes
+// on with it.
 //
 // A parked walk is the rest of a stack, under a key of its own. Whoever swaps that key for 0 owns
 // the walk: a finisher in the task itself, the guard, or user space's sweeper.
@@ -10,6 +11,8 @@
 
 // A task's walks lie in this many neighbouring entries.
 #define RW_PARKING_WAYS 4
+// The sweeper could not finish a very deep stack, so it leaves one to its thread for this long.
+#define RW_OVERDUE_GRACE_NS 1000000000
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -122,7 +125,7 @@ RW_FUNCTION uint64_t rw_park_anew(struct rw_scratch *scratch, uint64_t stack_end
     parked->task = task->pid;
     parked->has_finisher = scratch->may_sleep;
     rw_task_numbers(task, &parked->pid, &parked->tid);
-    parked->time_ns = bpf_ktime_get_ns();
+    parked->time_ns = bpf_ktime_get_ns() + (scratch->is_overdue ? RW_OVERDUE_GRACE_NS : 0);
     parked->address_space = RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
     parked->absent = scratch->absent;
     parked->stack_end = stack_end;

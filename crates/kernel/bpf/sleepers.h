@@ -89,5 +89,11 @@ int rw_close_waits(struct bpf_iter__task *context) {
         open.weight = timeline->held.weight;
         bpf_seq_write(context->meta->seq, &open, sizeof(open));
     }
+    if (timeline->pool.count) {
+        open.event.place.stack = KEY_SHORT_WAIT;
+        open.event.waker = (Place){.stack = KEY_NO_WAKER};
+        open.weight = timeline->pool;
+        bpf_seq_write(context->meta->seq, &open, sizeof(open));
+    }
     return 0;
 }

@@ -75,11 +75,20 @@ RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
     return end;
 }
 
+// Whether a snapshot would hold all that is left of the walk.
+RW_FUNCTION int rw_rest_fits_snapshot(struct rw_scratch *scratch) {
+    if (!scratch || scratch->walk.cursor.runtime.met)
+        return false;
+    uint64_t sp = scratch->walk.cursor.registers[REGISTER_SP];
+    return rw_stack_end(&scratch->lookup, sp) - sp < (SNAPSHOT_PAGES - 1) * PAGE_SIZE;
+}
+
 static long rw_send_next_page(uint32_t index, struct rw_scratch **context) {
     UserRecord *record = &(*context)->record;
     if (!rw_send_page(record->key, record->stack_end))
         return 1;
     record->stack_end += PAGE_SIZE;
+    (*context)->steps++;
     return 0;
 }
 

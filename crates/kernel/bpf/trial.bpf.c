@@ -21,3 +21,11 @@ int rw_try_syscall_exit(void *context) { return rw_sleep(NULL, NULL, NULL); }
 // So the one above means something only where this one is refused.
 SEC("?tp_btf/sched_switch")
 int rw_try_the_impossible(void *context) { return rw_sleep(NULL, NULL, NULL); }
+
+// It is never attached or run.
+SEC("?raw_tp")
+int rw_try_endless_loop(void *context) {
+    while (bpf_get_prandom_u32())
+        ;
+    return 0;
+}

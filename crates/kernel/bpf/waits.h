@@ -6,12 +6,14 @@
 #pragma once
 
 #include "counts.h"
-#include "stack_key.h"
+#include "wakers.h"
 
 #define RW_CLOSED_BY_HOOK 1
 #define RW_CLOSED_BY_ITERATOR 2
 // Short waits are summed in their thread's timeline for this long, and then counted as one.
 #define RW_SHORT_WAITS_HELD_NS 20000000
+// What an ordinary stack takes to walk, which every wait may have.
+#define RW_WAIT_ALLOWANCE_NS 5000
 
 struct rw_timeline {
     // The last switch, in or out. 0 if none has been seen.
@@ -26,6 +28,11 @@ struct rw_timeline {
     uint32_t closed;
     WeightRecord counted, held;
     uint64_t held_until_ns;
+    // How far into the future its walks have spent their share of its time.
+    uint64_t spent_until_ns;
+    // Waits that will share the stack of a later one, and the length at which they get it.
+    Weight pool;
+    uint64_t pool_limit_ns;
 };
 
 // By the task's address. Its entries are made in advance: an allocation under a run queue's lock
@@ -68,8 +75,6 @@ RW_INLINE void rw_free_timeline(struct task_struct *task) {
 
 // The clock stands still once the recording has ended.
 RW_INLINE uint64_t rw_now(void) { return rw_state.ended_ns ?: bpf_ktime_get_ns(); }
-
-RW_INLINE uint64_t rw_span(uint64_t from, uint64_t to) { return to > from ? to - from : 0; }
 
 RW_INLINE uint64_t rw_last_switch(const struct rw_timeline *timeline, struct task_struct *task) {
     uint64_t born = task->start_time, started = rw_state.started_ns;
@@ -139,6 +144,43 @@ RW_INLINE bool rw_end_wait(struct rw_timeline *timeline, uint64_t since, uint64_
     return deserves;
 }
 
+RW_INLINE uint64_t rw_length_of(const Weight *weight) {
+    return weight->total + (rw_config.waits & WAITS_FOR_CPU ? weight->runnable_ns : 0);
+}
+
+// Where a thread's walks are dear, its shorter waits are pooled, and the one that fills the pool is
+// walked for all. A wait's chance of that goes by its length, so shares stay true and totals exact.
+// Returns whether the wait has gone into the pool.
+RW_INLINE bool rw_pool_wait(struct rw_timeline *timeline, uint64_t now) {
+    Weight *wait = &timeline->counted.weight, *pool = &timeline->pool;
+    uint64_t tolerated = now + (uint64_t)RW_TOLERATED_DEBT_NS * WALKS_ONE_PART_IN;
+    uint64_t pause = rw_span(tolerated, timeline->spent_until_ns) / RW_INSTALMENTS;
+    if (rw_likely(rw_length_of(wait) >= pause && !pool->count))
+        return false;
+    // A limit that varies cannot fall into step with the program.
+    if (!pool->count)
+        timeline->pool_limit_ns = pause / 2 + bpf_get_prandom_u32() % pause;
+    if (rw_length_of(wait) >= timeline->pool_limit_ns && !timeline->closed)
+        return false;
+    uint64_t longest_ns = wait->longest_ns;
+    rw_sum_weight(pool, wait);
+    bool is_full = rw_length_of(pool) >= timeline->pool_limit_ns || timeline->closed;
+    *wait = is_full ? *pool : (Weight){};
+    if (is_full) {
+        wait->longest_ns = longest_ns;
+        *pool = (Weight){};
+    }
+    return !is_full;
+}
+
+RW_INLINE void rw_bill_wait(struct rw_timeline *timeline) {
+    struct rw_pace *pace = rw_own_pace();
+    uint64_t bill = pace ? rw_span(RW_WAIT_ALLOWANCE_NS, rw_take_bill(pace)) : 0;
+    if (timeline->spent_until_ns < timeline->since_ns)
+        timeline->spent_until_ns = timeline->since_ns;
+    timeline->spent_until_ns += bill * WALKS_ONE_PART_IN;
+}
+
 // Returns the time, if it read the clock.
 RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32_t state,
                                  bool walks) {
@@ -159,6 +201,7 @@ RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32
             rw_describe_thread(task, &timeline->counted.event.place.thread);
         timeline->counted.event.waker = (Place){.stack = KEY_NO_WAKER};
         rw_count_held(timeline);
+        rw_sum_weight(&timeline->counted.weight, &timeline->pool);
         timeline->closed = RW_CLOSED_BY_HOOK;
         rw_count_timeline(timeline, KEY_SHORT_WAIT);
     } else if (walks) {
@@ -176,12 +219,14 @@ RW_INLINE void rw_switch_in(struct task_struct *task, struct rw_timeline *timeli
         timeline->blocked = timeline->woken_ns != 0;
     bool deserves = rw_end_wait(timeline, rw_last_switch(timeline, task), now);
     rw_describe_thread(task, &timeline->counted.event.place.thread);
+    if (!deserves && timeline->closed)
+        rw_sum_weight(&timeline->counted.weight, &timeline->pool);
     if (!deserves)
         rw_hold_short_wait(timeline, task, now);
     else if (rw_config.waits & WAITS_WALKED_EARLY)
         rw_count_timeline(timeline, timeline->since_ns ? early_stack : KEY_LOST_HOOK);
     else
-        timeline->unwalked = true;
+        timeline->unwalked = !rw_pool_wait(timeline, now);
     timeline->since_ns = now;
     timeline->off_cpu = false;
     timeline->woken_ns = timeline->waker.stack = 0;
@@ -215,8 +260,10 @@ RW_INLINE int rw_walk_sleeper(void *context) {
     // The kernel may have skipped the program at the switch.
     if (timeline && timeline->off_cpu)
         rw_switch_in(task, timeline, 0);
-    if (timeline && timeline->unwalked)
+    if (timeline && timeline->unwalked) {
         rw_count_timeline(timeline, rootward_stack_key(context));
+        rw_bill_wait(timeline);
+    }
     return 0;
 }
 
@@ -225,30 +272,6 @@ int rw_on_scheduled(void *context) { return rw_walk_sleeper(context); }
 
 SEC("?kprobe")
 int rw_on_switch_finished(void *context) { return rw_walk_sleeper(context); }
-
-// How many of the slot's kernel frames an interrupt has, its entry included. 0 outside one.
-RW_FUNCTION int rw_interrupt_frames(int slot, int kernel_bytes) {
-    struct rootward__frames *frames = bpf_map_lookup_elem(&rootward__kernel_frames, &slot);
-    for (int index = 0; frames && index < KERNEL_FRAMES && index * 8 < kernel_bytes; index++) {
-        uint64_t address = frames->addresses[index];
-        if (address >= rw_config.interrupts_start && address < rw_config.interrupts_end)
-            return index + 1;
-    }
-    return 0;
-}
-
-// An interrupt is no thread's doing, so the thread that it landed in is neither read nor named.
-RW_INLINE void rw_describe_waker(void *context, Place *waker) {
-    int slot = rootward__claim(), kernel_bytes = rootward__take_kernel_frames(context, slot);
-    int interrupt_frames = rw_interrupt_frames(slot, kernel_bytes);
-    if (interrupt_frames) {
-        rw_begin_without_user_stack(slot);
-        *waker = (Place){.stack = rootward__key(slot, interrupt_frames * 8)};
-    } else {
-        waker->stack = rootward__finish(slot, kernel_bytes, false);
-        rw_describe_thread(bpf_get_current_task_btf(), &waker->thread);
-    }
-}
 
 RW_INLINE int rw_wake(uint64_t *arguments, bool walks) {
     struct task_struct *task = (void *)arguments[0];

@@ -6,26 +6,30 @@
 #include "registers_x86_64.h"
 #include "runtimes/all.h"
 
-// The clock is read once in this many steps, so ordinary stacks never pay for it.
-#define RW_STEPS_BETWEEN_CLOCKS 32
-// Deep walks may take half of a CPU's time, and this much at one go.
+// Deep walks may take half of a CPU's time, and run this far ahead of that share.
 #define RW_DEEP_BURST_NS 10000000
+#define RW_SLEEPABLE_BURST_NS 200000000
+// A walk that may not sleep stops after this long, which leaves room for a snapshot within 1 ms.
+#define RW_LONGEST_WALK_NS 600000
+// No real CPU needs that long for this many steps. An emulated or a stalled one may.
+#define RW_STEPS_ALWAYS_ALLOWED 1024
 
-RW_FUNCTION int rw_has_time(struct rw_scratch *scratch, uint32_t steps) {
+RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
     if (!scratch)
         return false;
-    uint64_t now = bpf_ktime_get_ns();
-    if (steps > RW_STEPS_BETWEEN_CLOCKS)
-        scratch->spent_until_ns += 2 * (now - scratch->charged_at_ns);
-    else if (scratch->spent_until_ns + RW_DEEP_BURST_NS < now)
-        scratch->spent_until_ns = now - RW_DEEP_BURST_NS;
-    scratch->charged_at_ns = now;
-    return scratch->spent_until_ns <= now;
+    scratch->next_clock = scratch->steps + RW_STEPS_BETWEEN_CLOCKS;
+    if (scratch->may_sleep)
+        return scratch->spent_until_ns[1] <= scratch->began_ns + RW_SLEEPABLE_BURST_NS;
+    if (scratch->spent_until_ns[0] > scratch->began_ns + RW_DEEP_BURST_NS)
+        return false;
+    scratch->is_overdue = scratch->steps >= RW_STEPS_ALWAYS_ALLOWED &&
+                          bpf_ktime_get_ns() - scratch->began_ns > RW_LONGEST_WALK_NS;
+    return !scratch->is_overdue;
 }
 
-static long rw_take_step(uint32_t steps, struct rw_scratch **context) {
+static long rw_take_step(uint32_t index, struct rw_scratch **context) {
     struct rw_scratch *scratch = *context;
-    bool late = steps && !(steps % RW_STEPS_BETWEEN_CLOCKS) && !rw_has_time(scratch, steps);
+    bool late = ++scratch->steps > scratch->next_clock && !rw_has_time(scratch);
     Ending ending = late ? ENDING_OUT_OF_TIME : rw_step_anywhere(&scratch->walk);
     if (rw_likely(!ending))
         return 0;
@@ -39,6 +43,7 @@ RW_FUNCTION int rootward__walk(int slot) {
     if (!scratch || !scratch->has_user_stack || scratch->record.ending)
         return 0;
     scratch->record.ending = ENDING_TOO_DEEP;
+    scratch->next_clock = RW_STEPS_BETWEEN_CLOCKS;
     bpf_loop(STEP_LIMIT, rw_take_step, &scratch, 0);
     return 0;
 }
@@ -90,6 +95,10 @@ RW_INLINE void rw_ready_scratch(struct rw_scratch *scratch, int slot, struct tas
 // Sets the cursor to where the task left user mode.
 __attribute__((always_inline)) int rootward__begin(int slot, int may_sleep) {
     struct task_struct *task = bpf_get_current_task_btf();
+#ifdef RW_LIBRARY
+    // Every key begins here, whatever kind of program asks for it.
+    rootward_use_task_stack();
+#endif
     const struct pt_regs *user = (void *)bpf_task_pt_regs(task);
     struct rw_scratch *scratch = rw_scratch_at(slot);
     if (!scratch)

@@ -1,5 +1,7 @@
 //! Compiles the BPF objects, with a header made from the types that they share with Rust.
 
+mod limits;
+
 use std::env;
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -9,6 +11,13 @@ const OLDEST_CLANG: u32 = 14;
 const NEWEST_CLANG_NAME: u32 = 24;
 const SHARED_TYPES: [&str; 3] = ["src/abi.rs", "src/python_abi.rs", "src/sample_abi.rs"];
 const BRANCH_TYPES: &str = "src/branches/abi.rs";
+
+/// The kernel's limit on nested calls.
+const MOST_CALLS: usize = 8;
+/// It allows them this much stack together.
+const MOST_STACK_BYTES: u64 = 512;
+/// The library leaves this much of that to the program that calls it.
+const USERS_STACK_BYTES: u64 = 128;
 
 fn main() -> ExitCode {
     match build() {
@@ -64,8 +73,15 @@ fn build() -> Result<(), Box<dyn Error>> {
         );
         clang.args(["-idirafter", "/usr/include/x86_64-linux-gnu"]);
         clang.args(["-c", &format!("bpf/{name}.bpf.c"), "-o"]);
-        clang.arg(out.join(format!("{name}{variant}.bpf.o")));
-        compile(clang)
+        let object = out.join(format!("{name}{variant}.bpf.o"));
+        clang.arg(&object);
+        compile(clang)?;
+        let spare = if name == "library" {
+            USERS_STACK_BYTES
+        } else {
+            0
+        };
+        check_limits(&object, variant, MOST_STACK_BYTES - spare)
     };
     for variant in ["", "-task-work"] {
         clang("rootward", variant)?;
@@ -86,6 +102,31 @@ fn compile(mut clang: Command) -> Result<(), Box<dyn Error>> {
         println!("cargo::warning={line}");
     }
     Ok(())
+}
+
+/// Leaves each function's needs in a table beside the object.
+fn check_limits(object: &Path, variant: &str, most_bytes: u64) -> Result<(), Box<dyn Error>> {
+    // Kernels that have task work count stack more finely than Linux 6.1 does.
+    let grain = if variant.is_empty() { 32 } else { 16 };
+    let mut table = Vec::new();
+    for (name, needs) in limits::needs(&std::fs::read(object)?, grain)? {
+        let (calls, bytes) = (needs.calls.len(), needs.bytes());
+        if calls > MOST_CALLS {
+            let chain = needs.calls.join(" > ");
+            return Err(format!("BPF calls nest {calls} deep, over {MOST_CALLS}: {chain}").into());
+        }
+        if bytes > most_bytes {
+            let parts = needs.stack;
+            let message = format!("BPF takes {bytes} bytes of stack, over {most_bytes}: {parts:?}");
+            return Err(message.into());
+        }
+        table.push(format!("{calls} calls {bytes:3} bytes {name}\n"));
+    }
+    table.sort_unstable_by(|one, other| other.cmp(one));
+    Ok(std::fs::write(
+        object.with_extension("needs"),
+        table.concat(),
+    )?)
 }
 
 fn write_header(walker: &str, types: &[&str], header: &Path) -> Result<(), Box<dyn Error>> {

@@ -22,9 +22,10 @@ static __always_inline __u64 rootward_user_stack_key(void);
 // The same for a sleepable program, which can bring in absent stack pages on every kernel.
 static __always_inline __u64 rootward_user_stack_key_sleepable(void);
 
-// Call it in each uprobe program, from a function that returns int. From Linux 6.13, a program's
-// stack may belong to its CPU, though tasks can interleave in a uprobe and so corrupt it. Programs
-// that have a tail call are exempt, even if it is never reached. The function above calls this.
+// Keeps the program's variables on its task's stack. The functions above see to that, so only a
+// uprobe program that takes no key has a use for it, from a function that returns int. From Linux
+// 6.13, a program's stack may belong to its CPU, though tasks can interleave in a uprobe and so
+// corrupt it. Programs that have a tail call are exempt, even if it is never reached.
 static __always_inline void rootward_use_task_stack(void) {
     asm volatile("r0 = 0; if r0 == 0 goto +1; call 12" ::: "r0");
 }
@@ -144,7 +145,6 @@ static __always_inline __u64 rootward_user_stack_key(void) {
 }
 
 static __always_inline __u64 rootward_user_stack_key_sleepable(void) {
-    rootward_use_task_stack();
     __u64 key = rootward__finish(rootward__claim(), 0, 1);
     if (rootward_key_is_provisional(key))
         rootward__page_in();

@@ -39,6 +39,12 @@ pub struct Config {
     pub interrupts_start: u64,
     /// Its end.
     pub interrupts_end: u64,
+    /// What a thread's walks may cost it for each tick. With 0, every tick is walked.
+    pub tick_allowance_ns: u64,
+    /// How many scratch slots all CPUs share, for walks that interrupt or preempt another.
+    pub spare_slots: u32,
+    /// Unused.
+    pub padding: u32,
     /// One of the `FOLLOW_*` values.
     pub follow: u32,
     /// Read kernel memory through helpers, as Linux 6.1 must, even where there is a faster way.
@@ -53,8 +59,9 @@ pub struct Config {
     pub syscall: u32,
 }
 
-/// How many scratch slots all CPUs share, for walks that interrupt or preempt another.
-pub const SPARE_SCRATCH: u32 = 16;
+/// Walks may take one part in this many of a thread's time. With the timer's interrupts, that keeps
+/// its loss under 5%.
+pub const WALKS_ONE_PART_IN: u32 = 40;
 /// How many walks can be parked at once.
 pub const PARKING_PLACES: u32 = 2048;
 
@@ -263,7 +270,7 @@ pub struct Parked {
     pub pid: u32,
     /// The thread, likewise.
     pub tid: u32,
-    /// When it was parked, by `CLOCK_MONOTONIC`.
+    /// When the sweeper's patience with it begins, by `CLOCK_MONOTONIC`.
     pub time_ns: u64,
     /// The kernel's number for the address space, which an exec changes.
     pub address_space: u64,
@@ -345,6 +352,10 @@ pub struct State {
     pub ended_ns: u64,
     /// Whether some thread's waits went unrecorded, because too many threads were alive.
     pub lacked_timeline: u64,
+    /// How often a target has run a program that makes the kernel drop its perf events.
+    pub privileged_execs: u64,
+    /// The longest walk in a hook that may not sleep, since user space last took this.
+    pub longest_hook_ns: u64,
     /// How often the keys that were sent have been forgotten. A cache that spares a sending must
     /// not outlast a change of this.
     pub generation: u64,
@@ -352,6 +363,30 @@ pub struct State {
     pub excluded: u64,
     /// The events that found room neither in the count map nor in the ring.
     pub overflow: Weight,
+}
+
+/// What one CPU's samples and walks add up to.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Tally {
+    /// The sum of the samples' periods, in any process, unless they are a plain clock's.
+    pub periods: u64,
+    /// The longest of those.
+    pub longest_period: u64,
+    /// How many of the target's samples the CPU marked as exact.
+    pub exact: u64,
+    /// How many were not walked, because another stands for them.
+    pub passed_over: u64,
+    /// The target's time for which a plain clock gave no ticks. Jitter can make it negative.
+    pub missed_ns: i64,
+    /// The thread of the target's last tick, and how often it had left a CPU.
+    pub last_turn: u64,
+    /// When that tick came.
+    pub last_tick_ns: u64,
+    /// How many walks there were. A deferred part counts as one.
+    pub walks: u64,
+    /// How long they took.
+    pub walks_ns: u64,
 }
 
 /// The answer to a question about one of rootward's own mappings.

@@ -48,6 +48,11 @@ impl Deferral {
     }
 }
 
+/// Whether the verifier can be left to bound a locator's loops. Some builds bound none.
+pub(crate) fn refuses_endless_loops() -> bool {
+    !loads("rw_try_endless_loop", 0)
+}
+
 fn loads(trial: &str, flags: u32) -> bool {
     open_object(TRIALS).is_ok_and(|mut open| {
         for mut program in open.progs_mut().filter(|program| program.name() == trial) {

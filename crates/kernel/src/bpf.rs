@@ -2,21 +2,21 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::resume_unwind;
-use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use libbpf_rs::{
     ErrorKind, Link, Map, MapCore, Object, ObjectBuilder, OpenObject, PrintLevel, ProgramInput,
     ProgramMut,
 };
-use rustix::thread::{CapabilitySet, capabilities};
+
+use zerocopy::IntoBytes;
 
 use crate::abi::State;
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 use crate::switches::switched;
 use crate::syscall_finisher::Relocated;
-use crate::{Deferral, Follow, LocatorObject, ProbeSite, Settings, locators};
+use crate::{Deferral, Follow, LocatorObject, ProbeSite, Settings, locators, preconditions};
 
 /// The compiled object of this name, in the build that suits a way of deferring walks.
 macro_rules! object {
@@ -30,6 +30,9 @@ macro_rules! object {
     };
 }
 pub(crate) use object;
+
+/// The programs whose runs are no events. The kernel keeps only the start of a name.
+const HOUSEKEEPERS: [&str; 3] = ["rw_on_syscall_exit", "rw_on_page_fault", "rw_forget_waking"];
 
 /// libbpf reports through one callback for the whole process.
 static LAST_WARNINGS: Mutex<String> = Mutex::new(String::new());
@@ -58,18 +61,10 @@ pub struct Bpf {
 }
 
 impl Bpf {
-    /// Tells of what nothing can be loaded without.
-    pub fn check_preconditions() -> Result<(), Error> {
-        check_privilege()?;
-        Path::new("/sys/kernel/btf/vmlinux")
-            .exists()
-            .then_some(())
-            .ok_or(Error::NoBtf)
-    }
-
     /// Loads the programs and tests the mapping lookup. Nothing is sampled yet.
     pub fn load(settings: &Settings) -> Result<Self, Error> {
         Self::check_preconditions()?;
+        preconditions::check_memory()?;
         let ours = switched(object!("rootward", settings.deferral), settings.python);
         let linked = locators::link_into(&ours, &settings.locators)?;
         let mut open =
@@ -104,9 +99,15 @@ impl Bpf {
         programs.map(|it| it.verified_insns).max().unwrap_or(0)
     }
 
-    /// How often the kernel skipped a program because it was already running on that CPU.
+    /// How many events the kernel skipped because their program was already running on that CPU.
     pub fn missed_runs(&self) -> u64 {
-        self.loaded_programs().map(|it| it.recursion_misses).sum()
+        let is_for_events = |info: &libbpf_sys::bpf_prog_info| {
+            let name = info.name.as_bytes().split(|&byte| byte == 0).next();
+            let is_named = |it: &&str| it.as_bytes().starts_with(name.unwrap_or_default());
+            !HOUSEKEEPERS.iter().any(is_named)
+        };
+        let programs = self.loaded_programs().filter(is_for_events);
+        programs.map(|it| it.recursion_misses).sum()
     }
 
     fn loaded_programs(&self) -> impl Iterator<Item = libbpf_sys::bpf_prog_info> {
@@ -172,13 +173,6 @@ fn load_programs(
     })
 }
 
-fn check_privilege() -> Result<(), Error> {
-    let held = capabilities(None).during("read capabilities")?.effective;
-    let enough = held.contains(CapabilitySet::SYS_ADMIN)
-        || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
-    enough.then_some(()).ok_or(Error::NoPrivilege)
-}
-
 pub(crate) fn open_object(bytes: &[u8]) -> Result<OpenObject, Error> {
     listen_to_libbpf();
     ObjectBuilder::default()
@@ -219,6 +213,9 @@ fn keep_warning(_level: PrintLevel, message: String) {
 }
 
 fn refusal(error: &libbpf_rs::Error, settings: &Settings) -> Error {
+    if let Some(cause) = preconditions::cause_of_refusal() {
+        return cause;
+    }
     let was_verified = LAST_WARNINGS
         .lock()
         .is_ok_and(|log| log.contains("PROG LOAD LOG"));
@@ -229,7 +226,7 @@ fn refusal(error: &libbpf_rs::Error, settings: &Settings) -> Error {
     }
     let log = libbpf_warnings();
     if error.kind() != ErrorKind::PermissionDenied || log.contains("PROG LOAD LOG") {
-        Error::Refused(format!("{error:#}\n{log}"))
+        preconditions::explain_log(format!("{error:#}\n{log}"))
     } else if matches!(settings.probe, Some(ProbeSite::Fentry(_))) {
         Error::NoKernelProbes
     } else {

@@ -8,6 +8,49 @@ pub enum Error {
     /// The process lacks the capabilities.
     #[error("recording needs root (or CAP_BPF and CAP_PERFMON): run the same command with sudo")]
     NoPrivilege,
+    /// The process is root, and lacks them all the same.
+    #[error(
+        "rootward runs as root, but without CAP_BPF and CAP_PERFMON: grant them to its container \
+         (docker run --cap-add BPF --cap-add PERFMON --cap-add SYS_ADMIN) or its service"
+    )]
+    NoCapabilities,
+    /// Its capabilities are those of a user namespace.
+    #[error(
+        "rootward is root only in a user namespace, as in a rootless container, and the kernel \
+         loads no tracing program from there: run it outside, and give it the target's -p or --cgroup"
+    )]
+    InUserNamespace,
+    /// The kernel may freeze when BPF reads user memory.
+    #[error(
+        "Linux {running} can freeze the machine when BPF reads user memory from an interrupt: \
+         upgrade to Linux {mended} or later"
+    )]
+    KernelFreezes {
+        /// Its version.
+        running: String,
+        /// The next that is safe.
+        mended: &'static str,
+    },
+    /// The kernel lets BPF read none of its memory.
+    #[error(
+        "the kernel is locked down in confidentiality mode, which forbids BPF to read its memory: \
+         boot it with lockdown=integrity"
+    )]
+    LockedDown,
+    /// The kernel keeps mappings in another kind of tree.
+    #[error("this kernel keeps no maple tree of mappings (mm_mt): Linux 6.1 or later is needed")]
+    NoMapleTree,
+    /// Loading might leave others without memory.
+    #[error(
+        "recording needs {needed} MiB of memory, and only {available} MiB can be spared: free \
+         some, or raise the limit of rootward's cgroup or `ulimit`"
+    )]
+    LowMemory {
+        /// In MiB.
+        needed: u64,
+        /// Likewise.
+        available: u64,
+    },
     /// The kernel does not describe its types.
     #[error(
         "the kernel has no BTF (/sys/kernel/btf/vmlinux is missing): mount sysfs, or boot a \
@@ -15,7 +58,7 @@ pub enum Error {
     )]
     NoBtf,
     /// The programs did not load.
-    #[error("the kernel refused rootward's BPF programs (Linux 6.1 or later is needed): {0}")]
+    #[error("the kernel refused rootward's BPF programs; please report this, with `uname -a`: {0}")]
     Refused(String),
     /// No kernel function can be probed.
     #[error(

@@ -12,6 +12,7 @@ use rootward_unwind::state::LOCATOR_LIMIT;
 
 use crate::error::{During, Error};
 use crate::library::linked;
+use crate::{abilities, loops};
 
 const HEADER_NAME: &str = "rootward_locator.h";
 const HEADER: &str = include_str!("../include/rootward_locator.h");
@@ -30,6 +31,8 @@ pub struct LocatorObject {
 
 /// A line of a locator's source that gave some instruction.
 struct SourceLine {
+    /// The index of the first.
+    instruction: usize,
     file: String,
     number: u32,
     text: String,
@@ -93,6 +96,7 @@ pub(crate) fn link_into<'a>(
             "a recording may have at most {LOCATOR_LIMIT} locators"
         )));
     }
+    all.iter().try_for_each(LocatorObject::check_loops)?;
     linked(&[object], all)
         .map(Cow::from)
         .map_err(|error| match error {
@@ -117,6 +121,28 @@ impl LocatorObject {
         bytes
     }
 
+    /// Refuses a loop that neither we nor the kernel's verifier would keep within bounds.
+    fn check_loops(&self) -> Result<(), Error> {
+        // What cannot be read does not link either, and the linker says why.
+        let Ok(elf) = ElfFile::parse(self.bytes.to_vec()) else {
+            return Ok(());
+        };
+        let section = |name| elf.section_bytes(elf.section(name)?, SECTION_LIMIT).ok();
+        let code = section(".text").unwrap_or_default();
+        let found = loops::counted_by_the_kernel(&code)
+            .or_else(|| loops::unbounded(&code).filter(|_| !abilities::refuses_endless_loops()));
+        let Some(instruction) = found else {
+            return Ok(());
+        };
+        let lines = self.lines().unwrap_or_default();
+        let line = lines.iter().rfind(|line| line.instruction <= instruction);
+        let place = line.map_or(self.name.clone(), |it| format!("{}:{}", it.file, it.number));
+        Err(Error::Locator(format!(
+            "{place}: this loop may never end: bound it with a constant, as in `i < 16`, or return \
+             ROOTWARD_AGAIN for each round"
+        )))
+    }
+
     /// The line records of `.BTF.ext`, whose strings are in `.BTF`.
     fn lines(&self) -> Option<Vec<SourceLine>> {
         let elf = ElfFile::parse(self.bytes.to_vec()).ok()?;
@@ -136,6 +162,7 @@ impl LocatorObject {
         let records = records.get(12..)?.chunks_exact(size).take(count);
         let lines = records.filter_map(|record| {
             Some(SourceLine {
+                instruction: word(record, 0)? / 8,
                 file: string(word(record, 4)?)?,
                 text: string(word(record, 8)?)?,
                 number: (word(record, 12)? >> 10) as u32,
@@ -188,7 +215,9 @@ pub(crate) fn blame(locators: &[LocatorObject], log: &str) -> Error {
     let blamed =
         in_last_function.find_map(|logged| lines.iter().find(|it| it.is_quoted_by(logged)));
     Error::Locator(match blamed {
-        Some(SourceLine { file, number, text }) => {
+        Some(SourceLine {
+            file, number, text, ..
+        }) => {
             format!("{file}:{number}: the kernel's verifier refuses `{text}`: {cause}")
         }
         None => format!(

@@ -1,19 +1,22 @@
 //! Attaching the programs that count a probe's hits.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
 
 use libbpf_rs::{Link, UprobeOpts};
+use libbpf_sys::{BPF_PERF_EVENT, bpf_link_create_opts};
 
-use crate::Bpf;
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
+use crate::target_uprobes::TargetUprobes;
+use crate::{Bpf, Confinement};
 
 /// Where hits are counted.
 #[derive(Clone, Debug)]
 pub enum ProbeSite {
-    /// Instructions of a file, in every process that maps it.
+    /// Instructions of a file.
     User(Arc<File>, Vec<UserSite>),
     /// A tracepoint, without its group.
     Tracepoint(String),
@@ -46,24 +49,40 @@ impl ProbeSite {
 }
 
 /// Counts hits until dropped.
-pub struct AttachedProbe(Vec<Link>);
+#[derive(Default)]
+pub struct AttachedProbe {
+    links: Vec<Link>,
+    confined: Option<TargetUprobes>,
+}
 
 impl AttachedProbe {
-    /// Attaches to the site that the object was loaded for.
-    pub fn new(bpf: &Bpf, site: &ProbeSite) -> Result<Self, Error> {
-        let program = bpf.program(site.program());
+    /// Attaches to the site that the object was loaded for. A uprobe with no `confinement` is in
+    /// every process that maps its file.
+    pub fn new(
+        bpf: &Bpf,
+        site: &ProbeSite,
+        confinement: Option<&Confinement>,
+    ) -> Result<Self, Error> {
+        let (program, mut attached) = (bpf.program(site.program()), Self::default());
         let link = match site {
-            ProbeSite::User(file, sites) => return Self::in_file(bpf, file, sites),
+            ProbeSite::User(file, sites) => {
+                let Some(confinement) = confinement else {
+                    return Self::in_every_process(bpf, file, sites);
+                };
+                let probes = TargetUprobes::new(confinement, (file, sites), (program.as_fd(), 0));
+                attached.confined = Some(probes.during("place the uprobe")?);
+                return Ok(attached);
+            }
             ProbeSite::Tracepoint(name) => program.attach_raw_tracepoint(name),
             ProbeSite::Syscall(name, _) => program.attach_raw_tracepoint(name),
             ProbeSite::Kprobe(name) => program.attach_kprobe(false, name),
             ProbeSite::Fentry(_) => program.attach(),
         };
-        Ok(Self(vec![link.during("attach the probe")?]))
+        attached.links.push(link.during("attach the probe")?);
+        Ok(attached)
     }
 
-    /// An event for one process would miss its children, and an inherited one makes `fork` fail.
-    fn in_file(bpf: &Bpf, file: &File, sites: &[UserSite]) -> Result<Self, Error> {
+    fn in_every_process(bpf: &Bpf, file: &File, sites: &[UserSite]) -> Result<Self, Error> {
         const EVERY_PROCESS: i32 = -1;
         // The kernel says that it cannot probe an instruction only if the file is mapped.
         let _mapped = MemoryMap::all_inaccessible(file);
@@ -71,7 +90,7 @@ impl AttachedProbe {
             bpf.program("rw_on_uprobe"),
             format!("/proc/self/fd/{}", file.as_raw_fd()),
         );
-        let mut attached = Self(Vec::new());
+        let mut attached = Self::default();
         for site in sites {
             let options = UprobeOpts {
                 ref_ctr_offset: site.semaphore as usize,
@@ -83,7 +102,7 @@ impl AttachedProbe {
                 site.offset as usize,
                 options,
             );
-            attached.0.push(link.during("place the uprobe")?);
+            attached.links.push(link.during("place the uprobe")?);
         }
         Ok(attached)
     }
@@ -91,7 +110,7 @@ impl AttachedProbe {
 
 impl Drop for AttachedProbe {
     fn drop(&mut self) {
-        detach_together(&mut self.0);
+        detach_together(&mut self.links);
     }
 }
 
@@ -105,4 +124,35 @@ pub(crate) fn detach_together<T: Send>(links: &mut Vec<T>) {
             let _ = std::thread::Builder::new().spawn_scoped(scope, || drop(some));
         }
     });
+}
+
+pub(crate) fn link_options() -> bpf_link_create_opts {
+    bpf_link_create_opts {
+        sz: size_of::<bpf_link_create_opts>() as _,
+        ..Default::default()
+    }
+}
+
+pub(crate) fn link(
+    program: BorrowedFd<'_>,
+    target: i32,
+    kind: u32,
+    options: bpf_link_create_opts,
+) -> io::Result<OwnedFd> {
+    // SAFETY: the options state their size, and what they point to outlives the call.
+    match unsafe { libbpf_sys::bpf_link_create(program.as_raw_fd(), target, kind, &options) } {
+        error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
+        // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
+        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
+    }
+}
+
+pub(crate) fn link_to_event(
+    program: BorrowedFd<'_>,
+    event: &OwnedFd,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let mut options = link_options();
+    options.__bindgen_anon_1.perf_event.bpf_cookie = cookie;
+    link(program, event.as_raw_fd(), BPF_PERF_EVENT, options)
 }

@@ -43,15 +43,3 @@ pub struct SampleRecord {
     /// The mapping of a leaf that is a user address.
     pub vma: Vma,
 }
-
-/// What one CPU's samples add up to.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
-pub struct SampleTally {
-    /// The sum of their periods, in any process.
-    pub periods: u64,
-    /// The longest of those.
-    pub longest_period: u64,
-    /// How many of the target's the CPU marked as exact.
-    pub exact: u64,
-}

@@ -5,15 +5,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use libbpf_rs::{MapCore, MapFlags};
 use perf_event_open_sys::ioctls;
-use zerocopy::FromBytes;
 
 use crate::bpf::state;
 use crate::error::{During, Error};
 use crate::event::{Counters, Plan, Reading, ThisMachine};
 use crate::perf::{self, Scope, WideScope};
-use crate::sample_abi::SampleTally;
+use crate::rate_limit::{RATE_LIMIT, RateLimitKeeper};
 use crate::throttling::Throttling;
 use crate::{Bpf, Watched};
 
@@ -23,11 +21,13 @@ pub struct Sampler {
     /// Sampling does not depend on it, and the memory for its rings can be refused.
     throttling: Option<Throttling>,
     plan: Plan,
-    /// Whether the program keeps a tally of all samples.
-    is_tallied: bool,
+    /// Whether the program is ours, and so keeps a tally.
+    is_ours: bool,
     /// What stood when the present account began.
     first_rate_limit: u32,
     first_totals: Totals,
+    /// Dropped after the events.
+    rate_limit_keeper: Option<RateLimitKeeper>,
 }
 
 #[derive(Default)]
@@ -71,6 +71,8 @@ struct Totals {
     /// The most that the periods now under way can have counted.
     unfinished: u64,
     exact: u64,
+    passed_over: u64,
+    missed_ns: u64,
 }
 
 /// How the sampling went, for all whom the event watched.
@@ -84,8 +86,16 @@ pub struct SamplerReport {
     pub unsampled_share: Option<f64>,
     /// How many of the target's samples the CPU marked as exact, if the event is a precise one.
     pub exact: Option<u64>,
+    /// How many of the target's samples were not walked, because others stand for them.
+    pub passed_over: u64,
+    /// How many of the target's ticks a plain clock is known to have missed.
+    pub missed_ticks: Option<u64>,
+    /// Whether the event ran and counted nothing, in any process.
+    pub counted_nothing: bool,
     /// What the kernel has lowered `kernel.perf_event_max_sample_rate` to meanwhile, if it has.
     pub lowered_limit: Option<u32>,
+    /// Whether that is put back at the end.
+    pub restores_limit: bool,
 }
 
 impl Sampler {
@@ -116,12 +126,16 @@ impl Sampler {
             Throttling::watch(&events.open).ok(),
             ThisMachine.rate_limit(),
         );
+        let keeper = plan
+            .uses_a_pmu()
+            .then(|| RateLimitKeeper::new(RATE_LIMIT.as_ref()));
         enable(&events.open)?;
         Ok(Self {
+            rate_limit_keeper: keeper.flatten(),
             throttling,
             events: Arc::new(Mutex::new(events)),
             plan: plan.clone(),
-            is_tallied: program.is_none() && !plan.is_plain_clock(),
+            is_ours: program.is_none(),
             first_rate_limit,
             first_totals: Totals::default(),
         })
@@ -156,7 +170,8 @@ impl Sampler {
         let gain = |sum: fn(&Totals) -> u64| sum(&now).saturating_sub(sum(&self.first_totals));
         let shortfall = |part, all: u64| all.saturating_sub(part) as f64 / all.max(1) as f64;
         let accounted = gain(|it| it.sampled).saturating_add(now.unfinished);
-        let is_comparable = self.is_tallied && self.plan.samples_all_it_counts();
+        let is_tallied = self.is_ours && !self.plan.is_plain_clock();
+        let is_comparable = is_tallied && self.plan.samples_all_it_counts();
         SamplerReport {
             throttled_ns: self
                 .throttling
@@ -168,22 +183,28 @@ impl Sampler {
                 false => 1.0 - shortfall(gain(|it| it.running_ns), gain(|it| it.enabled_ns)),
             },
             unsampled_share: is_comparable.then(|| shortfall(accounted, gain(|it| it.counted))),
-            exact: (self.is_tallied && self.plan.is_precise()).then(|| gain(|it| it.exact)),
+            exact: (is_tallied && self.plan.is_precise()).then(|| gain(|it| it.exact)),
+            passed_over: gain(|it| it.passed_over),
+            missed_ticks: (self
+                .plan
+                .period()
+                .filter(|_| self.is_ours && self.plan.is_plain_clock()))
+            .map(|period| gain(|it| it.missed_ns) / period),
+            counted_nothing: self.plan.uses_a_pmu() && now.counted == 0 && now.running_ns > 0,
+            restores_limit: self.rate_limit_keeper.is_some(),
             lowered_limit: Some(ThisMachine.rate_limit()).filter(|&it| it < self.first_rate_limit),
         }
     }
 
     fn totals(&self, bpf: &Bpf) -> Totals {
-        let tallies = bpf.map("rw_tally").lookup_percpu(&[0; 4], MapFlags::ANY);
-        let tallies = tallies.ok().flatten().unwrap_or_default();
-        let tallies = tallies
-            .iter()
-            .flat_map(|it| SampleTally::read_from_bytes(it));
-        let tallies = Vec::from_iter(tallies);
+        let tallies = bpf.tallies();
+        let missed_ns: i64 = tallies.iter().map(|tally| tally.missed_ns).sum();
         let mut totals = Totals {
             throttled_ns: self.throttling.as_ref().map_or(0, Throttling::total_ns),
             sampled: tallies.iter().map(|tally| tally.periods).sum(),
             exact: tallies.iter().map(|tally| tally.exact).sum(),
+            passed_over: tallies.iter().map(|tally| tally.passed_over).sum(),
+            missed_ns: missed_ns.try_into().unwrap_or(0),
             ..Totals::default()
         };
         for (cpu, event) in &lock(&self.events).open {

@@ -4,16 +4,26 @@ use std::ops::Range;
 use std::time::Duration;
 
 use libbpf_rs::OpenObject;
+use rootward_unwind::state::Walk;
 use zerocopy::IntoBytes;
 
 use crate::abi::{
-    ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Place, SPARE_SCRATCH,
-    WAITS_BLOCKED, WAITS_FOR_CPU, WAITS_WALKED_EARLY,
+    ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Place, WAITS_BLOCKED,
+    WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
 };
 use crate::error::{During, Error};
 use crate::python_abi::PYTHON_THREADS;
 use crate::waits::{MORE_THREADS, threads_alive};
-use crate::{Deferral, LocatorObject, ProbeSite};
+use crate::{Deferral, LocatorObject, ProbeSite, online_cpus};
+
+/// Enough for walks that interrupt others, beside one for each CPU.
+const SPARE_SLOTS: u32 = 16;
+/// Each thread that is preempted in a uprobe's walk holds a slot until it runs again.
+const SPARE_SLOTS_FOR_UPROBES: u32 = 512;
+/// Those take no more than one part in this many of the memory that is available.
+const SLOTS_ONE_PART_IN: u64 = 16;
+/// A rate above the default is asked for, so an ordinary walk may have this long at each tick.
+const ORDINARY_WALK: Duration = Duration::from_micros(20);
 
 /// Which tasks are targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +43,10 @@ pub struct Settings {
     pub follow: Follow,
     /// How often to sample running threads, if at all.
     pub frequency: Option<u32>,
+    /// Whether a sample may stand for several, where its thread's walks are dear.
+    pub thins: bool,
+    /// Whether walks may run in uprobes, where they can be preempted.
+    pub has_uprobes: bool,
     /// Whether those samples come from anything but a plain clock.
     pub any_event: bool,
     /// How to record waits, if at all.
@@ -65,6 +79,10 @@ pub struct WaitSettings {
 }
 
 impl WaitSettings {
+    pub(crate) fn has_wakers(&self) -> bool {
+        self.interrupt_entries.is_some()
+    }
+
     /// The programs for the scheduler's switches and wake-ups.
     pub(crate) fn programs(&self) -> [&'static str; 2] {
         [
@@ -72,9 +90,9 @@ impl WaitSettings {
                 SleeperHook::SwitchOut => "rw_walk_on_switch",
                 _ => "rw_on_switch",
             },
-            match self.interrupt_entries {
-                Some(_) => "rw_walk_on_waking",
-                None => "rw_on_waking",
+            match self.has_wakers() {
+                true => "rw_walk_on_waking",
+                false => "rw_on_waking",
             },
         ]
     }
@@ -93,16 +111,18 @@ pub enum SleeperHook {
 
 impl Settings {
     pub(crate) fn apply(&self, open: &mut OpenObject) -> Result<(), Error> {
-        let cpus = libbpf_rs::num_possible_cpus().during("count the CPUs")? as u32;
+        // A virtual machine may allow for hundreds of CPUs that it will never have.
+        let cpus = online_cpus().last().map_or(1, |last| last + 1);
+        let config = self.config(cpus);
         // A map is in use for a quarter of a second. This allows for user space being late.
         let events = cpus
             .saturating_mul(self.frequency.unwrap_or(0))
             .clamp(1 << 14, 1 << 19);
         for mut map in open.maps_mut() {
             match map.name().to_str().unwrap_or_default() {
-                ".rodata.rootward" => map.set_initial_value(self.config().as_bytes()),
+                ".rodata.rootward" => map.set_initial_value(config.as_bytes()),
                 "rw_scratch" | "rootward__kernel_frames" | "rootward__samples" => {
-                    map.set_max_entries(SPARE_SCRATCH + cpus)
+                    map.set_max_entries(config.spare_slots + cpus)
                 }
                 "rw_timelines" if self.waits.is_some() => {
                     map.set_max_entries(threads_alive() + MORE_THREADS)
@@ -142,6 +162,7 @@ impl Settings {
             "rw_on_switch" | "rw_walk_on_switch" | "rw_on_waking" | "rw_walk_on_waking" => {
                 (self.waits.as_ref()).is_some_and(|waits| waits.programs().contains(&program))
             }
+            "rw_forget_waking" => self.waits.as_ref().is_some_and(WaitSettings::has_wakers),
             "rw_on_scheduled" => hook == Some(&SleeperHook::Tracepoint),
             "rw_on_switch_finished" => matches!(hook, Some(SleeperHook::Kprobe(_))),
             "rw_on_page_fault" => self.deferral == Some(Deferral::SyscallExit),
@@ -152,7 +173,21 @@ impl Settings {
         }
     }
 
-    fn config(&self) -> Config {
+    fn spare_slots(&self, cpus: u32) -> u32 {
+        let affordable = || {
+            let slots = rootward_memory::available() / SLOTS_ONE_PART_IN / size_of::<Walk>() as u64;
+            slots.min(SPARE_SLOTS_FOR_UPROBES.into()) as u32
+        };
+        let for_uprobes = if self.has_uprobes { affordable() } else { 0 };
+        for_uprobes.max(SPARE_SLOTS + cpus / 4)
+    }
+
+    fn tick_allowance(&self) -> Option<Duration> {
+        let period = Duration::from_secs(1).checked_div(self.frequency.filter(|_| self.thins)?)?;
+        Some((period / WALKS_ONE_PART_IN).max(ORDINARY_WALK.min(period / 4)))
+    }
+
+    fn config(&self, cpus: u32) -> Config {
         let (follow, cgroup) = match self.follow {
             Follow::Marked => (FOLLOW_MARKED, 0),
             Follow::Cgroup(id) => (FOLLOW_CGROUP, id),
@@ -161,6 +196,8 @@ impl Settings {
         let mut config = Config {
             follow,
             cgroup,
+            spare_slots: self.spare_slots(cpus),
+            tick_allowance_ns: self.tick_allowance().unwrap_or_default().as_nanos() as u64,
             helper_reads: self.helper_reads.into(),
             pages_in: self.deferral.is_some().into(),
             deferral: self.deferral.unwrap_or(Deferral::None) as u32,

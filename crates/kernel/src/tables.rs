@@ -105,6 +105,9 @@ impl Tables {
         if number == CHUNK_LIMIT {
             return Err(rustix::io::Errno::NOSPC).during(ACTION);
         }
+        if !rootward_memory::can_afford(size as u64) {
+            return Err(rustix::io::Errno::NOMEM).during(ACTION);
+        }
         let options = libbpf_sys::bpf_map_create_opts {
             sz: size_of::<libbpf_sys::bpf_map_create_opts>() as _,
             map_flags: libbpf_sys::BPF_F_MMAPABLE,

@@ -30,8 +30,11 @@ pub struct WaitHooks {
 impl WaitHooks {
     /// Starts the clock, once every hook is in place.
     pub fn start(bpf: Arc<Bpf>, settings: &WaitSettings) -> Result<Self, Error> {
-        let links = settings.programs().map(|name| bpf.attach(name));
-        let mut links = links.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let forgetter = settings.has_wakers().then_some("rw_forget_waking");
+        let names = forgetter.into_iter().chain(settings.programs());
+        let mut links = names
+            .map(|name| bpf.attach(name))
+            .collect::<Result<Vec<_>, _>>()?;
         match &settings.hook {
             SleeperHook::Tracepoint => links.push(bpf.attach("rw_on_scheduled")?),
             SleeperHook::Kprobe(function) => {

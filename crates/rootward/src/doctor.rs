@@ -8,7 +8,7 @@ use rootward_unwind::TableCache;
 use serde::Serialize;
 
 use crate::sampling::{try_branch_samples, try_precise_events};
-use crate::{Mode, Recorder, Recording, Summary, Target};
+use crate::{Error, Mode, Recorder, Recording, Summary, Target};
 
 const TRIAL: Duration = Duration::from_millis(200);
 
@@ -44,18 +44,21 @@ pub fn diagnose(recorder: &Recorder) -> Vec<Check> {
         .to_string_lossy()
         .into_owned();
     let mut checks = vec![check("kernel", Ok(format!("Linux {release}")))];
-    let trial = recorder
-        .clone()
-        .naming(None)
-        .mode(Mode::Wall)
-        .start(Target::Processes(vec![std::process::id()]));
     let mut verified = Vec::new();
-    let summary = trial.and_then(|recording| {
+    let mut record = |mode, checks: &mut Vec<Check>| {
+        let recorder = recorder.clone().naming(None).mode(mode);
+        let recording = recorder.start(Target::Processes(vec![std::process::id()]))?;
         verified.push(recording.bpf().most_verified_instructions());
         checks.extend([mapping_lookup(&recording), absent_pages(), kernel_probes()]);
         let begun = Instant::now();
         while begun.elapsed() < TRIAL {}
         recording.finish()
+    };
+    // Waits need more of the kernel than samples do.
+    let summary = record(Mode::Wall, &mut checks).or_else(|error| {
+        let sampled = record(Mode::Cpu, &mut checks)?;
+        checks.push(check("waits", Err(error.to_string())));
+        Ok::<_, Error>(sampled)
     });
     checks.push(match summary {
         Ok((_, summary)) => sampling(&summary),

@@ -64,7 +64,12 @@ impl From<rootward_kernel::Error> for Error {
     fn from(error: rootward_kernel::Error) -> Self {
         use rootward_kernel::Error as Kernel;
         let kind = match &error {
-            Kernel::NoPrivilege => ErrorKind::Permission,
+            Kernel::NoPrivilege | Kernel::NoCapabilities | Kernel::InUserNamespace => {
+                ErrorKind::Permission
+            }
+            Kernel::KernelFreezes { .. } | Kernel::LockedDown | Kernel::NoMapleTree => {
+                ErrorKind::Unsupported
+            }
             Kernel::NoBtf
             | Kernel::Refused(_)
             | Kernel::EventRefused { .. }
@@ -79,7 +84,7 @@ impl From<rootward_kernel::Error> for Error {
             Kernel::Call { source, .. } if source.kind() == io::ErrorKind::PermissionDenied => {
                 ErrorKind::Permission
             }
-            Kernel::Call { .. } => ErrorKind::System,
+            Kernel::Call { .. } | Kernel::LowMemory { .. } => ErrorKind::System,
         };
         Self::new(kind, error)
     }

@@ -16,9 +16,6 @@ use crate::sampling::Unlocated;
 use crate::snapshot::{Frozen, Pages, Snapshot};
 use crate::stacks::{FinishedBy, Stacks, UserHalf};
 
-/// The most memory that snapshots may take while they wait for a table to be built.
-const BACKLOG_LIMIT: usize = 64 << 20;
-
 pub(crate) enum Job {
     /// A target has mapped this file.
     Meet(Arc<OpenedFile>),
@@ -37,6 +34,8 @@ pub(crate) enum Job {
 pub(crate) struct Queue {
     pub(crate) jobs: Sender<Job>,
     pub(crate) backlog: Arc<AtomicUsize>,
+    /// The most memory that snapshots may take while they wait for a table to be built.
+    pub(crate) backlog_limit: usize,
 }
 
 impl Queue {
@@ -45,12 +44,12 @@ impl Queue {
     }
 
     pub(crate) fn has_room_for(&self, pages: &Pages) -> bool {
-        self.backlog.load(Relaxed) + pages.size() <= BACKLOG_LIMIT
+        self.backlog.load(Relaxed) + pages.size() <= self.backlog_limit
     }
 
     /// Adds to the backlog, if there is room.
     pub(crate) fn reserve(&self, bytes: usize) -> bool {
-        let grown = |backlog| Some(backlog + bytes).filter(|&it| it <= BACKLOG_LIMIT);
+        let grown = |backlog| Some(backlog + bytes).filter(|&it| it <= self.backlog_limit);
         self.backlog.fetch_update(Relaxed, Relaxed, grown).is_ok()
     }
 

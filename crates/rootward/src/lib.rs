@@ -78,7 +78,7 @@ pub use runtimes::Locator;
 pub use sampling::Sampling;
 pub use source_tree::SourceTree;
 pub use summary::{
-    Finished, Frames, HotFunction, Party, Reason, Summary, UnnamedFile, Wait, Waits,
+    Finished, Frames, HotFunction, Overhead, Party, Reason, Summary, UnnamedFile, Wait, Waits,
 };
 pub use target::Target;
 pub use user::User;

@@ -110,7 +110,7 @@ impl Recorder {
     }
 
     /// In [`Mode::Cpu`], samples this event, spelt as for perf: `cycles:P`, `page-faults`, `r1a8`.
-    /// The default is the most precise cycles event that opens, else `cpu-clock`.
+    /// The default is `cpu-clock`, or with [branch records](Self::branch_records) `cycles:P`.
     pub fn event(mut self, spelling: &str) -> Self {
         self.sampling.event = Some(spelling.into());
         self
@@ -190,6 +190,9 @@ impl Recorder {
         Ok(Settings {
             follow,
             frequency: None,
+            thins: false,
+            // Others' programs may be any kind.
+            has_uprobes: true,
             any_event: false,
             waits: None,
             probe: None,

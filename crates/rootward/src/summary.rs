@@ -30,6 +30,8 @@ pub struct Summary {
     pub lost: Vec<Reason>,
     /// Where walks were finished.
     pub finished: Finished,
+    /// What the walks cost the target.
+    pub overhead: Overhead,
     /// How many frames have an identity and a name.
     pub frames: Frames,
     /// The functions with the most weight of their own.
@@ -47,6 +49,21 @@ pub struct Summary {
     #[doc(hidden)]
     #[serde(skip)]
     pub head_tail_hashes: Vec<((String, String), [u8; 16])>,
+}
+
+/// The time that the target's threads spent in our walks. The kernel's own cost of getting to each,
+/// such as an interrupt or a trap, comes on top.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Overhead {
+    /// How many walks there were. A deferred part counts as one.
+    pub walks: u64,
+    /// How long they took.
+    pub seconds: f64,
+    /// That as a share of the target's CPU time, where that is known.
+    pub share: Option<f64>,
+    /// The longest in a hook that may not sleep, and so holds up its CPU.
+    pub longest_hook_seconds: f64,
 }
 
 /// One cause of cut stacks or lost events.
@@ -164,6 +181,15 @@ pub struct Party {
 }
 
 impl Summary {
+    /// Follows each change of the CPU times.
+    pub(crate) fn weigh_overhead(&mut self) {
+        let used = self
+            .cpu_seconds
+            .or(self.command_cpu_seconds)
+            .filter(|&it| it > 0.0);
+        self.overhead.share = used.map(|used| (self.overhead.seconds / used).min(1.0));
+    }
+
     /// What a profile keeps of this.
     pub(crate) fn notes(&self) -> Vec<(String, String)> {
         let percent = |share: f64| format!("{:.2}%", share * 100.0);

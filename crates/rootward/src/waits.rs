@@ -5,7 +5,9 @@ use std::ops::Range;
 use rootward_kernel::abi::{
     Event, KEY_LOST_HOOK, KEY_NONE, KEY_PROVISIONAL, KEY_RECORDED, Sleeper, Weight,
 };
-use rootward_kernel::{MORE_THREADS, SleeperHook, WaitHooks, WaitSettings, has_kprobes, tracepoints};
+use rootward_kernel::{
+    MORE_THREADS, SleeperHook, WaitHooks, WaitSettings, has_kprobes, tracepoints,
+};
 use rootward_symbols::KernelNames;
 use rootward_unwind::Ending;
 use rustc_hash::FxHashMap;

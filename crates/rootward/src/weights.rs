@@ -28,7 +28,7 @@ pub(crate) struct Weights {
 impl Weights {
     pub(crate) fn add(&mut self, event: Event, weight: Weight, stacks: &Stacks) {
         self.events += weight.count;
-        let has_room = self.by_event.len() < stacks.room.events;
+        let has_room = self.by_event.len() < stacks.room.events();
         match self.by_event.get_mut(&event) {
             Some(sum) => *sum += weight,
             None if has_room && !stacks.is_shut_out(event.place.stack) => {

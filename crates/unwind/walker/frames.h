@@ -20,25 +20,25 @@ RW_INLINE Ending rw_append(Walk *walk, uint64_t frame) {
     return ENDING_STEPPED;
 }
 
+RW_INLINE bool rw_is_kept_deep(Walk *walk, uint64_t frame) {
+    for (uint64_t index = EXACT_FRAMES; index < FRAME_CAPACITY; index++) {
+        // A fresh read each time keeps the verifier from following every count apart.
+        if (index >= *(volatile uint32_t *)&walk->cursor.frame_count)
+            break;
+        if (walk->frames[index] == frame)
+            return true;
+    }
+    return false;
+}
+
 // Past the exact frames, each distinct frame is kept once and each run of repeats is one marker.
 // That folds recursion of any period, and leaves the root's end as it is.
 RW_FUNCTION Ending rw_append_deep(Walk *walk, uint64_t frame) {
     if (!walk)
         return ENDING_TOO_DEEP;
-    uint64_t last = 0;
-    bool repeats = false;
-    for (uint64_t index = EXACT_FRAMES; index < FRAME_CAPACITY; index++) {
-        // A fresh read each time keeps the verifier from following every count apart.
-        if (index >= *(volatile uint32_t *)&walk->cursor.frame_count)
-            break;
-        if (walk->frames[index] == frame) {
-            repeats = true;
-            break;
-        }
-    }
-    if (!repeats)
+    if (!rw_is_kept_deep(walk, frame))
         return rw_append(walk, frame);
-    last = *(volatile uint32_t *)&walk->cursor.frame_count - 1ull;
+    uint64_t last = *(volatile uint32_t *)&walk->cursor.frame_count - 1ull;
     RW_OPAQUE(last);
     if (last < FRAME_CAPACITY && walk->frames[last] == FRAME_RECURSION)
         return ENDING_STEPPED;

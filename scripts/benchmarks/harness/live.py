@@ -30,8 +30,6 @@ def scratch_folder() -> Iterator[Path]:
         sys.exit("run this outside a container: the peers' filters would match other processes")
     for name in ("SUDO_USER", "SUDO_UID", "SUDO_GID", "DEBUGINFOD_URLS"):
         os.environ.pop(name, None)
-    # The peers sample the clock, and a PMU would make our default cycles.
-    os.environ["ROOTWARD_FORCE"] = "clock"
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ROOTWARD_CACHE_DIR"] = f"{folder}/cache"
         os.chdir(folder)
@@ -99,7 +97,7 @@ def watching(command: Command, ready: str, log: Path) -> Iterator[int]:
 
 @contextmanager
 def recording(pids: Sequence[str], *options: str, force: str = "") -> Iterator[int]:
-    forced = f"ROOTWARD_FORCE={os.environ['ROOTWARD_FORCE']},{force}"
+    forced = f"ROOTWARD_FORCE={force}"
     command = ["env", forced, ROOTWARD, "record", *options, "-p", ",".join(pids)]
     outputs = ["-o", "stacks.folded", "--summary", "summary.json"]
     with watching([*command, *outputs], "Ctrl-C stops", Path("rootward.log")) as pid:

@@ -39,6 +39,8 @@ enum {
 #define GHC_LABEL_LIMIT 127
 // A collection overwrites the thunks under evaluation, so past a few such, all the rest are too.
 #define GHC_UNNAMED_UPDATES 3
+// After this many steps, which are some 15,000 frames, chunks inside a recursion are passed over.
+#define GHC_STEPS_IN_FULL 256
 
 // A code address, with what its info table says.
 struct ghc_code {
@@ -242,6 +244,39 @@ RW_FUNCTION Ending rw_ghc_walk_known(Walk *walk) {
     return ENDING_STEPPED;
 }
 
+// Whether the last frames kept are a recursion that has been folded, and this one belongs to it.
+RW_INLINE bool ghc_is_folded(Walk *walk, uint64_t frame) {
+    uint64_t last = walk->cursor.frame_count - 1ull;
+    RW_OPAQUE(last);
+    return last < FRAME_CAPACITY && walk->frames[last] == FRAME_RECURSION &&
+           rw_is_kept_deep(walk, frame);
+}
+
+// Where the chunk's own underflow frame lies, if the chunk beyond it opens in the recursion that
+// the walk is in. Then all of this one is inside that recursion. Else 0.
+RW_FUNCTION uint64_t rw_ghc_pass_chunk(Walk *walk, uint64_t chunk, uint64_t underflow) {
+    if (!walk || walk->cursor.runtime.steps < GHC_STEPS_IN_FULL)
+        return 0;
+    uint64_t words = (uint32_t)rw_ghc_guess(walk, chunk, GHC_STACK_WORDS);
+    uint64_t last = chunk + GHC_STACK_DATA + 8 * words - 16;
+    if (rw_ghc_guess(walk, last, 0) != underflow)
+        return 0;
+    uint64_t top = rw_ghc_guess(walk, rw_ghc_guess(walk, last, 8), GHC_STACK_SP);
+    uint64_t address = rw_ghc_guess(walk, top, 0);
+    bool goes_on = rw_is_in(&walk->mapping, address) &&
+                   ghc_is_folded(walk, address + walk->mapping.frame_bias);
+    return goes_on ? last : 0;
+}
+
+RW_INLINE Ending ghc_enter_next_chunk(Walk *walk, uint64_t sp) {
+    uint64_t underflow = 0, chunk = 0;
+    RW_TRY(rw_read_ahead(walk, &underflow, sp));
+    RW_TRY(rw_read_ahead(walk, &chunk, sp + 8));
+    ghc_state(walk)->sp = rw_ghc_pass_chunk(walk, chunk, underflow);
+    return ghc_state(walk)->sp ? ENDING_STEPPED
+                               : rw_peek(walk, &ghc_state(walk)->sp, chunk + GHC_STACK_SP);
+}
+
 RW_INLINE Ending ghc_walk(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     struct ghc_code code = {};
@@ -257,10 +292,8 @@ RW_INLINE Ending ghc_walk(Walk *walk) {
     RW_TRY(ghc_read_frame(walk, &code, sp));
     if (rw_unlikely(!code.words))
         return ENDING_RUNTIME_LOST;
-    if (rw_unlikely(code.type == GHC_UNDERFLOW_FRAME)) {
-        RW_TRY(rw_read_ahead(walk, &object, sp + 8));
-        return rw_peek(walk, &state->sp, object + GHC_STACK_SP);
-    }
+    if (rw_unlikely(code.type == GHC_UNDERFLOW_FRAME))
+        return ghc_enter_next_chunk(walk, sp);
     state->sp += 8ull * code.words;
     RW_TRY(rw_keep(walk, code.place));
     if (rw_unlikely(code.type == GHC_STOP_FRAME))

@@ -155,6 +155,8 @@ RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t ide
         return 0;
     PythonState *state = python_state(walk);
     bool is_told = true;
+    // This takes as long as several steps.
+    scratch->steps += 4;
     uint64_t name = python_string_key(walk, &is_told, PYTHON_READ(walk, code, code_name));
     uint64_t file = python_string_key(walk, &is_told, PYTHON_READ(walk, code, code_file));
     uint32_t first_line = PYTHON_READ(walk, code, code_first_line);

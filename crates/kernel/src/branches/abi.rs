@@ -18,6 +18,8 @@ pub const LOAD_BIAS: u32 = 254;
 
 /// The site of a hit that comes after a kernel function has returned.
 pub const AFTER_RETURN: u32 = 0xffff_ffff;
+/// The cookie of uprobes that share one, and are told apart by their file offsets.
+pub const SITE_BY_OFFSET: u64 = 0xffff_fffe;
 /// How many entries a snapshot has room for.
 pub const SNAPSHOT_ENTRIES: usize = 64;
 

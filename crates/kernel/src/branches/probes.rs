@@ -2,16 +2,18 @@
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use libbpf_sys::{BPF_PERF_EVENT, BPF_TRACE_FEXIT, BPF_TRACE_UPROBE_MULTI, bpf_link_create_opts};
+use libbpf_sys::{BPF_TRACE_FEXIT, BPF_TRACE_UPROBE_MULTI};
 
-use super::abi::AFTER_RETURN;
+use super::abi::{AFTER_RETURN, SITE_BY_OFFSET};
 use super::{BranchHook, BranchPrograms};
+use crate::UserSite;
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 use crate::perf::{self, Scope};
-use crate::probe::detach_together;
+use crate::probe::{detach_together, link, link_options, link_to_event};
+use crate::target_uprobes::TargetUprobes;
 
 /// The kernel's own ENOTSUPP, which no header for user space has.
 const NOT_SUPPORTED: i32 = 524;
@@ -27,7 +29,7 @@ pub struct ProbePlace {
 
 /// Probes, until this is dropped.
 #[derive(Default)]
-pub struct BranchProbes(Vec<OwnedFd>);
+pub struct BranchProbes(Vec<Box<dyn Send>>);
 
 impl BranchProbes {
     /// Adds probes, and gives the sites of those that the kernel would not take.
@@ -41,6 +43,24 @@ impl BranchProbes {
         let program = program.expect("the program is compiled into the object");
         let (program, mut refused) = (program.as_fd(), Vec::new());
         match &programs.hook {
+            BranchHook::User {
+                file,
+                confinement: Some(confinement),
+                ..
+            } => {
+                programs.number_by_offset(places)?;
+                let attach = |places: &[ProbePlace]| {
+                    let sites = places.iter().map(|each| UserSite {
+                        offset: each.place,
+                        semaphore: 0,
+                    });
+                    let sites = Vec::from_iter(sites);
+                    TargetUprobes::new(confinement, (file, &sites), (program, SITE_BY_OFFSET))
+                };
+                (places.chunks(places.len().max(1)))
+                    .try_for_each(|all| self.add_by_halves(all, &attach, &mut refused))
+                    .during("place the uprobes")?;
+            }
             BranchHook::User { file, is_multi, .. } => {
                 // The kernel says that it cannot probe an instruction only if the file is mapped.
                 let _mapped = MemoryMap::all_inaccessible(file);
@@ -62,23 +82,23 @@ impl BranchProbes {
                     .during("place the kprobes")?;
             }
             BranchHook::KernelReturn(_) => {
-                let linked = link(program, 0, BPF_TRACE_FEXIT, options());
-                self.0
-                    .push(linked.during("attach to the function's return")?);
+                let linked = link(program, 0, BPF_TRACE_FEXIT, link_options());
+                let linked = linked.during("attach to the function's return")?;
+                self.0.push(Box::new(linked));
             }
         }
         Ok(refused)
     }
 
     /// One refusal fails a whole link.
-    fn add_by_halves(
+    fn add_by_halves<T: Send + 'static>(
         &mut self,
         places: &[ProbePlace],
-        attach: &dyn Fn(&[ProbePlace]) -> io::Result<OwnedFd>,
+        attach: &dyn Fn(&[ProbePlace]) -> io::Result<T>,
         refused: &mut Vec<u32>,
     ) -> io::Result<()> {
         match (attach(places), places) {
-            (Ok(link), _) => self.0.push(link),
+            (Ok(link), _) => self.0.push(Box::new(link)),
             (Err(error), _) if !is_about_the_place(&error) => return Err(error),
             (_, [only]) => refused.push(only.site),
             _ => {
@@ -105,28 +125,7 @@ fn is_about_the_place(error: &io::Error) -> bool {
     )
 }
 
-fn options() -> bpf_link_create_opts {
-    bpf_link_create_opts {
-        sz: size_of::<bpf_link_create_opts>() as _,
-        ..Default::default()
-    }
-}
-
-fn link(
-    program: BorrowedFd<'_>,
-    target: i32,
-    kind: u32,
-    options: bpf_link_create_opts,
-) -> io::Result<OwnedFd> {
-    // SAFETY: the options state their size, and what they point to outlives the call.
-    match unsafe { libbpf_sys::bpf_link_create(program.as_raw_fd(), target, kind, &options) } {
-        error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
-        // SAFETY: the kernel has just given us this descriptor, and nothing else owns it.
-        descriptor => Ok(unsafe { OwnedFd::from_raw_fd(descriptor) }),
-    }
-}
-
-/// The probes are in every process, since those of one would miss its children.
+/// The probes are in every process.
 pub(super) fn link_uprobes(
     program: BorrowedFd<'_>,
     path: &CStr,
@@ -134,7 +133,7 @@ pub(super) fn link_uprobes(
 ) -> io::Result<OwnedFd> {
     let offsets = Vec::from_iter(places.iter().map(|each| each.place));
     let cookies = Vec::from_iter(places.iter().map(|each| u64::from(each.site)));
-    let mut options = options();
+    let mut options = link_options();
     options.__bindgen_anon_1.uprobe_multi.cnt = places.len() as u32;
     options.__bindgen_anon_1.uprobe_multi.path = path.as_ptr();
     options.__bindgen_anon_1.uprobe_multi.offsets = offsets.as_ptr();
@@ -150,9 +149,7 @@ fn link_event(program: BorrowedFd<'_>, path: Option<&CStr>, at: ProbePlace) -> i
     attributes.config1 = path.map_or(0, |path| path.as_ptr() as u64);
     attributes.config2 = at.place;
     let event = perf::open(&attributes, Scope::Everyone, 0)?;
-    let mut options = options();
-    options.__bindgen_anon_1.perf_event.bpf_cookie = at.site.into();
-    link(program, event.as_raw_fd(), BPF_PERF_EVENT, options)
+    link_to_event(program, &event, at.site.into())
 }
 
 /// The number of a PMU, if the machine has it.

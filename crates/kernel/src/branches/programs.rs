@@ -11,16 +11,16 @@ use libbpf_rs::{MapCore, MapFlags, Object, ProgramAttachType, RingBuffer, RingBu
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::abi::{BranchConfig, BranchHit, BranchSite, BranchSnapshot, BranchState};
-use super::has_uprobe_multi;
-use crate::Bpf;
+use super::{ProbePlace, has_uprobe_multi};
 use crate::bpf::{find_map, libbpf_warnings, open_object};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
+use crate::{Bpf, Confinement};
 
 static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/branches.bpf.o"));
 
 /// What is hooked, and how.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum BranchHook {
     /// Instructions of a file, by uprobes.
     User {
@@ -30,6 +30,8 @@ pub enum BranchHook {
         takes_snapshots: bool,
         /// Whether one link holds many probes. See [`has_uprobe_multi`].
         is_multi: bool,
+        /// Without one, the probes are in every process that maps the file.
+        confinement: Option<Confinement>,
     },
     /// Instructions of the kernel, by kprobes.
     Kernel,
@@ -39,11 +41,17 @@ pub enum BranchHook {
 
 impl BranchHook {
     /// Instructions of a file, by the best means that the kernel has unless `one_by_one`.
-    pub fn user(file: Arc<File>, takes_snapshots: bool, one_by_one: bool) -> Self {
+    pub fn user(
+        file: Arc<File>,
+        takes_snapshots: bool,
+        one_by_one: bool,
+        confinement: Option<Confinement>,
+    ) -> Self {
         Self::User {
             file,
             takes_snapshots,
-            is_multi: !one_by_one && has_uprobe_multi(),
+            is_multi: confinement.is_none() && !one_by_one && has_uprobe_multi(),
+            confinement,
         }
     }
 
@@ -100,7 +108,9 @@ impl BranchPrograms {
             match (shared, map.name().to_str().unwrap_or_default()) {
                 (Some(shared), _) => map.reuse_fd(shared.as_fd()),
                 (_, ".rodata.branches") => map.set_initial_value(config.as_bytes()),
-                (_, "rw_sites") => map.set_max_entries(site_count.max(1) as u32),
+                (_, "rw_sites" | "rw_site_numbers") => {
+                    map.set_max_entries(site_count.max(1) as u32)
+                }
                 _ => Ok(()),
             }
             .during("set up a BPF map")?;
@@ -138,6 +148,14 @@ impl BranchPrograms {
         let map = find_map(&self.object, "rw_sites");
         (0u32..).zip(sites).try_for_each(|(index, site)| {
             map.update(index.as_bytes(), site.as_bytes(), MapFlags::ANY)
+                .during("write a BPF map")
+        })
+    }
+
+    pub(super) fn number_by_offset(&self, places: &[ProbePlace]) -> Result<(), Error> {
+        let map = find_map(&self.object, "rw_site_numbers");
+        places.iter().try_for_each(|ProbePlace { place, site }| {
+            map.update(place.as_bytes(), site.as_bytes(), MapFlags::ANY)
                 .during("write a BPF map")
         })
     }

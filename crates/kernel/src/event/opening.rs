@@ -28,7 +28,7 @@ const MOST_PRECISE: u64 = 3;
 /// What the user asks to sample.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
-    /// As perf spells it. The default is the most precise cycles event that opens, else the clock.
+    /// As perf spells it. The default is the clock, or with `branches` the most precise cycles.
     pub event: Option<String>,
     /// The default is 999 Hz, and every hit of a watchpoint.
     pub rate: Option<Rate>,
@@ -61,7 +61,7 @@ impl Choice {
         match &self.event {
             Some(spelling) => plan(spelling),
             None if self.branches => plan("cycles:P"),
-            None => plan("cycles:P").or_else(|_| plan("cpu-clock")),
+            None => plan("cpu-clock"),
         }
     }
 }

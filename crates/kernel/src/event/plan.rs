@@ -1,15 +1,16 @@
 //! An event that is known to open, and the machine that it was tried on.
 
+use std::fmt;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use perf_event_open_sys::bindings::perf_event_attr;
 use zerocopy::IntoBytes;
 
 use super::{Rate, SECOND_NS, is_kernels_own, ticks};
 use crate::perf::{self, Scope};
+use crate::rate_limit;
 
 /// How often an event with a fixed period is taken to be sampled, for want of knowing.
 const ASSUMED_HZ: u32 = 10_000;
@@ -84,6 +85,16 @@ impl Plan {
         is_kernels_own(self.opened[0].attributes.type_) && !self.is_plain_clock()
     }
 
+    /// Whether hardware counts it.
+    pub fn uses_a_pmu(&self) -> bool {
+        !is_kernels_own(self.opened[0].attributes.type_)
+    }
+
+    /// Whether its samples come at about its frequency, whatever the target does.
+    pub fn is_paced(&self) -> bool {
+        self.is_clock || matches!(self.rate, Rate::Frequency(_))
+    }
+
     /// A clock also counts the modes that it does not sample.
     pub(crate) fn samples_all_it_counts(&self) -> bool {
         let attributes = &self.opened[0].attributes;
@@ -149,8 +160,7 @@ impl Counters for ThisMachine {
     }
 
     fn rate_limit(&self) -> u32 {
-        let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-        let limit = limit.ok().and_then(|text| text.trim().parse().ok());
+        let limit = rate_limit::read(rate_limit::RATE_LIMIT.as_ref());
         limit.unwrap_or(u32::MAX)
     }
 

@@ -9,7 +9,7 @@ use super::{Counters, Rate, SECOND_NS};
 use crate::perf::{self, Scope};
 
 /// Periods from this one up are taken on trust, so that usual rates start without the trial.
-const TRUSTED_PERIOD_NS: u64 = 100_000;
+const TRUSTED_PERIOD_NS: u64 = 1_000_000;
 /// Twice what a usual stack takes to walk.
 const WALKS_NS: u64 = 5000;
 const TRIAL_PERIOD: Duration = Duration::from_micros(500);

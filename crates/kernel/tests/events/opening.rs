@@ -18,17 +18,22 @@ fn with_branches(spelling: &str) -> Choice {
 fn each_machine_gets_the_most_precise_event_that_it_has() {
     let cases = [
         (NoPmu, "", "cpu-clock"),
-        (Intel(0), "", "cycles"),
-        (Intel(1), "", "cycles:p"),
-        (Intel(3), "", "cycles:ppp"),
+        (Intel(3), "", "cpu-clock"),
+        (Intel(0), "cycles:P", "cycles"),
+        (Intel(1), "cycles:P", "cycles:p"),
+        (Intel(3), "cycles:P", "cycles:ppp"),
         (Intel(3), "instructions:up", "instructions:up"),
-        (Hybrid, "", "cpu_atom/cycles/pp and cpu_core/cycles/ppp"),
+        (
+            Hybrid,
+            "cycles:P",
+            "cpu_atom/cycles/pp and cpu_core/cycles/ppp",
+        ),
         (Hybrid, "cpu_atom/cycles/P", "cpu_atom/cycles/pp"),
-        (Zen3, "", "cycles:pp"),
+        (Zen3, "cycles:P", "cycles:pp"),
         (Zen4, "rc1:P", "rc1:pp"),
         (Zen4, "cache-misses:P", "cache-misses"),
         (Zen4, "cycles:uP", "cycles:upp"),
-        (Arm, "", "cycles:ppp"),
+        (Arm, "cycles:P", "cycles:ppp"),
     ];
     for (machine, asked, got) in cases {
         let plan = machine.plan(&choice(asked)).unwrap();

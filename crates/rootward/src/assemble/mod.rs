@@ -93,6 +93,19 @@ struct Resolved {
     sampled: samples::Sampled,
 }
 
+impl Resolved {
+    fn new(locations: Vec<u32>, fate: Fate) -> Self {
+        Self {
+            locations,
+            labels: Vec::new(),
+            fate,
+            finished_by: FinishedBy::Bpf,
+            is_interrupt: false,
+            sampled: Default::default(),
+        }
+    }
+}
+
 impl<'a> Assembler<'a> {
     /// The first sample type must count events.
     pub(crate) fn new(
@@ -285,15 +298,12 @@ impl<'a> Assembler<'a> {
         let entry = kernel.iter().rposition(is_entry);
         kernel = entry.map_or(kernel, |entry| &kernel[..=entry]);
 
-        let mut locations = self.skid_locations(&sampled);
+        let mut locations = self.skid_locations(&sampled, halves.moment);
         locations.extend(kernel.iter().map(|&address| self.kernel_location(address)));
         let mut stack = Resolved {
-            locations,
             sampled,
-            labels: Vec::new(),
-            fate: Fate::Whole,
-            finished_by: FinishedBy::Bpf,
             is_interrupt: entry.is_some(),
+            ..Resolved::new(locations, Fate::Whole)
         };
         if let Some(user) = halves.user.filter(|_| entry.is_none()) {
             stack.finished_by = user.finished_by;
@@ -311,14 +321,8 @@ impl<'a> Assembler<'a> {
     }
 
     fn lost_stack(&mut self, reason: &'static str) -> Resolved {
-        Resolved {
-            locations: vec![self.builder.marker(&format!("[lost: {reason}]"))],
-            labels: Vec::new(),
-            fate: Fate::Lost(reason),
-            finished_by: FinishedBy::Bpf,
-            is_interrupt: false,
-            sampled: Default::default(),
-        }
+        let marker = self.builder.marker(&format!("[lost: {reason}]"));
+        Resolved::new(vec![marker], Fate::Lost(reason))
     }
 
     fn role(&mut self, address: u64) -> Role {

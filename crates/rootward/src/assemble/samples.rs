@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rootward_profile::BranchCount;
 use rootward_unwind::Frame;
 
-use super::Assembler;
-use crate::sampling::{Known, Spliced, splice};
+use super::{Assembler, Fate, Resolved};
+use crate::jit::Moment;
+use crate::sampling::{Known, Spliced, splice, splice_user};
 use crate::stacks::{Halves, Site, UserHalf};
 
 /// What became of a sample's precise leaf.
@@ -44,11 +45,24 @@ impl Assembler<'_> {
     }
 
     /// The locations that go on top of the stack, leaf first.
-    pub(super) fn skid_locations(&mut self, sampled: &Sampled) -> Vec<u32> {
-        match sampled.leaf {
-            Leaf::Skid(site) => vec![self.site_location(site), self.builder.marker("[skid]")],
-            Leaf::Unmoved | Leaf::Spliced => Vec::new(),
-        }
+    pub(super) fn skid_locations(&mut self, sampled: &Sampled, moment: Moment) -> Vec<u32> {
+        let leaf = match sampled.leaf {
+            Leaf::Skid(Site::User(frame)) => self.leaf_location(frame, moment),
+            Leaf::Skid(site) => self.site_location(site),
+            Leaf::Unmoved | Leaf::Spliced => return Vec::new(),
+        };
+        vec![leaf, self.builder.marker("[skid]")]
+    }
+
+    /// Names a frame with no stack under it as its runtime would.
+    fn leaf_location(&mut self, frame: u64, moment: Moment) -> u32 {
+        let (mut alone, occasion) = (
+            Resolved::new(Vec::new(), Fate::Whole),
+            self.occasion(&[frame], moment),
+        );
+        self.add_user_frames(&mut alone, &[frame], moment.pid, occasion.as_ref());
+        let first = alone.locations.first().copied();
+        first.unwrap_or_else(|| self.user_location(frame))
     }
 
     pub(super) fn tally_sample(&mut self, sampled: &Sampled, count: u64) {
@@ -72,7 +86,7 @@ impl Assembler<'_> {
         match site {
             // The thread has left the kernel since, and its frames there are gone.
             Site::Kernel(_) if halves.kernel.is_empty() => return None,
-            Site::Kernel(leaf) => halves.kernel = self.splice(true, leaf, &halves.kernel)?.into(),
+            Site::Kernel(leaf) => halves.kernel = self.splice(None, leaf, &halves.kernel)?.into(),
             Site::User(leaf) => {
                 halves.kernel = Arc::default();
                 let user = halves.user.as_mut()?;
@@ -80,7 +94,7 @@ impl Assembler<'_> {
                     |&it: &u64| matches!(Frame::unpack(it), Frame::Item(it) if it.is_label());
                 let (labels, frames): (Vec<u64>, Vec<u64>) =
                     user.frames.iter().copied().partition(is_label);
-                let frames = [self.splice(false, leaf, &frames)?, labels].concat();
+                let frames = [self.splice(Some(halves.moment), leaf, &frames)?, labels].concat();
                 *user = Arc::new(UserHalf::new(frames.into(), user.ending, user.finished_by));
             }
             Site::Unknown => {
@@ -91,17 +105,21 @@ impl Assembler<'_> {
         Some(())
     }
 
-    fn splice(&mut self, is_kernel: bool, leaf: u64, stack: &[u64]) -> Option<Vec<u64>> {
+    fn splice(&mut self, moment: Option<Moment>, leaf: u64, stack: &[u64]) -> Option<Vec<u64>> {
         let mut calls = self.namer.calls.take().unwrap_or_default();
         let mut code = Known {
             calls: &mut calls,
             namer: self.namer,
-            is_kernel,
+            stacks: self.stacks,
+            moment,
         };
         if !std::mem::replace(&mut self.knows_calls, true) {
-            code.learn(self.stacks);
+            code.learn();
         }
-        let spliced = splice(leaf, stack, &mut code);
+        let spliced = match moment {
+            Some(_) => splice_user(leaf, stack, &mut code),
+            None => splice(leaf, stack, &mut code),
+        };
         self.namer.calls = Some(calls);
         match spliced {
             Spliced::Placed(frames) => Some(frames),

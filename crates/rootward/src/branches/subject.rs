@@ -7,7 +7,7 @@ use rootward_kernel::branches::abi::{AFTER_RETURN, BranchConfig};
 use rootward_kernel::branches::{
     BranchHook, BranchProbes, BranchPrograms, ProbePlace, kernel_return_bytes,
 };
-use rootward_kernel::{Bpf, has_kprobes};
+use rootward_kernel::{Bpf, Confinement, has_kprobes};
 use rootward_profile::BranchKind;
 
 use super::condition::Filter;
@@ -35,6 +35,8 @@ pub(super) struct Subject {
     pub(super) file: Option<(PathBuf, Arc<std::fs::File>)>,
     pub(super) return_bits: Option<u32>,
     is_go: bool,
+    /// What keeps its uprobes to the target.
+    pub(super) confinement: Option<Confinement>,
 }
 
 /// A loaded program, and its probes in place.
@@ -85,6 +87,7 @@ impl Subject {
                 file: None,
                 return_bits: query.return_bits.or(declared.map(|bytes| 8 * bytes)),
                 is_go: false,
+                confinement: None,
             });
         };
         let (code, entries) = UserCode::new(ProbedFile::find(file, target)?, name, &naming)?;
@@ -95,6 +98,7 @@ impl Subject {
             name: name.into(),
             entries,
             return_bits: query.return_bits,
+            confinement: None,
         })
     }
 
@@ -141,7 +145,13 @@ impl Subject {
         let (by_hardware, in_kernel) = (source == BranchSource::Hardware, self.file.is_none());
         let hook = match &self.file {
             Some((_, file)) => {
-                BranchHook::user(file.clone(), by_hardware, is_forced("single-uprobes"))
+                let confinement = self.confinement.clone();
+                BranchHook::user(
+                    file.clone(),
+                    by_hardware,
+                    is_forced("single-uprobes"),
+                    confinement,
+                )
             }
             None if by_hardware => BranchHook::KernelReturn(self.name.clone()),
             None => BranchHook::Kernel,

@@ -39,7 +39,8 @@ impl Recorder {
         let mut hardware = subject.try_hardware(query);
         subject.check_source(query, &hardware)?;
 
-        let engine = Engine::start(self, &settings, &target, Vec::from_iter(subject.path()))?;
+        let mut engine = Engine::start(self, &settings, &target, Vec::from_iter(subject.path()))?;
+        subject.confinement = subject.path().and_then(|_| engine.confine_uprobes(&target));
         let mut hooked = None;
         if hardware.is_ok() {
             match subject.hook(&engine.bpf, query, filter, BranchSource::Hardware) {

@@ -26,13 +26,14 @@ impl Engine {
         self.catch_up();
 
         let mut warnings = self.warnings.clone();
-        warnings.extend(self.newly_missed());
+        warnings.extend(self.told.take_warnings(&self.bpf));
         warnings.extend(lock(&self.opener).descriptors.take_warning());
         warnings.extend(lock(&self.weights).take_warning());
         let harvest = Harvest {
             stacks: self.stacks.clone(),
             events,
             losses,
+            overhead: self.told.take_overhead(&self.bpf),
             census: self.census.clone(),
             namer: self.namer.clone(),
             warnings,
@@ -64,14 +65,5 @@ impl Engine {
         self.table_bytes = answer.recv_timeout(PATIENCE).unwrap_or(self.table_bytes);
         rootward_kernel::return_free_memory();
         Ok(())
-    }
-
-    /// Tells of the events that the kernel has skipped since the last call.
-    pub(super) fn newly_missed(&mut self) -> Option<String> {
-        let all = self.bpf.missed_runs();
-        let missed = all.saturating_sub(std::mem::replace(&mut self.missed_runs, all));
-        (missed > 0).then(|| {
-            format!("the kernel skipped {missed} events, of any process, that came while a hook was running")
-        })
     }
 }

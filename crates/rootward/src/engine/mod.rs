@@ -2,6 +2,7 @@
 //! into named stacks.
 
 mod cut;
+mod told;
 
 use std::collections::HashSet;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,7 +13,8 @@ use std::time::{Duration, Instant};
 
 use rootward_kernel::abi::{Event, Weight};
 use rootward_kernel::{
-    Bpf, Counts, Hotplug, Parking, Records, Settings, SideBand, SyscallFinisher, Tables, Watched,
+    Bpf, Confinement, Counts, Follow, Hotplug, Parking, Records, Settings, SideBand,
+    SyscallFinisher, Tables, Watched,
 };
 use rootward_unwind::{TableCache, Walker};
 use rustix::event::{EventfdFlags, eventfd};
@@ -22,15 +24,17 @@ use crate::files::{Catalog, OpenedFile, Opener};
 use crate::finisher::{Finisher, Job, Queue};
 use crate::jit::Jit;
 use crate::known_files::KnownFiles;
+use crate::memory::Room;
 use crate::names::Namer;
 use crate::processes::{Census, Processes};
 use crate::publisher::Publisher;
+use crate::recorder::is_forced;
 use crate::runtimes::Runtimes;
 use crate::stacks::Stacks;
 use crate::sweeper::Sweeper;
 use crate::target::Followed;
 use crate::weights::{Losses, Weights};
-use crate::{Error, Recorder, descriptors, lock, spawn};
+use crate::{Error, Overhead, Recorder, descriptors, lock, spawn};
 
 /// Tables that are not ready after this long are built while recording.
 const PREPARATION_LIMIT: Duration = Duration::from_secs(3);
@@ -66,8 +70,7 @@ pub(crate) struct Engine {
     /// The kernel memory that tables took at the last release, in bytes.
     pub(crate) table_bytes: usize,
     census: Option<Arc<Mutex<Census>>>,
-    /// How many of the events that the kernel skipped have been told of.
-    missed_runs: u64,
+    told: told::Told,
     jobs: mpsc::Sender<Job>,
     requests: Requests,
     collecting: JoinHandle<Result<(), Error>>,
@@ -82,6 +85,7 @@ pub(crate) struct Harvest {
     pub(crate) losses: Losses,
     pub(crate) census: Option<Arc<Mutex<Census>>>,
     pub(crate) namer: Arc<Mutex<Namer>>,
+    pub(crate) overhead: Overhead,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -94,6 +98,7 @@ impl Engine {
         mut expected: Vec<PathBuf>,
     ) -> Result<Self, Error> {
         check_proc()?;
+        let told = told::Told::new();
         let making_side_band = spawn("rings", SideBand::new)?;
         let bpf = Arc::new(Bpf::load(settings)?);
         let known_files = KnownFiles {
@@ -137,6 +142,7 @@ impl Engine {
         let to_finisher = Queue {
             jobs: jobs.clone(),
             backlog: finisher.backlog.clone(),
+            backlog_limit: Room::snapshots(),
         };
 
         let weights = Arc::<Mutex<Weights>>::default();
@@ -184,7 +190,7 @@ impl Engine {
             catalog: known_files.catalog,
             table_bytes: 0,
             census,
-            missed_runs: 0,
+            told,
             jobs,
             requests,
         })
@@ -198,6 +204,24 @@ impl Engine {
             stacks: self.stacks.count(),
             table_bytes: self.table_bytes,
         }
+    }
+
+    /// What keeps a uprobe's breakpoints to the target, where the kernel can tell it from others.
+    pub(crate) fn confine_uprobes(&mut self, target: &Followed) -> Option<Confinement> {
+        if target.follow() != Follow::Marked || is_forced("uprobes-everywhere") {
+            return None;
+        }
+        let launcher = target.launch().map(|launch| launch.parent_tid);
+        let confinement = Confinement::new(self.bpf.clone(), launcher);
+        self.warnings
+            .extend(confinement.as_ref().err().map(|error| {
+            format!(
+                "tracefs cannot be used ({error}), so every process that maps the probed file was \
+                 slowed: mount it on /sys/kernel/tracing, or grant CAP_SYS_ADMIN"
+            )
+        }));
+        self.told.confinement = confinement.ok();
+        self.told.confinement.clone()
     }
 
     pub(crate) fn request(&self, request: Request) {
@@ -217,7 +241,6 @@ impl Engine {
 
     /// Takes all that is left in the kernel. The hooks must have been detached.
     pub(crate) fn stop(mut self) -> Harvest {
-        let missed = self.newly_missed();
         drop((self.requests, self.jobs));
         let mut warnings = self.warnings;
         let collected = self
@@ -234,13 +257,14 @@ impl Engine {
         self.stacks.close();
         let _ = self.naming.join();
 
-        warnings.extend(missed);
+        warnings.extend(self.told.take_warnings(&self.bpf));
         warnings.extend(lock(&self.opener).descriptors.take_warning());
         warnings.extend(lock(&self.weights).take_warning());
         let (events, losses) = lock(&self.weights).take();
         Harvest {
             events,
             losses,
+            overhead: self.told.take_overhead(&self.bpf),
             census: self.census,
             stacks: self.stacks,
             namer: self.namer,

@@ -24,7 +24,10 @@ pub(super) fn describe(
         .sort_unstable_by_key(|(event, _)| (event.place.thread.tid, event.place.stack));
     let (census, catalog) = (harvest.census.take(), lock(&harvest.namer).catalog.clone());
     let plan = sampled.as_ref().map(|account| &account.plan);
+    let overhead = std::mem::take(&mut harvest.overhead);
     let (mut profile, mut summary) = lay_out(recorder, plan, harvest);
+    summary.overhead = overhead;
+    summary.weigh_overhead();
     if let Some(account) = &sampled {
         account.add_to(&mut summary);
     }

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
 use rootward_kernel::event::Plan;
-use rootward_kernel::{AttachedProbe, Bpf, Sampler, WaitHooks};
+use rootward_kernel::{AttachedProbe, Bpf, ProbeSite, Sampler, WaitHooks};
 
 use self::layout::describe;
 use crate::engine::Engine;
@@ -56,6 +56,7 @@ impl Recording {
         let plan = sampling::plan(recorder)?;
         settings.frequency = plan.as_ref().map(Plan::frequency);
         settings.any_event = plan.as_ref().is_some_and(|plan| !plan.is_plain_clock());
+        settings.thins = plan.as_ref().is_some_and(Plan::is_paced);
         if let Mode::OffCpu | Mode::Wall = recorder.mode {
             settings.waits = Some(waits::settings(recorder)?);
         }
@@ -65,11 +66,16 @@ impl Recording {
             (settings.probe, probed_file) = (Some(site), file);
         }
 
-        let engine = Engine::start(recorder, &settings, &target, Vec::from_iter(probed_file))?;
+        settings.has_uprobes = matches!(settings.probe, Some(ProbeSite::User(..)));
+        let mut engine = Engine::start(recorder, &settings, &target, Vec::from_iter(probed_file))?;
+        let confinement = settings
+            .has_uprobes
+            .then(|| engine.confine_uprobes(&target))
+            .flatten();
         let bpf = &engine.bpf;
         let probe = settings
             .probe
-            .map(|site| AttachedProbe::new(bpf, &site))
+            .map(|site| AttachedProbe::new(bpf, &site, confinement.as_ref()))
             .transpose()?;
         let waits = settings
             .waits
@@ -161,6 +167,7 @@ impl Recording {
             .launch()
             .and_then(|launch| launch.exit?.cpu_time);
         summary.command_cpu_seconds = used.map(|time| time.as_secs_f64());
+        summary.weigh_overhead();
         Ok((profile, summary))
     }
 

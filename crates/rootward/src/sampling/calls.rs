@@ -8,11 +8,13 @@ use std::sync::Arc;
 use rootward_elf::flow::direct_calls;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_symbols::FunctionBounds;
+use rootward_unwind::state::RUNTIME_PYTHON;
 use rootward_unwind::{FileId, Frame};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::splice::Code;
 use crate::files::Contents;
+use crate::jit::{Moment, address_of};
 use crate::names::Namer;
 use crate::stacks::{Site, Stacks};
 
@@ -25,6 +27,8 @@ enum Function {
     Named(FileId, String),
     At(FileId, FileOffset),
     Kernel(String, String),
+    /// In a process, by the name that its runtime listed.
+    Generated(u32, Arc<str>),
 }
 
 /// A direct call.
@@ -46,47 +50,78 @@ pub(crate) struct Calls {
     /// The frames at which one function has been seen to call another.
     seen: FxHashMap<(usize, usize), BTreeSet<u64>>,
     stacks_read: usize,
+    /// The processes whose lists of generated code have been read since more stacks came.
+    caught_up: FxHashSet<u32>,
 }
 
 /// The code of the kernel, or of user space.
 pub(crate) struct Known<'a> {
     pub(crate) calls: &'a mut Calls,
     pub(crate) namer: &'a mut Namer,
-    pub(crate) is_kernel: bool,
+    pub(crate) stacks: &'a Stacks,
+    /// When a user stack was taken. The kernel's have no moment.
+    pub(crate) moment: Option<Moment>,
 }
 
 impl Code for Known<'_> {
     fn same_function(&mut self, frame: u64, other: u64) -> bool {
-        let [one, another] = [frame, other].map(|it| self.function(self.is_kernel, it));
+        let [one, another] = [frame, other].map(|it| self.function(self.moment, it));
         frame == other || one.is_some() && one == another
     }
 
     /// Of several, the last before the frame is the likeliest to have just returned.
     fn call_site(&mut self, caller: u64, callee: u64) -> Option<u64> {
-        let [from, to] = [caller, callee].map(|it| self.function(self.is_kernel, it));
+        let [from, to] = [caller, callee].map(|it| self.function(self.moment, it));
         let seen = from.zip(to).and_then(|pair| self.calls.seen.get(&pair));
         let mut sites = seen.cloned().unwrap_or_default();
-        if !self.is_kernel {
+        if self.moment.is_some() {
             sites.extend(self.direct_sites(caller, callee).unwrap_or_default());
         }
         sites.range(..=caller).next_back().or(sites.last()).copied()
     }
 
     fn is_interpreted(&self, frame: u64) -> bool {
-        !self.is_kernel && matches!(Frame::unpack(frame), Frame::Item(_))
+        self.moment.is_some() && matches!(Frame::unpack(frame), Frame::Item(_))
     }
 }
 
 impl Known<'_> {
+    /// The number of the runtime that claims a user frame, if one does.
+    pub(crate) fn claimant(&self, frame: u64) -> Option<u32> {
+        let (file, offset) = self.place(frame)?;
+        file.runtime()
+            .filter(|_| file.rules_in_use().is_some_and(|it| it.is_claimed(offset)))
+    }
+
+    /// The first frame that this runtime claims in the file of another frame.
+    pub(crate) fn first_claimed(&self, runtime: u32, frame: u64) -> Option<u64> {
+        let (file, _) = self.place(frame)?;
+        let descriptor = file.rules_in_use()?.descriptor()?;
+        let first = Frame::File(file.id, FileOffset(descriptor.claims[0].start.into()));
+        (descriptor.runtime == runtime).then(|| first.pack())
+    }
+
     /// Learns the calls that these stacks show.
-    pub(crate) fn learn(&mut self, stacks: &Stacks) {
-        for (is_kernel, frames) in stacks.all_if_changed(&mut self.calls.stacks_read) {
-            let mut callee = None;
-            for frame in frames {
-                if !is_kernel && matches!(Frame::unpack(frame), Frame::Item(_)) {
-                    continue;
-                }
-                let caller = self.function(is_kernel, frame);
+    pub(crate) fn learn(&mut self) {
+        let all = self.stacks.all_if_changed(&mut self.calls.stacks_read);
+        if !all.is_empty() {
+            self.calls.caught_up.clear();
+        }
+        for (moment, frames) in all {
+            let (mut callee, mut evaluator) = (None, None);
+            for &frame in &frames {
+                // A run of Python's frames stands in the place of its evaluation function.
+                let frame = match Frame::unpack(frame) {
+                    _ if moment.is_none() => frame,
+                    Frame::Item(item) if item.runtime() == RUNTIME_PYTHON => {
+                        let mut all = frames.iter();
+                        let found = || all.find_map(|&it| self.first_claimed(RUNTIME_PYTHON, it));
+                        evaluator.get_or_insert_with(found).unwrap_or(frame)
+                    }
+                    Frame::Item(_) => continue,
+                    _ => frame,
+                };
+                let caller = self.function(moment, frame);
                 if let Some(pair) = caller.zip(callee) {
                     self.calls.seen.entry(pair).or_default().insert(frame);
                 }
@@ -95,7 +130,13 @@ impl Known<'_> {
         }
     }
 
-    fn function(&mut self, is_kernel: bool, frame: u64) -> Option<usize> {
+    fn function(&mut self, moment: Option<Moment>, frame: u64) -> Option<usize> {
+        if let Some((moment, address)) = moment.zip(address_of(frame)) {
+            return self
+                .generated_function(moment, address)
+                .map(|it| self.number(it));
+        }
+        let is_kernel = moment.is_none();
         let site = Site::of(is_kernel, frame);
         if let Some(&known) = self.calls.functions.get(&site) {
             return known;
@@ -106,10 +147,27 @@ impl Known<'_> {
         } else {
             self.user_function(frame)
         };
-        let count = self.calls.numbers.len();
-        let number = function.map(|it| *self.calls.numbers.entry(it).or_insert(count));
+        let number = function.map(|it| self.number(it));
         self.calls.functions.insert(site, number);
         number
+    }
+
+    fn number(&mut self, function: Function) -> usize {
+        let count = self.calls.numbers.len();
+        *self.calls.numbers.entry(function).or_insert(count)
+    }
+
+    /// An address stands for other code in another process, or at another time.
+    fn generated_function(&mut self, moment: Moment, address: u64) -> Option<Function> {
+        let process = self.stacks.jit().process(moment)?;
+        if self.calls.caught_up.insert(moment.pid) {
+            process.catch_up();
+        }
+        let name = process
+            .history(address)?
+            .name_during(&moment.generation())?
+            .clone();
+        Some(Function::Generated(moment.pid, name))
     }
 
     fn user_function(&mut self, frame: u64) -> Option<Function> {

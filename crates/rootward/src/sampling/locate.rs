@@ -14,8 +14,9 @@ use rootward_unwind::state::FRAME_OFFSET_BITS;
 use zerocopy::FromZeros;
 
 use crate::finisher::{Finisher, Job, Queue};
+use crate::jit::Moment;
 use crate::processes::{AddressSpace, Processes};
-use crate::stacks::{Site, Stacks};
+use crate::stacks::{LocatedBranch, Site, Stacks};
 
 /// A sample as BPF sent it.
 pub(crate) struct Unlocated {
@@ -56,7 +57,22 @@ impl Unlocated {
 
     fn keep_bare(&self, stacks: &Stacks) {
         let leaf = self.leaf(|_| Site::Unknown);
-        stacks.add_sample(self.record.key, self.record.stack, leaf, Vec::new());
+        self.keep(stacks, leaf, Vec::new());
+    }
+
+    fn keep(&self, stacks: &Stacks, leaf: Option<Site>, branches: Vec<LocatedBranch>) {
+        let SampleRecord {
+            key,
+            stack,
+            pid,
+            tid,
+            time_ns,
+            ..
+        } = *self.record;
+        if let Some(Site::User(frame)) = leaf {
+            stacks.jit().sampled(Moment { pid, time_ns }, tid, &[frame]);
+        }
+        stacks.add_sample(key, stack, leaf, branches);
     }
 
     fn leaf(&self, locate: impl FnOnce(u64) -> Site) -> Option<Site> {
@@ -90,8 +106,7 @@ impl Finisher {
             let ends = [branch.from, branch.to].map(|it| self.site(it, space, thread));
             (ends, branch)
         });
-        self.stacks
-            .add_sample(record.key, record.stack, leaf, branches.collect());
+        sample.keep(&self.stacks, leaf, branches.collect());
         self.backlog.fetch_sub(sample.size(), Relaxed);
     }
 

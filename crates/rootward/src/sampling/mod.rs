@@ -2,6 +2,7 @@
 
 mod calls;
 mod locate;
+mod runtimes;
 mod splice;
 mod trial;
 
@@ -11,19 +12,21 @@ pub(crate) use calls::{Calls, Known};
 pub(crate) use locate::Unlocated;
 use rootward_kernel::event::{Choice, Plan, Pmus, ThisMachine};
 use rootward_kernel::{Bpf, Sampler, Watched};
+pub(crate) use runtimes::splice_user;
 use serde::Serialize;
 pub(crate) use splice::{Spliced, splice};
 pub(crate) use trial::{try_branch_samples, try_precise_events};
 
 use crate::collector::Request;
 use crate::engine::Engine;
-use crate::recorder::is_forced;
 use crate::summary::share;
 use crate::target::Followed;
 use crate::{Error, Mode, Recorder, Summary, descriptors};
 
 /// Losses below this share are noise in the counts.
 const NOTABLE_SHARE: f64 = 0.02;
+/// One stall of a virtual machine can cost fewer.
+const NOTABLE_TICKS: u64 = 50;
 
 /// How the samples were taken, and what kept others from being.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -41,6 +44,10 @@ pub struct Sampling {
     pub skid: u64,
     /// How many samples have branch records.
     pub with_branches: u64,
+    /// How many samples were not walked, since their threads' stacks were dear. Others stand for them.
+    pub passed_over: u64,
+    /// How many of a clock's ticks never came while the target ran, as far as that can be told.
+    pub missed_ticks: Option<u64>,
     /// How long the kernel kept the event stopped for sampling too fast, summed over the CPUs.
     pub throttled_seconds: Option<f64>,
     /// The share of the time in which the event had a counter.
@@ -58,9 +65,6 @@ pub(crate) fn plan(recorder: &Recorder) -> Result<Option<Plan>, Error> {
         ));
     }
     match recorder.mode {
-        Mode::Cpu if is_forced("clock") && !choice.branches => {
-            choice.event.get_or_insert_with(|| "cpu-clock".into());
-        }
         Mode::Cpu => {}
         Mode::Wall => choice.event = Some("cpu-clock".into()),
         _ => return Ok(None),
@@ -128,6 +132,8 @@ impl Account {
         sampling.throttled_seconds = report.throttled_ns.map(|ns| ns as f64 / 1e9);
         sampling.scheduled_share = report.scheduled_share;
         sampling.unsampled_share = report.unsampled_share;
+        sampling.passed_over = report.passed_over;
+        sampling.missed_ticks = report.missed_ticks;
 
         let warnings = &mut summary.warnings;
         warnings.extend_from_slice(&plan.warnings);
@@ -135,6 +141,22 @@ impl Account {
             warnings.push(format!(
                 "the kernel throttled the event for {seconds:.3} s, summed over the CPUs, and that \
                  time has no samples: lower -F or raise -c"
+            ));
+        }
+        let missed = report.missed_ticks.unwrap_or(0);
+        let missed_share = share(missed, missed + summary.events);
+        if missed_share > NOTABLE_SHARE && missed >= NOTABLE_TICKS {
+            warnings.push(format!(
+                "the clock missed {missed} of the target's ticks ({:.0}%), and that time has no \
+                 samples: the CPU had interrupts off, or a hypervisor had taken it away",
+                missed_share * 100.0
+            ));
+        }
+        if report.counted_nothing {
+            warnings.push(format!(
+                "{} opened, but counted nothing in any process. A hypervisor may offer counters \
+                 that do not work: leave out -e to sample cpu-clock",
+                plan.name
             ));
         }
         if report.scheduled_share < 1.0 - NOTABLE_SHARE {
@@ -158,7 +180,11 @@ impl Account {
         warnings.extend(report.lowered_limit.map(|limit| {
             format!(
                 "samples took so long that the kernel lowered kernel.perf_event_max_sample_rate \
-                 to {limit}, for the whole machine, where it stays until it is set again"
+                 to {limit}, for the whole machine; {}",
+                match report.restores_limit {
+                    true => "rootward puts it back as it ends",
+                    false => "rootward may not write it here, so set it again",
+                }
             )
         }));
         if plan.has_branches() && summary.events > 0 && sampling.with_branches == 0 {

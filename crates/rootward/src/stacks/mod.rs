@@ -13,7 +13,7 @@ use rootward_kernel::abi::{
 use rootward_unwind::Ending;
 use rootward_unwind::state::{EXACT_FRAMES, FRAME_RECURSION};
 use rustc_hash::{FxHashMap, FxHashSet};
-pub(crate) use samples::Site;
+pub(crate) use samples::{LocatedBranch, Site};
 
 use crate::jit::{Jit, Moment};
 use crate::lock;
@@ -97,7 +97,7 @@ impl Stacks {
         Self {
             known: Mutex::new(known),
             jit,
-            room: Room::here(),
+            room: Room::default(),
         }
     }
 
@@ -121,7 +121,7 @@ impl Stacks {
         let moment = Moment { pid, time_ns };
         self.jit().sampled(moment, tid, &half.frames);
         let known = &mut *lock(&self.known);
-        if !known.admits(key, self.room) {
+        if !known.admits(key, &self.room) {
             return;
         }
         let shared = known.distinct.get(&half).cloned().unwrap_or_else(|| {
@@ -143,7 +143,7 @@ impl Stacks {
             *caller = caller.wrapping_sub(1);
         }
         let known = &mut *lock(&self.known);
-        if !known.admits(key, self.room) {
+        if !known.admits(key, &self.room) {
             return;
         }
         let shared = known
@@ -198,7 +198,7 @@ impl Stacks {
     /// Whether a key's stack is not here, and there is no room for it.
     pub(crate) fn is_shut_out(&self, key: u64) -> bool {
         let known = lock(&self.known);
-        key & KEY_RECORDED != 0 && known.cost > self.room.stacks && !known.has(key)
+        key & KEY_RECORDED != 0 && known.cost > self.room.stacks() && !known.has(key)
     }
 
     /// Whether nothing more can come for this key.
@@ -247,9 +247,9 @@ impl Known {
     }
 
     /// Whether a key that has been sent is to be kept.
-    fn admits(&mut self, key: u64, room: Room) -> bool {
+    fn admits(&mut self, key: u64, room: &Room) -> bool {
         self.doomed.remove(&key);
-        let (is_new, is_full) = (!self.has(key), self.cost > room.stacks);
+        let (is_new, is_full) = (!self.has(key), self.cost > room.stacks());
         self.has_shut_out |= is_new && is_full;
         if is_new && !is_full {
             self.cost += KEY_COST;

@@ -1,9 +1,12 @@
 //! What samples have beside their stacks: a precise leaf, and branch records.
 
+use std::sync::Arc;
+
 use rootward_profile::Branch;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Known, Stacks};
+use crate::jit::Moment;
 use crate::lock;
 use crate::names::Unnamed;
 
@@ -90,7 +93,7 @@ impl Stacks {
         branches: Vec<LocatedBranch>,
     ) {
         let known = &mut *lock(&self.known);
-        if !known.admits(key, self.room) {
+        if !known.admits(key, &self.room) {
             return;
         }
         known.cost += size_of::<u64>() * branches.len();
@@ -123,15 +126,21 @@ impl Stacks {
         (sample.leaf, branches.collect())
     }
 
-    /// Every stack, and whether it is the kernel's. None if there are still `count` of them.
-    pub(crate) fn all_if_changed(&self, count: &mut usize) -> Vec<(bool, Vec<u64>)> {
+    /// Every stack: a user one with a moment at which it was taken, and the kernel's with none.
+    /// There are none if there are still `count` of them.
+    pub(crate) fn all_if_changed(&self, count: &mut usize) -> Vec<(Option<Moment>, Vec<u64>)> {
         let known = lock(&self.known);
         let now = known.distinct.len() + known.kernel.len();
         if std::mem::replace(count, now) == now {
             return Vec::new();
         }
-        let user = known.distinct.iter().map(|it| (false, it.frames.to_vec()));
-        let kernel = known.kernel.iter().map(|it| (true, it.to_vec()));
+        let mut met = FxHashSet::default();
+        let user = known
+            .user
+            .values()
+            .filter(|(half, ..)| met.insert(Arc::as_ptr(half)));
+        let user = user.map(|(half, _, moment)| (Some(*moment), half.frames.to_vec()));
+        let kernel = known.kernel.iter().map(|it| (None, it.to_vec()));
         user.chain(kernel).collect()
     }
 }

@@ -1,0 +1,125 @@
+//! Holds a BPF object to the kernel's limits on nested calls and on stack, as the verifier counts.
+
+use std::collections::HashMap;
+use std::error::Error;
+
+use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
+
+const CALL: u8 = 0x85;
+const LOAD_64: u8 = 0x18;
+const COPY: u8 = 0xbf;
+const ADD_CONSTANT: u8 = 0x07;
+const FRAME_POINTER: u8 = 10;
+/// Its calls go to the function without this ending, when that is switched on.
+const STAND_IN: &str = "__off";
+/// It runs later, on a stack of its own.
+const TASK_WORK: &str = "rw_on_return_to_user";
+
+/// What a function and all that it calls take at most.
+#[derive(Clone, Default)]
+pub struct Needs {
+    /// The longest chain of calls, itself included.
+    pub calls: Vec<String>,
+    /// The chain with the most stack, with each function's bytes.
+    pub stack: Vec<(String, u64)>,
+}
+
+impl Needs {
+    pub fn bytes(&self) -> u64 {
+        self.stack.iter().map(|(_, bytes)| bytes).sum()
+    }
+}
+
+#[derive(Default)]
+struct Function {
+    stack_bytes: u64,
+    callees: Vec<String>,
+}
+
+/// The needs of every function. Kernels round each one's stack up to a multiple of `grain`.
+pub fn needs(object: &[u8], grain: u64) -> Result<HashMap<String, Needs>, Box<dyn Error>> {
+    let (functions, mut known) = (functions(object)?, HashMap::new());
+    for name in functions.keys() {
+        add_needs(name, &functions, grain, &mut known);
+    }
+    Ok(known)
+}
+
+fn add_needs(
+    name: &str,
+    functions: &HashMap<String, Function>,
+    grain: u64,
+    known: &mut HashMap<String, Needs>,
+) -> Needs {
+    if let Some(needs) = known.get(name) {
+        return needs.clone();
+    }
+    let (function, mut needs) = (&functions[name], Needs::default());
+    for callee in function.callees.iter().filter(|it| *it != TASK_WORK) {
+        let below = add_needs(callee.trim_end_matches(STAND_IN), functions, grain, known);
+        if below.bytes() > needs.bytes() {
+            needs.stack = below.stack;
+        }
+        if below.calls.len() > needs.calls.len() {
+            needs.calls = below.calls;
+        }
+    }
+    let own = function.stack_bytes.max(1).next_multiple_of(grain);
+    needs.calls.insert(0, name.into());
+    needs.stack.insert(0, (name.into(), own));
+    known.insert(name.into(), needs.clone());
+    needs
+}
+
+fn functions(object: &[u8]) -> Result<HashMap<String, Function>, Box<dyn Error>> {
+    let file = object::File::parse(object)?;
+    let symbols = Vec::from_iter(file.symbols().filter(|it| it.kind() == SymbolKind::Text));
+    let name_at = |section, address| {
+        let mut all = symbols.iter();
+        let found = all.find(|it| it.section_index() == section && it.address() == address);
+        Some(found?.name().ok()?.to_owned())
+    };
+    let mut functions = HashMap::new();
+    for symbol in &symbols {
+        let Some(section) = symbol.section_index() else {
+            continue;
+        };
+        let section = file.section_by_index(section)?;
+        let relocations = HashMap::<_, _>::from_iter(section.relocations());
+        let code = &section.data()?[symbol.address() as usize..][..symbol.size() as usize];
+        let (mut function, mut frame_pointers) = (Function::default(), [false; 16]);
+        for (at, instruction) in (symbol.address()..).step_by(8).zip(code.as_chunks::<8>().0) {
+            let [opcode, registers, low, high, constant @ ..] = *instruction;
+            let (to, from) = (registers & 15, registers >> 4);
+            let constant = i64::from(i32::from_le_bytes(constant));
+            let offset = i64::from(i16::from_le_bytes([low, high]));
+            // Clang takes a variable's address by copying the frame pointer and adding to the copy.
+            let reached = match (opcode, opcode & 7) {
+                (ADD_CONSTANT, _) if frame_pointers[to as usize] => constant,
+                (_, 1) if from == FRAME_POINTER => offset,
+                (_, 2 | 3) if to == FRAME_POINTER => offset,
+                _ => 0,
+            };
+            function.stack_bytes = function.stack_bytes.max(reached.min(0).unsigned_abs());
+            frame_pointers[to as usize] = opcode == COPY && from == FRAME_POINTER;
+
+            let (home, base) = match relocations.get(&at).map(|it| it.target()) {
+                Some(RelocationTarget::Symbol(index)) => {
+                    let target = file.symbol_by_index(index)?;
+                    (target.section_index(), target.address())
+                }
+                _ if opcode == CALL => (symbol.section_index(), at),
+                _ => continue,
+            };
+            let distance = match opcode {
+                CALL if from == 1 => 8 * (constant + 1),
+                LOAD_64 => constant,
+                _ => continue,
+            };
+            let callee = home.and_then(|_| name_at(home, base.wrapping_add_signed(distance)));
+            function.callees.extend(callee);
+        }
+        functions.insert(symbol.name()?.to_owned(), function);
+    }
+    Ok(functions)
+}

@@ -1,0 +1,45 @@
+//! Running totals, of which each profile tells only what is new since the one before.
+
+use rootward_kernel::{Bpf, Confinement, WalkCosts};
+
+use crate::{Overhead, memory};
+
+pub(super) struct Told {
+    pub(super) confinement: Option<Confinement>,
+    missed_runs: u64,
+    memory_refusals: u64,
+    costs: WalkCosts,
+}
+
+impl Told {
+    pub(super) fn new() -> Self {
+        Self {
+            confinement: None,
+            missed_runs: 0,
+            memory_refusals: rootward_memory::refusals(),
+            costs: WalkCosts::default(),
+        }
+    }
+
+    pub(super) fn take_warnings(&mut self, bpf: &Bpf) -> Vec<String> {
+        let all = bpf.missed_runs();
+        let missed = all.saturating_sub(std::mem::replace(&mut self.missed_runs, all));
+        let mut warnings = Vec::from_iter((missed > 0).then(|| {
+            format!("the kernel skipped {missed} events, of any process, that came while a hook was running")
+        }));
+        warnings.extend(memory::take_warning(&mut self.memory_refusals));
+        warnings.extend(self.confinement.iter().flat_map(Confinement::warnings));
+        warnings
+    }
+
+    pub(super) fn take_overhead(&mut self, bpf: &Bpf) -> Overhead {
+        let now = bpf.walk_costs();
+        let before = std::mem::replace(&mut self.costs, now);
+        Overhead {
+            walks: now.walks.saturating_sub(before.walks),
+            seconds: now.time.saturating_sub(before.time).as_secs_f64(),
+            share: None,
+            longest_hook_seconds: now.longest_hook.as_secs_f64(),
+        }
+    }
+}
