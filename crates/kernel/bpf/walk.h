@@ -9,8 +9,10 @@
 // Deep walks may take half of a CPU's time, and run this far ahead of that share.
 #define RW_DEEP_BURST_NS 10000000
 #define RW_SLEEPABLE_BURST_NS 200000000
-// A walk that may not sleep stops after this long, which leaves room for a snapshot within 1 ms.
-#define RW_LONGEST_WALK_NS 600000
+// A walk that may not sleep stops after this long, so that its hook ends within 1 ms. A native one
+// leaves room for a snapshot.
+#define RW_LONGEST_WALK_NS 900000
+#define RW_LONGEST_NATIVE_WALK_NS 750000
 // No real CPU needs that long for this many steps. An emulated or a stalled one may.
 #define RW_STEPS_ALWAYS_ALLOWED 1024
 
@@ -22,8 +24,10 @@ RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
         return scratch->spent_until_ns[1] <= scratch->began_ns + RW_SLEEPABLE_BURST_NS;
     if (scratch->spent_until_ns[0] > scratch->began_ns + RW_DEEP_BURST_NS)
         return false;
-    scratch->is_overdue = scratch->steps >= RW_STEPS_ALWAYS_ALLOWED &&
-                          bpf_ktime_get_ns() - scratch->began_ns > RW_LONGEST_WALK_NS;
+    uint64_t most =
+        scratch->walk.cursor.runtime.met ? RW_LONGEST_WALK_NS : RW_LONGEST_NATIVE_WALK_NS;
+    scratch->is_overdue =
+        scratch->steps >= RW_STEPS_ALWAYS_ALLOWED && bpf_ktime_get_ns() - scratch->began_ns > most;
     return !scratch->is_overdue;
 }
 

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 /// Past this many, the code is taken to go on for ever.
 const MOST_STATES: usize = 200_000;
+const FEW: u64 = 256;
 const FRAME_POINTER: usize = 10;
 
 const CALL: u8 = 0x85;
@@ -15,6 +16,40 @@ const LOAD_64: u8 = 0x18;
 const GOTO: u8 = 0x05;
 const LONG_GOTO: u8 = 0x06;
 const MAY_GOTO: u8 = 0xe5;
+
+// The classes of instructions, in an opcode's low bits.
+const WIDE_LOAD: u8 = 0;
+const LOAD: u8 = 1;
+const STORE_CONSTANT: u8 = 2;
+const STORE: u8 = 3;
+const COMPUTE_32: u8 = 4;
+const JUMP: u8 = 5;
+const JUMP_32: u8 = 6;
+const COMPUTE: u8 = 7;
+
+// Operations, in its high bits.
+const ADD: u8 = 0x0;
+const SUBTRACT: u8 = 0x1;
+const AND: u8 = 0x5;
+const SHIFT_LEFT: u8 = 0x6;
+const SHIFT_RIGHT: u8 = 0x7;
+const REMAINDER: u8 = 0x9;
+const MOVE: u8 = 0xb;
+const SHIFT_SIGNED: u8 = 0xc;
+const SWAP_BYTES: u8 = 0xd;
+
+// Tests, likewise.
+const EQUAL: u8 = 0x1;
+const ABOVE: u8 = 0x2;
+const NOT_BELOW: u8 = 0x3;
+const UNEQUAL: u8 = 0x5;
+const GREATER: u8 = 0x6;
+const NOT_LESS: u8 = 0x7;
+const BELOW: u8 = 0xa;
+const NOT_ABOVE: u8 = 0xb;
+const LESS: u8 = 0xc;
+const NOT_GREATER: u8 = 0xd;
+
 /// `bpf_for_each_map_elem` and `bpf_loop`.
 const LOOPING_HELPERS: [i32; 2] = [164, 181];
 /// The source register of a call to a function of the object or of the kernel.
@@ -79,7 +114,7 @@ pub(crate) fn unbounded(code: &[u8]) -> Option<usize> {
         };
         let lends_stack = code
             .iter()
-            .any(|it| it.from == FRAME_POINTER && it.class() != 1);
+            .any(|it| it.from == FRAME_POINTER && it.class() != LOAD);
         let next = |state: &State| step(&code, state, lends_stack);
         find_cycle(start, &mut HashMap::new(), next).map(|_| in_loop)
     })
@@ -118,12 +153,12 @@ impl Instruction {
     }
 
     fn is_jump(self) -> bool {
-        matches!(self.class(), 5 | 6) && !matches!(self.opcode, CALL | EXIT)
+        matches!(self.class(), JUMP | JUMP_32) && !matches!(self.opcode, CALL | EXIT)
     }
 
     /// The greatest value of the width that it works in.
     fn mask(self) -> u64 {
-        if matches!(self.class(), 5 | 7) {
+        if matches!(self.class(), JUMP | COMPUTE) {
             u64::MAX
         } else {
             u32::MAX.into()
@@ -172,21 +207,33 @@ fn step(code: &[Instruction], before: &State, lends_stack: bool) -> Vec<State> {
         return Vec::new();
     };
     state.at = at;
+    let (low, high) = state.registers[it.to];
     let size: i16 = [4, 2, 1, 8][usize::from(it.opcode >> 3 & 3)];
     let (any_of_size, is_plain) = ((0, u64::MAX >> (64 - 8 * size)), it.opcode >> 5 == 3);
     match it.class() {
         _ if next.len() == 2 => return branch(it, &state, next[1]),
+        // A range has no stride, so a few values that are about to get one are followed apart.
+        COMPUTE_32 | COMPUTE
+            if it.opcode >> 4 == SHIFT_LEFT && (1..FEW).contains(&(high - low)) =>
+        {
+            let apart = (low..=high).map(|value| {
+                let mut one = before.clone();
+                one.registers[it.to] = (value, value);
+                one
+            });
+            return apart.collect();
+        }
         _ if it.opcode == CALL => state.registers[..6].fill(ANY),
-        0 => state.registers[it.to] = ANY,
-        1 if is_plain => {
+        WIDE_LOAD => state.registers[it.to] = ANY,
+        LOAD if is_plain => {
             let kept = state.spilled.get(&it.offset);
             let kept = kept.filter(|kept| it.from == FRAME_POINTER && kept.0 == size);
             state.registers[it.to] = kept.map_or(any_of_size, |kept| kept.1);
         }
-        1 => state.registers[it.to] = ANY,
-        2 | 3 => {
+        LOAD => state.registers[it.to] = ANY,
+        STORE_CONSTANT | STORE => {
             let constant = i64::from(it.constant) as u64;
-            let value = if it.class() == 2 {
+            let value = if it.class() == STORE_CONSTANT {
                 (constant, constant)
             } else {
                 state.registers[it.from]
@@ -205,11 +252,13 @@ fn step(code: &[Instruction], before: &State, lends_stack: bool) -> Vec<State> {
                 (state.registers[0], state.registers[it.from]) = (ANY, ANY);
             }
         }
-        4 | 7 => state.registers[it.to] = compute(it, &state).unwrap_or((0, it.mask())),
+        COMPUTE_32 | COMPUTE => {
+            state.registers[it.to] = compute(it, &state).unwrap_or((0, it.mask()))
+        }
         _ => {}
     }
     let may_write_anywhere =
-        it.opcode == CALL || matches!(it.class(), 2 | 3) && it.to != FRAME_POINTER;
+        it.opcode == CALL || matches!(it.class(), STORE_CONSTANT | STORE) && it.to != FRAME_POINTER;
     if lends_stack && may_write_anywhere {
         state.spilled.clear();
     }
@@ -231,18 +280,18 @@ fn compute(it: Instruction, state: &State) -> Option<Range> {
     let shift = shift.filter(|&it| it < mask.count_ones());
     let wide = i128::from;
     match it.opcode >> 4 {
-        0xd => Some(ANY),
+        SWAP_BYTES => Some(ANY),
         // The offset makes a move or a division signed.
         _ if it.offset != 0 => None,
-        0x0 => wrapped(wide(low) + wide(least), wide(high) + wide(most)),
-        0x1 => wrapped(wide(low) - wide(most), wide(high) - wide(least)),
-        0x5 if low == high && least == most => Some((low & least, low & least)),
-        0x5 => Some((0, high.min(most))),
-        0x6 => wrapped(wide(low) << shift?, wide(high) << shift?),
-        0x7 => Some((low >> shift?, high >> shift?)),
-        0xc if high <= mask / 2 => Some((low >> shift?, high >> shift?)),
-        0x9 if least > 0 => Some((0, most - 1)),
-        0xb => Some((least, most)),
+        ADD => wrapped(wide(low) + wide(least), wide(high) + wide(most)),
+        SUBTRACT => wrapped(wide(low) - wide(most), wide(high) - wide(least)),
+        AND if low == high && least == most => Some((low & least, low & least)),
+        AND => Some((0, high.min(most))),
+        SHIFT_LEFT => wrapped(wide(low) << shift?, wide(high) << shift?),
+        SHIFT_RIGHT => Some((low >> shift?, high >> shift?)),
+        SHIFT_SIGNED if high <= mask / 2 => Some((low >> shift?, high >> shift?)),
+        REMAINDER if least > 0 => Some((0, most - 1)),
+        MOVE => Some((least, most)),
         _ => None,
     }
 }
@@ -250,7 +299,7 @@ fn compute(it: Instruction, state: &State) -> Option<Range> {
 /// The states after a conditional jump, with what each way shows of its operands.
 fn branch(it: Instruction, state: &State, target: usize) -> Vec<State> {
     let (test, mask) = (it.opcode >> 4, it.mask());
-    let sign = if matches!(test, 0x6 | 0x7 | 0xc | 0xd) {
+    let sign = if matches!(test, GREATER | NOT_LESS | LESS | NOT_GREATER) {
         mask / 2 + 1
     } else {
         0
@@ -306,12 +355,14 @@ fn compare(test: u8, is_true: bool, left: Range, right: Range) -> Option<(Range,
     };
     let both = (left.0.max(right.0), left.1.min(right.1));
     let (left, right) = match (test, is_true) {
-        (0x1, true) | (0x5, false) => (both, both),
-        (0x1, false) | (0x5, true) => (without(left, right)?, without(right, left)?),
-        (0xa | 0xc, true) | (0x3 | 0x7, false) => ordered(left, right, 1)?,
-        (0xb | 0xd, true) | (0x2 | 0x6, false) => ordered(left, right, 0)?,
-        (0x2 | 0x6, true) | (0xb | 0xd, false) => swapped(ordered(right, left, 1)?),
-        (0x3 | 0x7, true) | (0xa | 0xc, false) => swapped(ordered(right, left, 0)?),
+        (EQUAL, true) | (UNEQUAL, false) => (both, both),
+        (EQUAL, false) | (UNEQUAL, true) => (without(left, right)?, without(right, left)?),
+        (BELOW | LESS, true) | (NOT_BELOW | NOT_LESS, false) => ordered(left, right, 1)?,
+        (NOT_ABOVE | NOT_GREATER, true) | (ABOVE | GREATER, false) => ordered(left, right, 0)?,
+        (ABOVE | GREATER, true) | (NOT_ABOVE | NOT_GREATER, false) => {
+            swapped(ordered(right, left, 1)?)
+        }
+        (NOT_BELOW | NOT_LESS, true) | (BELOW | LESS, false) => swapped(ordered(right, left, 0)?),
         _ => (left, right),
     };
     (left.0 <= left.1 && right.0 <= right.1).then_some((left, right))

@@ -13,7 +13,9 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use perf_event_open_sys::bindings::{PERF_TYPE_TRACEPOINT, perf_event_attr};
+use perf_event_open_sys::bindings::{
+    PERF_COUNT_SW_DUMMY, PERF_SAMPLE_READ, PERF_SAMPLE_TID, PERF_TYPE_TRACEPOINT, perf_event_attr,
+};
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::gettid;
 
@@ -39,10 +41,17 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    /// Fails where tracefs cannot be had.
-    pub fn new(bpf: Arc<Bpf>, launcher: Option<u32>) -> io::Result<Self> {
+    /// The error says why probes cannot be confined here, and what would mend that.
+    pub fn new(bpf: Arc<Bpf>, launcher: Option<u32>) -> Result<Self, String> {
+        let trial = inheritable(perf::software_event(PERF_COUNT_SW_DUMMY));
+        if perf::open(&trial, Scope::Thread(0), ANY_CPU).is_err() {
+            return Err("Linux 6.12 and later can keep it to the target".into());
+        }
+        let tracefs = Tracefs::open().map_err(|error| {
+            format!("mount tracefs on /sys/kernel/tracing, or grant CAP_SYS_ADMIN ({error})")
+        });
         Ok(Self {
-            tracefs: Arc::new(Tracefs::open()?),
+            tracefs: Arc::new(tracefs?),
             bpf,
             launcher,
             has_spilled: Arc::default(),
@@ -123,7 +132,11 @@ impl TargetUprobes {
         };
         Ok(Self {
             stop: Some(stop),
-            tending: Some(thread::Builder::new().name("uprobes".into()).spawn(tend)?),
+            tending: Some(
+                thread::Builder::new()
+                    .name("rw-uprobes".into())
+                    .spawn(tend)?,
+            ),
         })
     }
 }
@@ -139,8 +152,8 @@ impl Events {
     /// Gives every thread of the target an event, in place of what it had.
     fn cover(&mut self) -> io::Result<()> {
         let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8;
-        let mut attributes = attributes(&self.definition);
-        attributes.set_inherit(1);
+        let plain = attributes(&self.definition);
+        let mut attributes = inheritable(plain);
         let (mut open, mut met) = (Vec::new(), HashSet::new());
         for _ in 0..MOST_LISTINGS {
             let threads = self.confinement.bpf.target_threads();
@@ -148,8 +161,7 @@ impl Events {
             threads.retain(|thread| thread.tid != 0 && met.insert(thread.tid));
             if met.len() as u64 > most {
                 // Missing a hit would be worse than troubling others.
-                attributes.set_inherit(0);
-                self.open = vec![perf::open(&attributes, Scope::Everyone, 0)?];
+                self.open = vec![perf::open(&plain, Scope::Everyone, 0)?];
                 self.confinement.has_spilled.store(true, SeqCst);
                 return Ok(());
             }
@@ -174,6 +186,15 @@ fn attributes(definition: &Definition) -> perf_event_attr {
     let mut attributes = perf::software_event(0);
     (attributes.type_, attributes.config) = (PERF_TYPE_TRACEPOINT, definition.id);
     attributes.set_disabled(1);
+    attributes
+}
+
+/// Tasks whose events are alike swap them at a switch. A breakpoint goes by the task that its event
+/// was made for, so one's exit could take another's away. Events whose samples carry their own
+/// counts are never swapped, and a kernel that cannot promise that refuses them.
+fn inheritable(mut attributes: perf_event_attr) -> perf_event_attr {
+    attributes.set_inherit(1);
+    attributes.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
     attributes
 }
 

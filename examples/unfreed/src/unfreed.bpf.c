@@ -93,7 +93,6 @@ int BPF_UPROBE(on_posix_memalign, __u64 slot, __u64 alignment, __u64 size) {
 
 SEC("uretprobe")
 int BPF_URETPROBE(on_return, __u64 pointer) {
-    rootward_use_task_stack();
     __u64 thread = bpf_get_current_pid_tgid();
     struct call *call = bpf_map_lookup_elem(&calls, &thread);
     if (!call || PT_REGS_SP(ctx) <= call->stack_pointer)
@@ -122,7 +121,6 @@ int BPF_URETPROBE(on_return, __u64 pointer) {
 
 SEC("uprobe")
 int BPF_UPROBE(on_free, __u64 pointer) {
-    rootward_use_task_stack();
     if (rootward_is_target())
         forget(pointer);
     return 0;

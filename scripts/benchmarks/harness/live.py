@@ -81,8 +81,8 @@ def workload(program: Path, frames: int) -> Iterator[Workload]:
 
 
 @contextmanager
-def watching(command: Command, ready: str, log: Path) -> Iterator[int]:
-    """Runs a profiler, from when it prints `ready` to a Ctrl-C at the end of the block."""
+def watching(command: Command, ready: str, log: Path, interrupts: bool = True) -> Iterator[int]:
+    """Runs a profiler, from when it prints `ready` to a Ctrl-C after the block, or its own end."""
     with log.open("w") as output, started(command, stdout=output, stderr=output) as process:
         deadline = time.monotonic() + PATIENCE
         while ready not in log.read_text():
@@ -90,7 +90,10 @@ def watching(command: Command, ready: str, log: Path) -> Iterator[int]:
                 sys.exit(f"{' '.join(map(str, command))} did not start:\n{log.read_text()}")
             time.sleep(0.02)
         yield process.pid
-        process.send_signal(signal.SIGINT)
+        if interrupts:
+            process.send_signal(signal.SIGINT)
+        elif process.poll() is not None:
+            sys.exit(f"{' '.join(map(str, command))} ended too soon")
         if process.wait(PATIENCE) != 0:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read_text()}")
 

@@ -6,4 +6,6 @@ mod harness;
 mod cpus;
 mod identity;
 mod machine;
+mod mix;
 mod overload;
+mod sweep;

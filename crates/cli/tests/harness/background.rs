@@ -16,7 +16,7 @@ pub const RECORDING: &str = "Ctrl-C stops";
 /// Waits for a condition, for as long as a loaded or emulated machine may need.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let limit = std::env::var_os("ROOTWARD_FULL_SIZE").map_or(90, |_| 900);
+    let limit = std::env::var_os("ROOTWARD_PATIENT").map_or(90, |_| 900);
     let begun = Instant::now();
     while !condition() {
         assert!(

@@ -28,10 +28,7 @@ pub fn in_guest() -> bool {
 /// The frames from the root to `main` under glibc.
 pub const MAIN: &str = "_start;__libc_start_main;*;main";
 
-/// A chain on a new thread. A guest lacks the debug file that names the frames under it.
+/// A chain on a new thread.
 pub fn on_thread(chain: &str) -> String {
-    format!(
-        "*;{};{chain}",
-        if in_guest() { "*" } else { "start_thread" }
-    )
+    format!("*;start_thread;{chain}")
 }

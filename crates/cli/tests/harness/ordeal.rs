@@ -142,7 +142,7 @@ impl Run {
 
     /// Demands that the profile has the events, the cuts and the losses that the summary tells of.
     #[track_caller]
-    fn assert_losses_counted(&self) {
+    pub fn assert_losses_counted(&self) {
         let stacks = self.by_count();
         let walked = stacks.total() - stacks.with("[short waits]").total();
         assert_eq!(walked as f64, self.figure("/events"));

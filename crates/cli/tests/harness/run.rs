@@ -20,10 +20,10 @@ pub fn rootward() -> Command {
     command
 }
 
-/// Adds to `ROOTWARD_FORCE`. The default event is always the clock, so a PMU changes no weight.
+/// Adds to `ROOTWARD_FORCE`.
 pub fn force<'a>(command: &'a mut Command, paths: &str) -> &'a mut Command {
     let given = std::env::var("ROOTWARD_FORCE").unwrap_or_default();
-    command.env("ROOTWARD_FORCE", format!("clock,{paths},{given}"))
+    command.env("ROOTWARD_FORCE", format!("{paths},{given}"))
 }
 
 /// `command` as the last arguments of `wrapper`, with its folder and environment.

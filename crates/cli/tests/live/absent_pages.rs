@@ -41,10 +41,8 @@ fn samples_are_whole_on_a_memfd_stack() {
     let run = evicted(&["record"], &["memfd", "compute"]);
     assert_finished(&run.stacks, "compute");
     assert!(run.stderr().contains("Paging in"));
-    // Only the first sample after each eviction needs it, and an emulator takes more between two.
     assert_eq!(
-        run.figure("/finished/deferred")
-            > run.figure("/events") / if in_guest() { 10.0 } else { 2.0 },
+        run.figure("/finished/deferred") > run.figure("/events") / 2.0,
         *DEFERS
     );
 }

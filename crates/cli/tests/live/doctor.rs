@@ -56,7 +56,7 @@ fn without_privilege_it_fails_and_names_the_fix() {
     assert_eq!(output.status.code(), Some(1), "{output:?}");
     let failure = findings.lines().find(|line| line.starts_with("FAILS"));
     assert!(
-        failure.is_some_and(|line| line.contains("sudo")),
+        failure.is_some_and(|line| line.contains("grant them to its container")),
         "{findings}"
     );
 }

@@ -89,6 +89,14 @@ fn twenty_thousand_frames_keep_both_ends() {
 }
 
 #[test]
+fn a_million_frames_keep_both_ends() {
+    let deep = format!("{MAIN};{START};Chain.abyss;[recursion];Chain.sink;...;{CHAIN}");
+    record(&[], &program("hs-chain"), "abyss")
+        .stacks
+        .assert_chain(&deep);
+}
+
+#[test]
 fn a_thunk_stands_under_the_function_that_demands_it() {
     let chain = |thunk: &str| format!("{MAIN};...;Chain.delayed;Chain.demand;{thunk};Chain.one");
     let plain = record(&[], &program("hs-chain"), "lazy").stacks;

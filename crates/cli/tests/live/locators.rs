@@ -136,7 +136,10 @@ fn a_refused_object_is_traced_to_its_line() {
 #[test]
 fn a_locator_that_loops_or_strays_has_its_stacks_cut() {
     for (body, reason) in [
-        ("return ROOTWARD_AGAIN;", "step budget spent"),
+        (
+            "_Pragma(\"nounroll\") for (int at = 0; at < 3000; at++) rootward_state(walk, 0); return 0;",
+            "step budget spent",
+        ),
         ("return rootward_read(walk, 8);", "stack page not in memory"),
         (
             "return rootward_go_on(walk, 0, 0);",
@@ -151,6 +154,63 @@ fn a_locator_that_loops_or_strays_has_its_stacks_cut() {
         assert!(at_work.share(&cut) > 0.5, "{at_work}");
         assert_eq!(at_work.with("main").total(), 0);
     }
+}
+
+/// A uprobe's walk may sleep, so it meets the budget of steps and not a hook's limit on time.
+#[test]
+fn a_locator_that_always_asks_again_runs_out_of_steps_or_of_time() {
+    let vm = program("array-vm");
+    let cut_as = |words: &[&str], reasons: &[&str]| {
+        let run = with_locator(IN_RUN, "return ROOTWARD_AGAIN;", |path| {
+            Run::of(&[words, &["--locator", path, "--", &vm, "0.2"]].concat())
+        });
+        let at_work = run.stacks.with("work");
+        let cut = at_work.filter(|frames| reasons.iter().any(|it| frames[1].contains(it)));
+        assert!(
+            at_work.share(&cut) > 0.5 && at_work.with("main").total() == 0,
+            "{at_work}"
+        );
+    };
+    cut_as(
+        &["trace", &format!("uprobe:{vm}:work")],
+        &["step budget spent"],
+    );
+    cut_as(
+        &["record", "-F", "99"],
+        &["step budget spent", "out of time"],
+    );
+}
+
+#[test]
+fn a_loop_that_may_never_end_is_refused_whatever_the_verifier_would_say() {
+    let refused = |path: &str| refusal(&["record", "--locator", path, "--", "true"], 1);
+    let by_helper = "static long again(int round, void *unused) { return 0; }";
+    for (declaration, body) in [
+        ("", "for (;;) rootward_read(walk, 8);"),
+        (
+            "",
+            "for (rootward_word at = 8; at;) at = rootward_read(walk, at); return 0;",
+        ),
+        (
+            by_helper,
+            "return ((long (*)(int, void *, void *, long))181)(1 << 23, again, 0, 0);",
+        ),
+    ] {
+        let said = with_locator(&format!("{IN_RUN}{declaration}"), body, refused);
+        assert!(said.contains("mine.c:5") && said.contains("loop"), "{said}");
+    }
+}
+
+#[test]
+fn a_loop_with_a_bound_is_loaded() {
+    let body = "rootward_word sp = rootward_register(walk, ROOTWARD_RSP), sum = 0;\
+        int count = rootward_read(walk, sp);\
+        _Pragma(\"nounroll\") for (int at = 0; at < count && at < 8; at++) sum += rootward_read(walk, sp + 8 * at);\
+        _Pragma(\"nounroll\") for (sum &= 7; sum; sum--) rootward_read(walk, sp + 8 * sum);\
+        return ROOTWARD_NATIVE;";
+    let run = with_locator(IN_RUN, body, |path| record(path, "array-vm"));
+    run.stacks
+        .assert_chain(&format!("{MAIN};run;twice;run;work"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 use libbpf_rs::{MapCore, MapFlags, Object, ObjectBuilder};
 use rootward::{Format, Profile, Recorder, StackKeys, Target};
 
-use crate::harness::{Stacks, program};
+use crate::harness::{Loaded, Stacks, program};
 
 /// Loads a compiled object with rootward linked in.
 pub fn load(keys: &StackKeys, path: &str) -> Object {
@@ -92,8 +92,9 @@ fn provisional_keys_are_merged() {
 
     let provisional = Vec::from_iter(weights.iter().filter(|(key, _)| key & 1 == 1));
     if summary.paging_in == "uprobes only" {
-        // A snapshot has such a key too, and the first walk in each file takes one.
-        assert!(exact.total() == 0 && provisional.len() < 10, "{all}");
+        // A snapshot has such a key too, and nothing else does.
+        assert_eq!((exact.total(), summary.finished.deferred), (0, 0), "{all}");
+        assert_eq!(provisional.len() as u64, summary.finished.snapshot);
     } else {
         assert!(exact.total() >= 496 && exact.0.len() == 1, "{all}");
         assert!(provisional.len() > 400);
@@ -101,4 +102,25 @@ fn provisional_keys_are_merged() {
             HashSet::<_>::from_iter(provisional.iter().map(|(key, _)| keys.frames(*key)));
         assert!(distinct.len() < 10, "{distinct:?}");
     }
+}
+
+/// It shows something only where a kernel preempts itself, and gives programs stacks of the CPU's.
+#[test]
+fn threads_that_interleave_in_a_uprobe_program_keep_their_own_variables() {
+    let (path, count) = (program("crowded"), 64_000);
+    let mut target = Loaded::start(&[&path, "hits", &count.to_string()]);
+    let pid: u32 = target.pid().parse().unwrap();
+    let recorder = Recorder::new().cache_dir(None);
+    let keys = recorder.stack_keys(Target::Processes(vec![pid])).unwrap();
+    let object = load(&keys, &program("interleaved.o"));
+    let function = libbpf_rs::UprobeOpts {
+        func_name: Some("probed".into()),
+        ..Default::default()
+    };
+    let probe = object.progs_mut().next().unwrap();
+    let _link = probe
+        .attach_uprobe_with_opts(pid as i32, &path, 0, function)
+        .unwrap();
+    target.work();
+    assert_eq!(entries(&object, "hits"), [(0, count)]);
 }

@@ -128,15 +128,29 @@ fn a_kernel_function_is_counted_or_refused_with_the_cause() {
             let mut run = Run::forcing(path, &words);
             // Starting and ending threads call it too.
             run.stacks = run.stacks.with("getppid");
-            // fentry skips a CPU's hits while a thread there is preempted inside the program.
+            // The kernel runs an fentry program once at a time on each CPU, and counts the hits that
+            // come while a thread is preempted inside it. Those alone may be missing.
             let said = run.stderr();
-            let skipped = said
-                .split_once("the kernel skipped ")
-                .filter(|_| path == "fentry");
-            match skipped.map(|(_, rest)| rest.split(' ').next().unwrap().parse::<u64>().unwrap()) {
-                Some(skipped) => assert!(run.stacks.total() + skipped >= 200, "{said}"),
-                None => assert_exact(&run, "reach;getppid", 200),
-            }
+            let skipped = said.split_once("the kernel skipped ");
+            let skipped =
+                skipped.map(|(_, rest)| rest.split(' ').next().unwrap().parse::<u64>().unwrap());
+            let Some(skipped) = skipped.filter(|_| path == "fentry") else {
+                assert_exact(&run, "reach;getppid", 200);
+                continue;
+            };
+            let [often, seldom] = [
+                ("often", format!("{MAIN};often")),
+                ("seldom", on_thread("seldom")),
+            ]
+            .map(|(name, chain)| {
+                run.stacks
+                    .with(name)
+                    .judge_chain(&format!("{chain};reach;getppid"))
+                    .0
+                    .total()
+            });
+            assert!(often <= 150 && seldom <= 50 && often + seldom == run.stacks.total());
+            assert!(often + seldom + skipped >= 200, "{said}");
         }
     } else {
         assert!(refusal(&["trace", probe, "--", "true"], 1).contains("no kprobes"));

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Command;
 
 use libbpf_rs::{Link, Object};
-use rootward::{Format, Frame, FrameKind, Recorder, StackKeys, Target};
+use rootward::{Format, Frame, FrameKind, Interpreter, Recorder, StackKeys, Target};
 
 use crate::harness::{Running, program};
 use crate::own_programs::{entries, load};
@@ -27,9 +27,9 @@ struct Observer {
 }
 
 impl Observer {
-    fn new(pid: u32, object: &str) -> Self {
+    fn new(recorder: &Recorder, pid: u32, object: &str) -> Self {
         let target = Target::Processes(vec![pid]);
-        let keys = Recorder::new().cache_dir(None).stack_keys(target).unwrap();
+        let keys = recorder.clone().cache_dir(None).stack_keys(target).unwrap();
         let object = load(&keys, object);
         let _link = object.progs_mut().next().unwrap().attach().unwrap();
         Self {
@@ -52,41 +52,93 @@ fn functions(frames: &[Frame]) -> (u64, Vec<&str>) {
     (frames[0].offset, real.map(|it| it.name.as_str()).collect())
 }
 
-#[test]
-fn precise_leaves_and_branches_find_their_stacks() {
+/// Steps through a command from its first SIGUSR1. Gives the skidding observer, and the true one.
+fn step_through(recorder: &Recorder, steps: &str, command: &[&str]) -> [Observer; 2] {
     let mut stepper = Command::new(program("single-step"));
-    stepper.args([STEPS, "perl", "-e", SCRIPT]);
-    let mut stepper = Running::ready(stepper.env("PERL_HASH_SEED", "1"));
-    let skidding = Observer::new(stepper.0.id(), &program("skid.o"));
-    let truth = Observer::new(stepper.0.id(), &(program("skid.o") + ".truth"));
+    stepper
+        .arg(steps)
+        .args(command)
+        .envs([("PERL_HASH_SEED", "1"), ("PYTHONHASHSEED", "1")]);
+    let mut stepper = Running::ready(&mut stepper);
+    let objects = [program("skid.o"), program("skid.o") + ".truth"];
+    let observers = objects.map(|object| Observer::new(recorder, stepper.0.id(), &object));
     writeln!(stepper.0.stdin.as_mut().unwrap()).unwrap();
     assert!(stepper.0.wait().unwrap().success());
+    observers
+}
 
-    let (mut shares, interrupts) = (Vec::new(), truth.keys(0));
-    for skid in [0, 5, 20] {
-        let (samples, true_keys) = (skidding.keys(skid), truth.keys(skid));
-        let [mut right, mut flagged, mut wrong] = [0.0; 3];
-        let mut moved = 0;
-        for (step, &key) in &samples {
-            let (got, wanted) = (
-                skidding.keys.frames(key),
-                truth.keys.frames(true_keys[step]),
-            );
-            let (got, wanted) = (functions(&got), functions(&wanted));
-            assert_eq!((got.0, got.1[0]), (wanted.0, wanted.1[0]));
-            let unspliced = truth.keys.frames(interrupts[&(step - skid)]);
-            moved += u32::from(functions(&unspliced).1 != wanted.1);
-            *match () {
-                () if got == wanted => &mut right,
-                () if got.1[1] == "[skid]" => &mut flagged,
-                () => &mut wrong,
-            } += 1.0 / samples.len() as f64;
-        }
-        eprintln!("skid {skid}: {right:.4} right, {flagged:.4} flagged, {wrong:.4} wrong");
-        eprintln!("  {moved} of {} had left their function", samples.len());
-        assert!(samples.len() > 2000 && (skid == 0 || moved > 100));
-        shares.push(right);
+/// The shares of the samples with this much skid that are right and that are wrong, by their
+/// functions' names. The rest are flagged. Also gives how many had left their function.
+fn judge([skidding, truth]: &[Observer; 2], skid: u64, judges_offsets: bool) -> (f64, f64, u32) {
+    let (samples, true_keys, interrupts) = (skidding.keys(skid), truth.keys(skid), truth.keys(0));
+    let ([mut right, mut flagged, mut wrong], mut moved) = ([0.0; 3], 0);
+    for (step, &key) in &samples {
+        let (got, wanted) = (
+            skidding.keys.frames(key),
+            truth.keys.frames(true_keys[step]),
+        );
+        let (got, wanted) = (functions(&got), functions(&wanted));
+        assert!(!judges_offsets || (got.0, got.1[0]) == (wanted.0, wanted.1[0]));
+        let unspliced = truth.keys.frames(interrupts[&(step - skid)]);
+        moved += u32::from(functions(&unspliced).1 != wanted.1);
+        *match () {
+            () if got.1 == wanted.1 => &mut right,
+            () if got.1[1] == "[skid]" => &mut flagged,
+            () => {
+                eprintln!(
+                    "{:?}, not {:?}",
+                    &got.1[..got.1.len().min(5)],
+                    &wanted.1[..wanted.1.len().min(5)]
+                );
+                &mut wrong
+            }
+        } += 1.0 / samples.len() as f64;
     }
+    eprintln!("skid {skid}: {right:.4} right, {flagged:.4} flagged, {wrong:.4} wrong");
+    eprintln!("  {moved} of {} had left their function", samples.len());
+    assert!(samples.len() > 500);
+    (right, wrong, moved)
+}
+
+#[test]
+fn a_precise_leaf_in_generated_code_finds_its_stack() {
+    let observers = step_through(&Recorder::new(), "20000", &[&program("stepped-jit")]);
+    let (right, wrong, moved) = judge(&observers, 5, false);
+    assert!(right > 0.8 && wrong < 0.1 && moved > 100);
+}
+
+#[test]
+fn a_precise_leaf_in_python_finds_its_stack() {
+    let script = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/programs/python/stepped.py"
+    );
+    let recorder = Recorder::new().interpreter(Interpreter::Python);
+    let observers = step_through(&recorder, "30000", &["/usr/bin/python3", "-ISB", script]);
+    let (right, wrong, moved) = judge(&observers, 5, false);
+    assert!(right > 0.95 && wrong < 0.02 && moved > 30);
+}
+
+#[test]
+fn a_precise_leaf_in_haskell_finds_its_stack_or_is_flagged() {
+    let script = format!(
+        "(sleep 0.3; kill -USR1 $$) & exec {} churn 60",
+        program("hs-chain")
+    );
+    let observers = step_through(&Recorder::new(), "20000", &["sh", "-c", &script]);
+    let (right, wrong, moved) = judge(&observers, 5, false);
+    assert!(right > 0.2 && wrong < 0.02 && moved > 100);
+}
+
+#[test]
+fn precise_leaves_and_branches_find_their_stacks() {
+    let observers = step_through(&Recorder::new(), STEPS, &["perl", "-e", SCRIPT]);
+    let shares = [0, 5, 20].map(|skid| {
+        let (right, _, moved) = judge(&observers, skid, true);
+        assert!(observers[0].keys(skid).len() > 2000 && (skid == 0 || moved > 100));
+        right
+    });
+    let [skidding, truth] = observers;
     assert!(shares[0] > 0.9999 && shares[1] >= 0.98 && shares[2] >= 0.93);
 
     let [cut, whole] = [&skidding, &truth].map(|it| it.keys.frames(it.keys(IN_KERNEL)[&IN_KERNEL]));

@@ -17,7 +17,7 @@ import GHC.Exts
 import System.CPUTime (getCPUTime)
 import System.Environment (getArgs)
 
-one, two, three, four, five, churn, descend, deep, delayed, garbage, fill, allocate :: Int# -> Int#
+one, two, three, four, five, churn, descend, deep, sink, abyss, delayed, garbage, fill, allocate :: Int# -> Int#
 one n = two n +# 1#
 two n = three n *# 3#
 three n = four n +# n
@@ -46,6 +46,13 @@ descend n = case n `andI#` 32767# of
   _ -> descend (n -# 1#) *# 3#
 {-# NOINLINE deep #-}
 {-# NOINLINE descend #-}
+
+abyss n = sink (n *# 1048576# +# 1000000#) +# 1#
+sink n = case n `andI#` 1048575# of
+  0# -> one (n `quotInt#` 1048576#) +# 1#
+  _ -> sink (n -# 1#) *# 3#
+{-# NOINLINE abyss #-}
+{-# NOINLINE sink #-}
 
 -- The work is in a thunk that `postpone` builds and `demand` forces.
 delayed n = demand (postpone n) +# 1#
@@ -87,6 +94,7 @@ main = do
   let run = repeatUntil (round (read seconds * 1e12 :: Double))
   case shape of
     "leaf" -> run one 5000000
+    "abyss" -> run abyss 100000000
     "churn" -> run churn 1000000
     "deep" -> run deep 20000000
     "fill" -> run fill 20000

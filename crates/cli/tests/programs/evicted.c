@@ -15,6 +15,7 @@
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
+#include <x86intrin.h>
 
 #include "spin.h"
 
@@ -52,7 +53,9 @@ FRAME void compute(void) {
     double end = seconds_of(CLOCK_THREAD_CPUTIME_ID) + count / 1000.0;
     while (seconds_of(CLOCK_THREAD_CPUTIME_ID) < end) {
         evict();
-        burn(500000);
+        // Less than a tick, also under emulation, so that most samples meet absent pages.
+        for (uint64_t start = __rdtsc(); __rdtsc() - start < 500000;)
+            burn(1000);
     }
 }
 

@@ -40,17 +40,12 @@ pub enum BranchHook {
 }
 
 impl BranchHook {
-    /// Instructions of a file, by the best means that the kernel has unless `one_by_one`.
-    pub fn user(
-        file: Arc<File>,
-        takes_snapshots: bool,
-        one_by_one: bool,
-        confinement: Option<Confinement>,
-    ) -> Self {
+    /// Instructions of a file, by the best means that the kernel has.
+    pub fn user(file: Arc<File>, takes_snapshots: bool, confinement: Option<Confinement>) -> Self {
         Self::User {
             file,
             takes_snapshots,
-            is_multi: confinement.is_none() && !one_by_one && has_uprobe_multi(),
+            is_multi: confinement.is_none() && has_uprobe_multi(),
             confinement,
         }
     }

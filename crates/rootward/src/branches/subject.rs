@@ -146,12 +146,7 @@ impl Subject {
         let hook = match &self.file {
             Some((_, file)) => {
                 let confinement = self.confinement.clone();
-                BranchHook::user(
-                    file.clone(),
-                    by_hardware,
-                    is_forced("single-uprobes"),
-                    confinement,
-                )
+                BranchHook::user(file.clone(), by_hardware, confinement)
             }
             None if by_hardware => BranchHook::KernelReturn(self.name.clone()),
             None => BranchHook::Kernel,

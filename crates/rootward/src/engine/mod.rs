@@ -213,13 +213,9 @@ impl Engine {
         }
         let launcher = target.launch().map(|launch| launch.parent_tid);
         let confinement = Confinement::new(self.bpf.clone(), launcher);
+        let warning = |fix| format!("the probe slowed every process that maps its file: {fix}");
         self.warnings
-            .extend(confinement.as_ref().err().map(|error| {
-            format!(
-                "tracefs cannot be used ({error}), so every process that maps the probed file was \
-                 slowed: mount it on /sys/kernel/tracing, or grant CAP_SYS_ADMIN"
-            )
-        }));
+            .extend(confinement.as_ref().err().map(warning));
         self.told.confinement = confinement.ok();
         self.told.confinement.clone()
     }

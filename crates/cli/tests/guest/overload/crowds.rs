@@ -107,7 +107,7 @@ fn a_probe_that_is_hit_flat_out_on_every_core_counts_every_hit() {
     let run = crowded("hits", count).record(&["trace", &probe_in("crowded")]);
     let (exact, _) = run.stacks.judge_chain("*;*;hammer;probed");
     assert_eq!(exact.total() + lost(&run, "too many walks at once"), count);
-    assert!(run.figure("/whole_share") > 0.5);
+    assert!(run.figure("/whole_share") >= 0.99);
 }
 
 /// The clock has a timer of its own. Only a PMU's interrupts make the kernel lower its limit.

@@ -1,6 +1,7 @@
 //! What can befall rootward itself.
 
 use std::fs::{self, File};
+use std::process::Command;
 use std::time::Duration;
 
 use rootward::Profile;
@@ -141,6 +142,45 @@ fn a_disk_that_fills_costs_the_cache_and_sends_the_profile_elsewhere() {
     assert_eq!(stored as u64, run.stacks.total());
     assert_eq!(fs::read(on_disk("late.pb.gz")).unwrap(), b"older\n");
     assert_eq!(fs::read_dir(on_disk("")).unwrap().count(), 3);
+}
+
+#[test]
+fn a_recording_outlives_a_folder_that_turns_read_only_with_the_temporary_one_in_it() {
+    let mut target = crowded("milliseconds", 100);
+    let setting = "mkdir disk; mount -t tmpfs none disk; export TMPDIR=disk";
+    let ordeal = Ordeal::under(setting, &["record", "-o", "disk/late.pb.gz"], &target);
+    let pid = ordeal.recording.child.id().to_string();
+    let remount = [
+        "-t",
+        &pid,
+        "-m",
+        "-w",
+        "mount",
+        "-o",
+        "remount,ro",
+        "none",
+        "disk",
+    ];
+    assert!(
+        Command::new("nsenter")
+            .args(remount)
+            .status()
+            .unwrap()
+            .success()
+    );
+    target.work();
+    let run = ordeal.end();
+
+    let said = run.stderr();
+    let (_, rest) = said.split_once("Read-only file system").expect(&said);
+    let rescued = rest
+        .split(' ')
+        .find(|word| word.ends_with("-late.pb.gz"))
+        .unwrap();
+    assert!(rescued.contains("/rootward-"), "{rescued}");
+    let profile = Profile::read(&mut File::open(rescued).unwrap()).unwrap();
+    let stored: i64 = profile.stacks().map(|stack| stack.weight).sum();
+    assert_eq!(stored as u64, run.stacks.total());
 }
 
 /// What rootward says when it refuses to start under this limit.

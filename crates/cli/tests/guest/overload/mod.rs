@@ -15,7 +15,10 @@ fn size<T>(small: T, full: T) -> T {
 }
 
 fn loaded(words: &[&str]) -> Loaded {
-    assert!(in_guest(), "this can stall a machine: use scripts/stress");
+    assert!(
+        in_guest(),
+        "this loads the whole machine: use scripts/stress"
+    );
     Loaded::start(words)
 }
 
@@ -31,11 +34,15 @@ fn lost(run: &Run, reason: &str) -> u64 {
     run.stacks.with(&format!("[lost: {reason}]")).total()
 }
 
-/// Demands that the samples cover most of this much CPU time. An emulator misses ticks.
+/// Demands that the samples and the ticks that are told to be missing cover this much CPU time.
 #[track_caller]
 fn assert_covers(run: &Run, seconds: f64) {
     let covered = run.figure("/cpu_seconds");
-    assert!(covered > 0.5 * seconds, "{covered} s of {seconds}");
+    let missed = run.figure("/sampling/missed_ticks") / 999.0;
+    assert!(
+        covered + missed > 0.85 * seconds,
+        "{covered} s and {missed} s missed, of {seconds}"
+    );
 }
 
 /// Programs that differ in their build IDs, which are also their names.

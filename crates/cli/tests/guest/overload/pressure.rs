@@ -4,10 +4,11 @@
 use std::fs;
 use std::process::Command;
 
+use rootward_elf::ElfFile;
 use tempfile::TempDir;
 
-use super::{crowded, size};
-use crate::harness::{Cgroup, Running, wait_until};
+use super::{crowded, loaded, size};
+use crate::harness::{Cgroup, Running, Scene, wait_until};
 
 fn field(file: &str, name: &str) -> u64 {
     let text = fs::read_to_string(file).unwrap();
@@ -32,7 +33,10 @@ impl Reader {
         let script = format!("{setting}\necho ready; exec cat{again} >/dev/null");
         let mut shell = Command::new("sh");
         let running = Running::ready(shell.args(["-ec", &script]).current_dir(&folder));
-        Self { _process: running, _folder: folder }
+        Self {
+            _process: running,
+            _folder: folder,
+        }
     }
 }
 
@@ -54,16 +58,42 @@ fn threads_start_while_page_cache_fills_the_machine() {
     assert_new_threads_have_waits("");
 }
 
-#[test]
-fn threads_start_while_page_cache_fills_our_cgroup() {
+/// A cgroup of 256 MiB, and the shell command that joins it.
+fn small_cgroup() -> (Cgroup, String) {
     fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
     let cgroup = Cgroup::new("pressure");
-    let path = cgroup.0.display();
-    fs::write(format!("{path}/memory.max"), "256M").unwrap();
-    let join = format!("echo 0 >{path}/cgroup.procs");
-    let _reader = Reader::start(&join);
+    fs::write(cgroup.0.join("memory.max"), "256M").unwrap();
+    let join = format!("echo 0 >{}/cgroup.procs", cgroup.0.display());
+    (cgroup, join)
+}
+
+#[test]
+fn threads_start_while_page_cache_fills_our_cgroup() {
+    let (cgroup, join) = small_cgroup();
+    let (events, _reader) = (cgroup.0.join("memory.events"), Reader::start(&join));
     wait_until("the cgroup to fill", || {
-        field(&format!("{path}/memory.events"), "max ") > 0
+        field(events.to_str().unwrap(), "max ") > 0
     });
     assert_new_threads_have_waits(&join);
+}
+
+/// The guest fails if the kernel kills anything for memory.
+#[test]
+fn a_symbol_table_that_memory_cannot_hold_costs_names_and_nothing_else() {
+    let (scene, grown) = (Scene::with(&["crowded"]), 1u64 << 30);
+    let path = scene.path("crowded");
+    let mut bytes = fs::read(&path).unwrap();
+    let elf = ElfFile::parse(bytes.clone()).unwrap();
+    let names = elf.section(".strtab").unwrap();
+    let extent = [names.offset.0, names.size].map(u64::to_le_bytes).concat();
+    let header = bytes.windows(16).rposition(|it| it == extent).unwrap();
+    bytes[header + 8..][..8].copy_from_slice(&grown.to_le_bytes());
+    fs::write(&path, bytes).unwrap();
+    let file = fs::File::options().write(true).open(&path);
+    file.unwrap().set_len(2 * grown).unwrap();
+
+    let (_cgroup, join) = small_cgroup();
+    let run = loaded(&[&path, "milliseconds", "200"]).record_under(&join, &["record"]);
+    run.stacks.assert_whole(0.95);
+    assert!(run.stderr().contains("too little memory was available"));
 }
