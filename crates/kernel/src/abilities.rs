@@ -40,12 +40,19 @@ impl Deferral {
                 .map(|trial| trial.join().unwrap_or(false))
             });
             match accepted {
-                [true, _, _] => Self::TaskWork,
-                [false, true, false] => Self::SyscallExit,
+                [true, _, _] if !is_realtime() => Self::TaskWork,
+                [_, true, false] => Self::SyscallExit,
                 _ => Self::None,
             }
         })
     }
+}
+
+/// There another thread adds the task work, perhaps after its task has run on and changed its stack.
+/// Before Linux 7.3.6, that race can also crash the kernel.
+fn is_realtime() -> bool {
+    let build = rustix::system::uname();
+    build.version().to_string_lossy().contains("PREEMPT_RT")
 }
 
 /// Whether the verifier can be left to bound a locator's loops. Some builds bound none.

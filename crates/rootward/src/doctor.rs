@@ -118,12 +118,12 @@ fn absent_pages() -> Check {
         Deferral::TaskWork => Ok("brought in by task work, before the thread goes on".into()),
         Deferral::SyscallExit => Err(
             "brought in at syscall exit, which is exact inside a system call and \
-             best effort elsewhere; this kernel refuses task work from atomic hooks"
+             best effort elsewhere; this kernel has no task work that atomic hooks can rely on"
                 .into(),
         ),
         Deferral::None => Err(
             "brought in for uprobes only, and other stacks are cut there; \
-             Linux 6.18 and later can do it everywhere"
+             Linux 6.18 and later can do it everywhere, without PREEMPT_RT"
                 .into(),
         ),
     };

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use libbpf_rs::query::{MapInfoIter, ProgInfoIter};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::harness::{Background, Cgroup, RECORDING, Run, in_guest, program, rootward, wait_until};
+use crate::harness::{
+    Background, Cgroup, RECORDING, Run, force, in_guest, program, rootward, wait_until,
+};
 
 const SCRIPT: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
@@ -111,17 +113,32 @@ fn modes() -> Vec<String> {
     ]
 }
 
+/// The ways to defer a walk that this kernel has: its best, and from 7.3 that of syscall exit.
+fn paths() -> &'static [&'static str] {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version = release
+        .split('.')
+        .take(2)
+        .map(|it| it.parse::<u32>().unwrap());
+    match version.ge([7, 3]) {
+        true => &["", "syscall-exit"],
+        false => &[""],
+    }
+}
+
 /// Runs one rootward to one of its ends, and tells whether that was a kill.
 fn record_once(dice: &mut Dice, targets: &[String]) -> bool {
     let line = format!("{} {}", dice.pick(&modes()), dice.pick(targets));
     let (fate, seconds) = (dice.below(8), Duration::from_millis(dice.below(40_000)));
-    println!("{line}: fate {fate} after {seconds:?}");
+    let path = *dice.pick(paths());
+    println!("{line} {path}: fate {fate} after {seconds:?}");
     let words = Vec::from_iter(line.split(' '));
     let (mut command, folder) = Run::prepare(&words);
     if words[0] == "branches" {
         command = rootward();
         command.args(&words);
     }
+    force(&mut command, path);
     // Tables are slow to build here.
     command.env("ROOTWARD_CACHE_DIR", "/var/cache/mix");
     let mut recording = Background::start((command, folder));

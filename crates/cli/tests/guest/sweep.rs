@@ -102,6 +102,23 @@ fn the_largest_programs_walk_python() {
 }
 
 #[test]
+fn generated_code() {
+    let stacks = run(&[
+        "record",
+        "-F",
+        "199",
+        "--",
+        &program("generator"),
+        "dump",
+        "1",
+    ])
+    .stacks;
+    stacks.assert_chain(&format!("{MAIN};run;*;under_second"));
+    let named = stacks.with("second_[j]");
+    assert!(named.with("under_second").total() > 0 && named.with("under_first").total() == 0);
+}
+
+#[test]
 fn tracepoints() {
     assert_hits("tracepoint:syscalls:sys_enter_getppid", &[], "getppid");
 }

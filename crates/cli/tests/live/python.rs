@@ -111,9 +111,7 @@ fn chains_are_exact(pythons: &[String]) {
     let cache = Scene::with(&[]);
     for python in pythons {
         let script = "chains.py sort=0.2 deep=0.15 threads=0.15 reuse=0.2 snapshot=0.15 nested=0.1";
-        // 900 calls are 2,700 native frames in 3.10, whose walk takes about half a millisecond.
-        let frequency = if python.contains("3.10") { 499 } else { 999 };
-        let run = run(&format!("record -F {frequency}"), python, script, &cache);
+        let run = run("record", python, script, &cache);
         let (output, in_zlib) = (run.stdout(), run.stacks.with("deflate"));
         in_zlib.assert_whole(0.99);
         for (part, mark) in [

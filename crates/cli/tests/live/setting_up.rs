@@ -52,7 +52,8 @@ fn hiding(folders: &str) -> String {
 
 #[test]
 fn no_privilege_says_to_use_sudo() {
-    let said = is_refused(&without("-bpf,-perfmon,-sys_admin"));
+    let nobody = "--reuid=65534 --inh-caps=+dac_override --ambient-caps=+dac_override";
+    let said = is_refused(&format!(r#"set -- setpriv {nobody} "$@""#));
     assert!(
         said.contains("needs root") && said.contains("sudo"),
         "{said}"

@@ -44,7 +44,8 @@ def descend(depth, seconds):
 
 
 def deep(seconds):
-    descend(900, seconds)
+    # In 3.10 each call is three native frames too, and 900 can outlast the time that a hook has.
+    descend(900 if sys.version_info >= (3, 11) else 450, seconds)
 
 
 async def innermost():
