@@ -1,5 +1,5 @@
-# shellcheck shell=bash
-# Builds the debug guest's kernel from Debian's newest source. It needs kernels.sh.
+# shellcheck shell=bash disable=SC2154 # kernels.sh sets them.
+# Builds the debug guest's kernel from Debian's newest source.
 
 debug_recipe=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../debug-kernel")
 

@@ -148,7 +148,8 @@ unpack_kernel() {
     # It warns of lists that newer kernels keep in another package, and that we do not need.
     depmod --basedir "$files" "$release" 2>/dev/null || die "depmod cannot read $package"
     while read -r file; do
-        zstdcat --force "$file" >"$kernel/boot-modules/$((order++)).ko"
+        zstdcat --force "$file" >"$kernel/boot-modules/$order.ko"
+        order=$((order + 1))
     done < <(modprobe --quiet --dirname "$files" --set-version "$release" --show-depends \
         --all "${boot_modules[@]}" | awk '$1 == "insmod" && !seen[$2]++ { print $2 }')
     mv "$kernel" "$2"
@@ -176,8 +177,8 @@ fetch_kernel() (
     lock_cache
     ! is_fresh "$1" || return 0
     update_package_lists
-    package=$(package_of "$1") && [[ -n $package ]] ||
-        die "Debian's archives have no kernel $1: see scripts/guest --list"
+    package=$(package_of "$1" || true)
+    [[ -n $package ]] || die "Debian's archives have no kernel $1: see scripts/guest --list"
     if [[ ! -d $cache/kernels/$package/boot-modules ]]; then
         rm -rf "${cache:?}/kernels/$package"
         unpack_kernel "$package" "$cache/kernels/$package"

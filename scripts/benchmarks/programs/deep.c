@@ -1,5 +1,5 @@
-// For each line that it reads, does a fixed piece of work at its depth and prints the seconds taken.
-// usage: deep DEPTH
+// For each line that it reads, does a fixed piece of work at its depth and prints the seconds
+// taken. usage: deep DEPTH
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -33,9 +33,9 @@ fn an_ordinary_stack_is_walked_at_every_tick() {
 /// No machine walks this many frames in a millisecond.
 #[test]
 fn a_walk_that_would_hold_up_interrupts_goes_on_later_or_is_cut() {
-    let script = format!("ulimit -s 65536; {} 1000000 1", program("recursion"));
+    let script = format!("ulimit -s 65536; {} depth 1000000", program("dear"));
     let run = Run::of(&["record", "--", "sh", "-c", &script]);
-    let (whole, all) = run.stacks.judge_chain(&format!("{MAIN};...;bottom"));
+    let (whole, all) = run.stacks.judge_chain(&format!("{MAIN};...;long_work"));
     assert!(all.total() > 0);
     if run.summary["paging_in"] == "task work" {
         assert_eq!(whole.total(), all.total(), "{all}");

@@ -30,8 +30,10 @@ FRAME void work_in_turns(void) {
     }
 }
 
+FRAME void long_work(void) { spin(1); }
+
 FRAME void work_at_depth(void) {
-    descend(count, deep_work);
+    descend(count, long_work);
     STAY();
 }
 

@@ -172,7 +172,7 @@ fn a_recording_outlives_a_folder_that_turns_read_only_with_the_temporary_one_in_
     let run = ordeal.end();
 
     let said = run.stderr();
-    let (_, rest) = said.split_once("Read-only file system").expect(&said);
+    let (_, rest) = said.split_once("read-only").expect(&said);
     let rescued = rest
         .split(' ')
         .find(|word| word.ends_with("-late.pb.gz"))
