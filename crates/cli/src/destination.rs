@@ -96,7 +96,11 @@ impl Destination {
         };
         // A format's own refusal would come again anywhere.
         let is_refusal = error.kind() == io::ErrorKind::FileTooLarge && error.get_ref().is_some();
-        let name = self.path.file_name().unwrap_or_default();
+        let named = self
+            .path
+            .file_name()
+            .filter(|_| self.path.extension().is_some());
+        let name = named.unwrap_or("output.txt".as_ref());
         let Some(rescued) = (!is_refusal).then(|| self.rescue(name, fill)).flatten() else {
             return Err(failure(&self.path, &error));
         };

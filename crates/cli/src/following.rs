@@ -44,6 +44,27 @@ under_way!(Recording, BranchTrace);
 pub struct End {
     status: Option<ExitStatus>,
     left_running: Option<u32>,
+    _first_to_go: FirstToGo,
+}
+
+/// While this lives, a kernel that runs out of memory ends us and not a service. Children inherit
+/// that, so none may start meanwhile.
+struct FirstToGo(Vec<u8>);
+
+impl FirstToGo {
+    const SCORE: &str = "/proc/self/oom_score_adj";
+
+    fn volunteer() -> Self {
+        let before = std::fs::read(Self::SCORE).unwrap_or_default();
+        let _ = std::fs::write(Self::SCORE, "1000");
+        Self(before)
+    }
+}
+
+impl Drop for FirstToGo {
+    fn drop(&mut self) {
+        let _ = std::fs::write(Self::SCORE, &self.0);
+    }
 }
 
 /// How long a recording runs, and how much it says.
@@ -67,9 +88,7 @@ pub fn follow(
     if recording.command().0.is_none() && limit.is_none() && !is_quiet {
         terminal::say("rootward: recording; Ctrl-C stops\n");
     }
-    // If memory runs out, the kernel is to end us and not a service. A command has started by now,
-    // and does not inherit this.
-    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    let first_to_go = FirstToGo::volunteer();
     let mut shown_second = 0;
     let ended = loop {
         if interruptions.signal().is_some() {
@@ -92,6 +111,7 @@ pub fn follow(
     Ok(End {
         status,
         left_running: pid.filter(|_| !ended),
+        _first_to_go: first_to_go,
     })
 }
 

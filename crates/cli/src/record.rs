@@ -121,6 +121,7 @@ fn run(recorder: Recorder, options: &Session) -> anyhow::Result<ExitCode> {
             terminal::say(&format!("\nWrote {}\n", printable(&paths.join(", "))));
         }
     }
+    let status = end.conclude(&written, &interruptions);
     viewer.open(&written);
-    Ok(end.conclude(&written, &interruptions))
+    Ok(status)
 }

@@ -31,7 +31,9 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
             waits.short_count,
             time(waits.short_seconds)
         );
-        row(&mut text, "  short", &short);
+        if waits.short_count > 0 {
+            row(&mut text, "  short", &short);
+        }
     }
     if summary.events == 0 {
         text += match (&summary.waits, summary.cpu_seconds) {

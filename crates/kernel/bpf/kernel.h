@@ -191,6 +191,10 @@ struct thread_struct {
     unsigned long fsbase;
 };
 
+struct sched_entity {
+    uint64_t sum_exec_runtime;
+};
+
 struct task_struct {
     unsigned int __state, flags;
     int on_cpu, exit_state;
@@ -204,6 +208,7 @@ struct task_struct {
     struct pid *thread_pid;
     struct css_set *cgroups;
     struct uprobe_task *utask;
+    struct sched_entity se;
     struct thread_struct thread;
 };
 

@@ -4,7 +4,10 @@
 
 #include "shared.h"
 
-#define RW_PACES 4096
+#define RW_THREAD_PACES 4096
+#define RW_CPU_PACES 1024
+// A thread could end before it has paid. Until it has run this long, it shares its CPU's debt.
+#define RW_YOUTH_NS 250000000
 // A thread may owe this much before it is walked less often.
 #define RW_TOLERATED_DEBT_NS 1000000
 // A debt is paid over about this many walks, so that no one sample gets a great weight by chance.
@@ -23,15 +26,24 @@ struct rw_pace {
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(max_entries, RW_PACES);
+    __uint(max_entries, RW_THREAD_PACES + RW_CPU_PACES);
     __type(key, uint32_t);
     __type(value, struct rw_pace);
 } rw_paces SEC(".maps");
 
 RW_INLINE uint64_t rw_span(uint64_t from, uint64_t to) { return to > from ? to - from : 0; }
 
+RW_INLINE struct rw_pace *rw_thread_pace(void) {
+    uint32_t index = (uint32_t)bpf_get_current_pid_tgid() % RW_THREAD_PACES;
+    return bpf_map_lookup_elem(&rw_paces, &index);
+}
+
+// The one that pays for the current thread's walks.
 RW_INLINE struct rw_pace *rw_own_pace(void) {
-    uint32_t index = (uint32_t)bpf_get_current_pid_tgid() % RW_PACES;
+    struct task_struct *task = bpf_get_current_task_btf();
+    uint32_t index = task->se.sum_exec_runtime < RW_YOUTH_NS
+                         ? RW_THREAD_PACES + bpf_get_smp_processor_id() % RW_CPU_PACES
+                         : (uint32_t)task->pid % RW_THREAD_PACES;
     return bpf_map_lookup_elem(&rw_paces, &index);
 }
 

@@ -23,8 +23,8 @@ struct rw_scratch {
     // When the slot was claimed, its work since then in steps, and when to look at the clock.
     uint64_t began_ns;
     uint32_t steps, next_clock;
-    // How far into the future deep walks have spent their time: those that may not sleep, and may.
-    uint64_t spent_until_ns[2];
+    // How far into the future deep walks that may not sleep have spent their time.
+    uint64_t spent_until_ns;
     // Anonymous frames mean nothing outside their process, so this goes into their stack's key.
     uint64_t key_salt;
     uint32_t has_user_stack, may_sleep;
@@ -138,8 +138,8 @@ RW_FUNCTION int rw_charge(struct rw_scratch *scratch) {
         pace->unbilled_ns += bill;
     tally->walks++;
     tally->walks_ns += spent;
-    if (scratch->steps > RW_STEPS_BETWEEN_CLOCKS) {
-        uint64_t *until = &scratch->spent_until_ns[scratch->may_sleep & 1];
+    if (scratch->steps > RW_STEPS_BETWEEN_CLOCKS && !scratch->may_sleep) {
+        uint64_t *until = &scratch->spent_until_ns;
         *until = (*until > scratch->began_ns ? *until : scratch->began_ns) + 2 * spent;
     }
     return 0;

@@ -150,21 +150,19 @@ RW_INLINE uint64_t rw_length_of(const Weight *weight) {
 
 // Where a thread's walks are dear, its shorter waits are pooled, and the one that fills the pool is
 // walked for all. A wait's chance of that goes by its length, so shares stay true and totals exact.
+// This is the length that fills it, or 0 if nothing is pooled now.
+RW_INLINE uint64_t rw_pool_limit(const struct rw_timeline *timeline, uint64_t now) {
+    return timeline->pool.count || now < timeline->spent_until_ns ? timeline->pool_limit_ns : 0;
+}
+
 // Returns whether the wait has gone into the pool.
 RW_INLINE bool rw_pool_wait(struct rw_timeline *timeline, uint64_t now) {
     Weight *wait = &timeline->counted.weight, *pool = &timeline->pool;
-    uint64_t tolerated = now + (uint64_t)RW_TOLERATED_DEBT_NS * WALKS_ONE_PART_IN;
-    uint64_t pause = rw_span(tolerated, timeline->spent_until_ns) / RW_INSTALMENTS;
-    if (rw_likely(rw_length_of(wait) >= pause && !pool->count))
+    uint64_t limit = rw_pool_limit(timeline, now), longest_ns = wait->longest_ns;
+    if (rw_likely(rw_length_of(wait) >= limit && !timeline->closed))
         return false;
-    // A limit that varies cannot fall into step with the program.
-    if (!pool->count)
-        timeline->pool_limit_ns = pause / 2 + bpf_get_prandom_u32() % pause;
-    if (rw_length_of(wait) >= timeline->pool_limit_ns && !timeline->closed)
-        return false;
-    uint64_t longest_ns = wait->longest_ns;
     rw_sum_weight(pool, wait);
-    bool is_full = rw_length_of(pool) >= timeline->pool_limit_ns || timeline->closed;
+    bool is_full = rw_length_of(pool) >= limit || timeline->closed;
     *wait = is_full ? *pool : (Weight){};
     if (is_full) {
         wait->longest_ns = longest_ns;
@@ -173,12 +171,20 @@ RW_INLINE bool rw_pool_wait(struct rw_timeline *timeline, uint64_t now) {
     return !is_full;
 }
 
-RW_INLINE void rw_bill_wait(struct rw_timeline *timeline) {
+// Charges the walk that the current thread has just made to a timeline: its own, or its sleeper's.
+RW_INLINE void rw_bill_wait(struct rw_timeline *timeline, uint64_t now) {
     struct rw_pace *pace = rw_own_pace();
     uint64_t bill = pace ? rw_span(RW_WAIT_ALLOWANCE_NS, rw_take_bill(pace)) : 0;
-    if (timeline->spent_until_ns < timeline->since_ns)
-        timeline->spent_until_ns = timeline->since_ns;
-    timeline->spent_until_ns += bill * WALKS_ONE_PART_IN;
+    timeline->spent_until_ns =
+        now + rw_span(now, timeline->spent_until_ns) + bill * WALKS_ONE_PART_IN;
+}
+
+// A limit that varies cannot fall into step with the program.
+RW_INLINE void rw_choose_pool_limit(struct rw_timeline *timeline, uint64_t now) {
+    uint64_t tolerated = now + (uint64_t)RW_TOLERATED_DEBT_NS * WALKS_ONE_PART_IN;
+    uint64_t pause = rw_span(tolerated, timeline->spent_until_ns) / RW_INSTALMENTS;
+    if (!timeline->pool.count)
+        timeline->pool_limit_ns = pause ? pause / 2 + bpf_get_prandom_u32() % pause : 0;
 }
 
 // Returns the time, if it read the clock.
@@ -262,7 +268,8 @@ RW_INLINE int rw_walk_sleeper(void *context) {
         rw_switch_in(task, timeline, 0);
     if (timeline && timeline->unwalked) {
         rw_count_timeline(timeline, rootward_stack_key(context));
-        rw_bill_wait(timeline);
+        rw_bill_wait(timeline, timeline->since_ns);
+        rw_choose_pool_limit(timeline, timeline->since_ns);
     }
     return 0;
 }
@@ -283,8 +290,11 @@ RW_INLINE int rw_wake(uint64_t *arguments, bool walks) {
     uint64_t blocked_ns = is_off_cpu ? rw_span(rw_last_switch(timeline, task), now) : 0;
     timeline->waker.stack = 0;
     timeline->woken_ns = now;
-    if (walks && blocked_ns >= rw_config.min_wait_ns && !rw_state.ended_ns)
+    bool will_be_pooled = rw_length_of(&timeline->pool) + blocked_ns < rw_pool_limit(timeline, now);
+    if (walks && blocked_ns >= rw_config.min_wait_ns && !will_be_pooled && !rw_state.ended_ns) {
         rw_describe_waker(arguments, &timeline->waker);
+        rw_bill_wait(timeline, now);
+    }
     return 0;
 }
 

@@ -51,13 +51,13 @@ RW_INLINE uint64_t rw_waking_place(void *context) {
 
 // The key of the current thread's last waking, if that was from this place. Else 0.
 RW_INLINE uint64_t rw_recall_waking(uint64_t place) {
-    struct rw_pace *pace = rw_own_pace();
+    struct rw_pace *pace = rw_thread_pace();
     uint64_t stack = place && pace ? *(volatile uint64_t *)&pace->waker_stack : 0;
     return stack && pace->waker_check == rw_mix(place, stack) ? stack : 0;
 }
 
 RW_INLINE void rw_remember_waking(uint64_t place, uint64_t stack) {
-    struct rw_pace *pace = rw_own_pace();
+    struct rw_pace *pace = rw_thread_pace();
     if (pace && place && stack & KEY_RECORDED) {
         pace->waker_stack = stack;
         pace->waker_check = rw_mix(place, stack);
@@ -66,7 +66,7 @@ RW_INLINE void rw_remember_waking(uint64_t place, uint64_t stack) {
 
 SEC("?tp_btf/sys_exit")
 int rw_forget_waking(void *context) {
-    struct rw_pace *pace = rw_own_pace();
+    struct rw_pace *pace = rw_thread_pace();
     if (pace && pace->waker_stack)
         pace->waker_stack = 0;
     return 0;

@@ -6,9 +6,8 @@
 #include "registers_x86_64.h"
 #include "runtimes/all.h"
 
-// Deep walks may take half of a CPU's time, and run this far ahead of that share.
+// Deep walks that may not sleep get half of a CPU's time, and may run this far ahead of that.
 #define RW_DEEP_BURST_NS 10000000
-#define RW_SLEEPABLE_BURST_NS 200000000
 // A walk that may not sleep stops after this long, so that its hook ends within 1 ms. A native one
 // leaves room for a snapshot.
 #define RW_LONGEST_WALK_NS 900000
@@ -21,8 +20,8 @@ RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
         return false;
     scratch->next_clock = scratch->steps + RW_STEPS_BETWEEN_CLOCKS;
     if (scratch->may_sleep)
-        return scratch->spent_until_ns[1] <= scratch->began_ns + RW_SLEEPABLE_BURST_NS;
-    if (scratch->spent_until_ns[0] > scratch->began_ns + RW_DEEP_BURST_NS)
+        return true;
+    if (scratch->spent_until_ns > scratch->began_ns + RW_DEEP_BURST_NS)
         return false;
     uint64_t most =
         scratch->walk.cursor.runtime.met ? RW_LONGEST_WALK_NS : RW_LONGEST_NATIVE_WALK_NS;

@@ -24,6 +24,40 @@ fn a_thread_that_is_dear_to_walk_is_walked_less_and_keeps_its_shares() {
 }
 
 #[test]
+fn so_are_threads_that_end_before_they_could_pay() {
+    let run = dear(&[], "brief", 300);
+    run.stacks
+        .assert_chain("*;start_thread;live_briefly;...;brief_work");
+    let covered = run.figure("/cpu_seconds") / run.figure("/command_cpu_seconds");
+    assert!((0.8..1.2).contains(&covered), "{covered}");
+    assert!(run.figure("/overhead/walks") < run.figure("/events") / 2.0);
+}
+
+#[test]
+fn so_is_a_waker() {
+    let run = dear(&["--off-cpu", "--wakers"], "rings", 3000);
+    let (_, wakers) = run.by_count().with("listen_to_line").sides();
+    wakers.assert_chain(&format!("{MAIN};ring_from_depth;...;ring"));
+    assert!(wakers.total() > 1000);
+    assert!(run.figure("/overhead/walks") < wakers.total() as f64);
+}
+
+#[test]
+fn a_uprobe_s_walks_are_never_cut_for_time() {
+    let words = [
+        "trace",
+        "uprobe:libc:clock_gettime",
+        "--",
+        &program("dear"),
+        "depth",
+        "20000",
+    ];
+    let stacks = Run::of(&words).stacks;
+    assert!(stacks.total() > 1000);
+    stacks.assert_whole(1.0);
+}
+
+#[test]
 fn an_ordinary_stack_is_walked_at_every_tick() {
     let run = dear(&[], "depth", 30);
     assert_eq!(run.figure("/sampling/passed_over"), 0.0);

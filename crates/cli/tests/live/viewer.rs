@@ -70,8 +70,7 @@ fn a_recording_opens_as_the_invoking_user_with_its_source() {
         "0.1",
     ]);
     let browser = folder.path().join("browser");
-    let script =
-        "#!/bin/sh\necho $(id -u) $(id -G) $USER \"$@\" $(head -c9 \"$2\") >seen\nmv seen opened";
+    let script = "#!/bin/sh\necho $(id -u) $(id -G) $USER \"$@\" $(head -c9 \"$2\") $(cat /proc/self/oom_score_adj) >seen\nmv seen opened";
     fs::write(&browser, script).unwrap();
     for path in [&browser, folder.path()] {
         fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
@@ -88,7 +87,11 @@ fn a_recording_opens_as_the_invoking_user_with_its_source() {
         std::thread::sleep(Duration::from_millis(20));
     }
     let page = run.folder.path().join("rootward.html");
-    let expected = format!("65534 65534 nobody --tab {} <!DOCTYPE\n", page.display());
+    let score = fs::read_to_string("/proc/self/oom_score_adj").unwrap();
+    let expected = format!(
+        "65534 65534 nobody --tab {} <!DOCTYPE {score}",
+        page.display()
+    );
     assert_eq!(fs::read_to_string(opened).unwrap(), expected);
 
     let files = embedded(&page);

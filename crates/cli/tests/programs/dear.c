@@ -37,6 +37,41 @@ FRAME void work_at_depth(void) {
     STAY();
 }
 
+FRAME void brief_work(void) { spin(0.005); }
+
+FRAME void *live_briefly(void *unused) {
+    descend(DEPTH, brief_work);
+    return unused;
+}
+
+FRAME void work_in_brief_threads(void) {
+    for (long round = 0; round < count; round++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, live_briefly, NULL);
+        pthread_join(thread, NULL);
+    }
+}
+
+static int line[2];
+
+FRAME void *listen_to_line(void *unused) {
+    for (char byte; read(line[0], &byte, 1) == 1;)
+        ;
+    return unused;
+}
+
+FRAME void ring(void) {
+    for (long round = 0; round < count && write(line[1], "", 1) == 1; round++)
+        spin(0.0003);
+}
+
+FRAME void ring_from_depth(void) {
+    pthread_t thread;
+    if (!pipe(line) && !pthread_create(&thread, NULL, listen_to_line, NULL))
+        descend(DEPTH, ring);
+    STAY();
+}
+
 static double slept[2];
 
 #define NAP(name, index, microseconds)                                                             \
@@ -126,11 +161,10 @@ int main(int words_count, char **words) {
     struct {
         const char *name;
         void (*run)(void);
-    } kinds[] = {{"turns", work_in_turns},
-                 {"depth", work_at_depth},
-                 {"naps", nap_in_turns},
-                 {"wakes", wake_in_turns},
-                 {"hides", hide_from_ticks}};
+    } kinds[] = {{"turns", work_in_turns},   {"depth", work_at_depth},
+                 {"naps", nap_in_turns},     {"wakes", wake_in_turns},
+                 {"hides", hide_from_ticks}, {"brief", work_in_brief_threads},
+                 {"rings", ring_from_depth}};
     count = atol(words[2]);
     for (size_t index = 0; index < sizeof(kinds) / sizeof(*kinds); index++) {
         if (!strcmp(kinds[index].name, words[1]))

@@ -253,7 +253,7 @@ RW_INLINE bool ghc_is_folded(Walk *walk, uint64_t frame) {
 }
 
 // Where the chunk's own underflow frame lies, if the chunk beyond it opens in the recursion that
-// the walk is in. Then all of this one is inside that recursion. Else 0.
+// the walk is in. Then the recursion's marker can stand for whatever this one holds. Else 0.
 RW_FUNCTION uint64_t rw_ghc_pass_chunk(Walk *walk, uint64_t chunk, uint64_t underflow) {
     if (!walk || walk->cursor.runtime.steps < GHC_STEPS_IN_FULL)
         return 0;
