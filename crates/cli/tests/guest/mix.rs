@@ -61,7 +61,9 @@ impl Loads {
             meminfo("MemTotal:"),
             String::from_iter(loads.map(again))
         );
+        // Else the debug guest's verifier would take most of the time, with nothing attached.
         let mut shell = Command::new("sh");
+        let script = format!("renice -n 12 -p $$; {script}");
         shell.args(["-c", &script]).process_group(0);
         shell
             .stdin(Stdio::null())
