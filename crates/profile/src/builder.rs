@@ -1,6 +1,5 @@
 //! Assembles a profile, storing each distinct thing once.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use indexmap::Equivalent;
@@ -14,9 +13,10 @@ use crate::{
 #[derive(Debug)]
 pub struct Builder {
     sample_types: Vec<ValueType>,
-    modules: IndexSet<Module>,
-    code_offsets: BTreeMap<u32, u64>,
-    segments: BTreeMap<u32, Vec<Segment>>,
+    /// Each with whether its offsets are ELF addresses.
+    modules: IndexSet<(Module, bool)>,
+    /// Where the modules' code lies. Its other fields are empty.
+    layouts: Profile,
     functions: IndexSet<Function>,
     locations: IndexSet<Location>,
     label_sets: IndexSet<Vec<Label>>,
@@ -46,8 +46,7 @@ impl Builder {
         Self {
             sample_types,
             modules: IndexSet::default(),
-            code_offsets: BTreeMap::new(),
-            segments: BTreeMap::new(),
+            layouts: Profile::default(),
             functions: IndexSet::default(),
             locations: IndexSet::default(),
             label_sets: IndexSet::default(),
@@ -58,20 +57,42 @@ impl Builder {
 
     /// The index of `module`.
     pub fn module(&mut self, module: Module) -> u32 {
-        intern(&mut self.modules, module)
+        intern(&mut self.modules, (module, false))
+    }
+
+    /// The index of one of `from`'s modules, which keeps what is known of its layout.
+    pub(crate) fn copy_module(&mut self, from: &Profile, old: u32) -> u32 {
+        let module = from.modules[old as usize].clone();
+        let new = intern(&mut self.modules, (module, from.has_elf_addresses(old)));
+        let (layouts, segments) = (&mut self.layouts, from.segments.get(&old));
+        // Segments are exact, and a mapping is rounded to pages.
+        if segments.is_some() || !layouts.segments.contains_key(&new) {
+            let offset = from.code_offsets.get(&old);
+            let address = from.code_addresses.get(&old);
+            layouts
+                .segments
+                .extend(segments.map(|all| (new, all.clone())));
+            layouts.code_offsets.extend(offset.map(|&at| (new, at)));
+            layouts.code_addresses.extend(address.map(|&at| (new, at)));
+        }
+        new
+    }
+
+    /// Multiplies every value so far.
+    pub(crate) fn multiply(&mut self, factor: i64) {
+        for value in self.samples.values_mut().flatten() {
+            *value = value.saturating_mul(factor);
+        }
     }
 
     /// Notes the `p_offset` of `module`'s first executable segment: see [`Profile::code_offsets`].
     pub fn code_offset(&mut self, module: u32, file_offset: u64) {
-        self.code_offsets.insert(module, file_offset);
+        self.layouts.code_offsets.insert(module, file_offset);
     }
 
     /// Notes `module`'s executable segments, and so its code offset.
     pub fn segments(&mut self, module: u32, segments: Vec<Segment>) {
-        if let Some(first) = segments.first() {
-            self.code_offset(module, first.offset);
-            self.segments.insert(module, segments);
-        }
+        self.layouts.set_segments(module, segments);
     }
 
     /// The index of `function`.
@@ -158,16 +179,14 @@ impl Builder {
         }
         Profile {
             sample_types: self.sample_types,
-            modules: self.modules.into_iter().collect(),
-            code_offsets: self.code_offsets,
-            segments: self.segments,
+            modules: self.modules.into_iter().map(|(each, _)| each).collect(),
             functions: self.functions.into_iter().collect(),
             locations: self.locations.into_iter().collect(),
             label_sets: (used.into_iter())
                 .map(|set| self.label_sets[set as usize].clone())
                 .collect(),
             samples,
-            ..Profile::default()
+            ..self.layouts
         }
     }
 }

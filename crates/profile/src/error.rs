@@ -31,6 +31,21 @@ pub enum Error {
         /// Its last characters.
         ending: String,
     },
+    /// The input was taken for a comparison in folded stacks, but one line has one weight.
+    #[error(
+        "it is read as a comparison, but line {0} has only one weight; if its names end in numbers, pass --folded-weights 1"
+    )]
+    OneWeight(u64),
+    /// The input opens like what `perf script` prints, but one line is neither a sample nor a frame.
+    #[error(
+        "line {number}, which ends in {ending:?}, is no sample or frame of `perf script`; run that without -F, and keep its messages out of the file"
+    )]
+    NotScript {
+        /// The line's number, from 1.
+        number: u64,
+        /// Its last characters.
+        ending: String,
+    },
     /// The input opens like perf.data but does not go on so.
     #[error("the perf.data is cut short or damaged ({0}); copy or record the file again")]
     Perf(&'static str),

@@ -9,6 +9,8 @@ use crate::{CodeKind, Language, Location, Module, Profile};
 pub struct ShownFrame<'a> {
     /// The function, a marker's text, or `FILE+0xOFFSET`.
     pub name: Cow<'a, str>,
+    /// Its name as its file spells it, or empty.
+    pub system_name: &'a str,
     /// What sort of code it is; `None` for a marker.
     pub kind: Option<CodeKind>,
     /// Its language, if that is known.
@@ -40,6 +42,11 @@ impl<'a> ShownFrame<'a> {
     }
 }
 
+/// Whether a name from a file that does not say so is a marker's.
+pub(crate) fn looks_like_marker(name: &str) -> bool {
+    name == "--" || (name.starts_with('[') && name.ends_with(']'))
+}
+
 impl Module {
     /// The last part of its path.
     pub fn base_name(&self) -> &str {
@@ -64,6 +71,7 @@ impl Profile {
                 let file = module.map_or("[unknown]", Module::base_name);
                 return ShownFrame {
                     name: format!("{file}+{:#x}", location.offset).into(),
+                    system_name: "",
                     kind: Some(kind),
                     language: None,
                     inlined: false,
@@ -85,6 +93,7 @@ impl Profile {
             };
             ShownFrame {
                 name: name.into(),
+                system_name: &function.system_name,
                 kind: (!is_marker).then_some(kind),
                 language: function.language,
                 inlined: index + 1 < count,

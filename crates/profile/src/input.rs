@@ -1,105 +1,152 @@
 //! Tells what sort of file a profile is in, by its contents.
 
-use std::io::{BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use flate2::read::MultiGzDecoder;
 
 use crate::error::at_most;
 use crate::perf::{self, MappedFile};
-use crate::{Error, Profile, folded, pprof};
+use crate::{Error, Profile, folded, foreign, pprof};
 
 /// The most that is held in memory before it is decoded.
 pub(crate) const MAX_BYTES: usize = 256 << 20;
-const HEAD_BYTES: u64 = 1 << 16;
+/// A frame can be two bytes of text and hundreds in memory, so bytes alone are no bound.
+pub(crate) const MAX_DEPTH: usize = 1_000_000;
+const MAX_LINE_BYTES: usize = 64 << 20;
+const HEAD_BYTES: usize = 1 << 16;
+const QUOTED_CHARACTERS: usize = 40;
 const GZIP: &[u8] = b"\x1f\x8b";
-
-const UNPACK: &str = "an archive, or packed in a way other than gzip; unpack it first";
-const DRAWN: &str = "a page or a graph; pass the .pb.gz file of the same recording";
-const FOREIGN: [(&[u8], &str); 10] = [
-    (b"\xfd7zXZ", UNPACK),
-    (b"\x28\xb5\x2f\xfd", UNPACK),
-    (b"BZh91AY", UNPACK),
-    (b"PK\x03\x04", UNPACK),
-    (b"<!doctype", DRAWN),
-    (b"<?xml", DRAWN),
-    (b"<svg ", DRAWN),
-    (
-        b"\x7fELF",
-        "a program; pass only profiles, and the directory of programs as --debug-dir",
-    ),
-    (
-        b"2ELIFREP",
-        "perf.data from a big-endian machine, which is not read",
-    ),
-    (b"PERFFILE", "perf.data from before 2012, which is not read"),
-];
 
 /// Finds the identity, as text, of a file for which perf.data has no build ID.
 pub type Identify<'a> = &'a dyn Fn(&MappedFile) -> Option<String>;
 
+/// How many of the numbers that end a folded line are weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FoldedWeights {
+    /// The last. One before it is part of a name, as in `Thread 1`.
+    One,
+    /// Two: a comparison's base, and then its new weight.
+    Two,
+}
+
+/// What a file may leave unsaid.
+#[derive(Clone, Copy)]
+pub struct ReadOptions<'a> {
+    /// Makes up for the build IDs that perf leaves out.
+    pub identify: Identify<'a>,
+    /// Without it, the first lines decide.
+    pub folded_weights: Option<FoldedWeights>,
+}
+
 impl Profile {
-    /// Reads pprof, folded stacks or perf.data, gzipped or not.
+    /// Reads pprof, folded stacks, perf.data or what `perf script` prints, gzipped or not.
     pub fn read(input: &mut dyn Read) -> Result<Profile, Error> {
-        Self::read_identifying(input, &|_| None)
+        let options = ReadOptions {
+            identify: &|_| None,
+            folded_weights: None,
+        };
+        Self::read_with(input, options)
     }
 
-    /// As [`Profile::read`], with a way to make up for the build IDs that perf leaves out.
-    pub fn read_identifying(input: &mut dyn Read, identify: Identify) -> Result<Profile, Error> {
+    /// As [`Profile::read`], with help from the caller.
+    pub fn read_with(input: &mut dyn Read, options: ReadOptions) -> Result<Profile, Error> {
         let mut head = Vec::new();
-        input.take(HEAD_BYTES).read_to_end(&mut head)?;
+        input.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
         let whole = head.chain(input);
         if head.starts_with(GZIP) {
             let unpacked = read_all(MultiGzDecoder::new(whole), Error::Gzip)?;
-            let head = &unpacked[..unpacked.len().min(HEAD_BYTES as usize)];
+            let head = head_of(&unpacked);
             return match sort_of(head)? {
                 Sort::Pprof => pprof::read(unpacked),
-                sort => sort.read(head, &unpacked[..], identify),
+                sort => sort.read(head, &unpacked[..], options),
             };
         }
-        sort_of(&head)?.read(&head, whole, identify)
+        sort_of(&head)?.read(&head, whole, options)
     }
 }
 
 enum Sort {
     Pprof,
     Perf,
-    Folded,
+    Text,
     /// What Windows PowerShell's `>` writes.
-    FoldedUtf16(fn([u8; 2]) -> u16),
+    Utf16(fn([u8; 2]) -> u16),
+}
+
+fn head_of(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.len().min(HEAD_BYTES)]
 }
 
 fn sort_of(head: &[u8]) -> Result<Sort, Error> {
-    let opens_with =
-        |start: &[u8]| (head.get(..start.len())).is_some_and(|own| own.eq_ignore_ascii_case(start));
-    if let Some((_, what)) = FOREIGN.iter().find(|(start, _)| opens_with(start)) {
+    if let Some(what) = foreign::by_signature(head) {
         return Err(Error::Foreign(what));
     }
     Ok(match head {
         [] => return Err(Error::Foreign("empty")),
-        [0xff, 0xfe, ..] => Sort::FoldedUtf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => Sort::FoldedUtf16(u16::from_be_bytes),
+        [0xff, 0xfe, ..] => Sort::Utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => Sort::Utf16(u16::from_be_bytes),
         _ if head.starts_with(perf::MAGIC) => Sort::Perf,
         // A protocol buffer is full of such bytes, but a name may hold one too.
-        _ if head.iter().any(|&byte| byte < b'\t') && !folded::has_weights(head, 1) => Sort::Pprof,
-        _ => Sort::Folded,
+        _ if head.iter().any(|&byte| byte < b'\t')
+            && !folded::has_weights(head, 1)
+            && !perf::is_script(head) =>
+        {
+            Sort::Pprof
+        }
+        _ => Sort::Text,
     })
 }
 
 impl Sort {
-    fn read(self, head: &[u8], whole: impl Read, identify: Identify) -> Result<Profile, Error> {
+    fn read(self, head: &[u8], whole: impl Read, options: ReadOptions) -> Result<Profile, Error> {
         let mut whole = BufReader::with_capacity(1 << 18, whole);
         match self {
             Self::Pprof => pprof::read(read_all(whole, Error::Read)?),
-            Self::Perf => perf::read(&mut whole, identify),
-            Self::Folded => folded::read(head, &mut whole),
-            Self::FoldedUtf16(unit) => {
+            Self::Perf => perf::read(&mut whole, options.identify),
+            Self::Text => read_text(head, &mut whole, options),
+            Self::Utf16(unit) => {
                 let bytes = read_all(whole, Error::Read)?;
                 let units = Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit));
                 let text = String::from_utf16_lossy(&units);
-                folded::read(text.as_bytes(), &mut text.as_bytes())
+                read_text(head_of(text.as_bytes()), &mut text.as_bytes(), options)
             }
         }
     }
+}
+
+fn read_text(head: &[u8], whole: &mut dyn BufRead, options: ReadOptions) -> Result<Profile, Error> {
+    // A short file's last line is whole, with or without its end.
+    let head = [head, if head.len() < HEAD_BYTES { b"\n" } else { b"" }].concat();
+    if perf::is_script(&head) {
+        return perf::read_script(whole);
+    } else if !folded::has_weights(&head, 1)
+        && let Some(what) = foreign::by_text(&head).or_else(|| perf::bare_script(&head))
+    {
+        return Err(Error::Foreign(what));
+    }
+    folded::read(&head, whole, options.folded_weights)
+}
+
+/// Passes each line to `visit`, with its number from 1.
+pub(crate) fn for_each_line(
+    input: &mut dyn BufRead,
+    mut visit: impl FnMut(u64, &[u8]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (mut bytes, mut number) = (Vec::new(), 0);
+    while (input.take(MAX_LINE_BYTES as u64 + 1)).read_until(b'\n', &mut bytes)? > 0 {
+        at_most(bytes.len(), MAX_LINE_BYTES, "bytes in one line")?;
+        number += 1;
+        visit(number, &bytes)?;
+        bytes.clear();
+    }
+    Ok(())
+}
+
+/// The last characters of a line, for an error.
+pub(crate) fn ending(line: &[u8]) -> String {
+    let text = String::from_utf8_lossy(line);
+    let start = text.char_indices().nth_back(QUOTED_CHARACTERS - 1);
+    text[start.map_or(0, |(at, _)| at)..].to_owned()
 }
 
 pub(crate) fn read_all(

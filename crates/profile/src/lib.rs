@@ -6,6 +6,7 @@ mod builder;
 mod combine;
 mod error;
 mod folded;
+mod foreign;
 mod format;
 mod frames;
 mod graph;
@@ -15,6 +16,7 @@ mod model;
 mod perf;
 mod pprof;
 mod printable;
+mod prune;
 mod stacks;
 mod svg;
 
@@ -25,10 +27,11 @@ pub use combine::{Filter, Merger, Scale};
 pub use error::Error;
 pub use format::Format;
 pub use frames::ShownFrame;
-pub use input::Identify;
+pub use input::{FoldedWeights, Identify, ReadOptions};
 pub use model::*;
 pub use perf::{MappedFile, PerfSample, perf_samples};
 pub use printable::printable;
+pub use prune::Pruning;
 
 type IndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
 type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::BranchCount;
+use crate::{BranchCount, Pruning};
 
 /// Weighted stacks, and the tables that name their frames.
 ///
@@ -27,6 +27,8 @@ pub struct Profile {
     /// By module index, the file offset of its executable segment, where known. `go tool pprof`
     /// needs it to name frames itself.
     pub code_offsets: BTreeMap<u32, u64>,
+    /// By module index, the address of that code offset, for a program that is not position-independent.
+    pub code_addresses: BTreeMap<u32, u64>,
     /// By module index, its executable segments, where known. A debug file cannot name an offset
     /// without them.
     pub segments: BTreeMap<u32, Vec<Segment>>,
@@ -38,8 +40,27 @@ pub struct Profile {
     pub label_sets: Vec<Vec<Label>>,
     /// The stacks and their weights.
     pub samples: Vec<Sample>,
+    /// The frames that its writer asks to have dropped, once they are named.
+    pub pruning: Option<Pruning>,
     /// Lines of source by [file](Function::file) and number, for the viewer alone.
     pub sources: BTreeMap<String, BTreeMap<u32, String>>,
+}
+
+impl Profile {
+    /// Whether `module`'s offsets are ELF addresses: see [`Segment::ELF_ADDRESSES`].
+    pub fn has_elf_addresses(&self, module: u32) -> bool {
+        (self.segments.get(&module)).is_some_and(|all| all == &[Segment::ELF_ADDRESSES])
+    }
+
+    /// Notes `module`'s executable segments, and so where its code lies.
+    pub fn set_segments(&mut self, module: u32, segments: Vec<Segment>) {
+        if let Some(first) = segments.first() {
+            self.code_offsets.insert(module, first.offset);
+            self.code_addresses.remove(&module);
+            (self.code_addresses).extend(first.fixed_address().map(|address| (module, address)));
+            self.segments.insert(module, segments);
+        }
+    }
 }
 
 /// A quantity and its unit, such as `cpu` in `nanoseconds`.
@@ -52,8 +73,20 @@ pub struct ValueType {
 }
 
 impl ValueType {
-    /// The unit of folded stacks whose weights have fractions.
-    pub const THOUSANDTHS: &str = "thousandths";
+    /// The units of folded stacks' weights, and how many of each make 1.
+    pub(crate) const FRACTIONS: [(&str, i64); 5] = [
+        ("count", 1),
+        ("thousandths", 1_000),
+        ("millionths", 1_000_000),
+        ("billionths", 1_000_000_000),
+        ("trillionths", 1_000_000_000_000),
+    ];
+
+    /// How many of its unit make 1, if that is a count or a fraction of one.
+    pub fn denominator(&self) -> Option<i64> {
+        let mut units = Self::FRACTIONS.into_iter();
+        units.find_map(|(unit, parts)| (unit == self.unit).then_some(parts))
+    }
 
     /// The quantity `name`, measured in `unit`.
     pub fn new(name: impl Into<String>, unit: impl Into<String>) -> Self {
@@ -84,6 +117,21 @@ pub struct Segment {
     pub address: u64,
     /// Its size in bytes.
     pub size: u64,
+}
+
+impl Segment {
+    /// The only segment of a module whose frames came as ELF addresses, and not as file offsets.
+    pub const ELF_ADDRESSES: Self = Self {
+        offset: 0,
+        address: 0,
+        size: u64::MAX,
+    };
+
+    /// Its address, if that is where linkers put a program that is not position-independent.
+    pub(crate) fn fixed_address(&self) -> Option<u64> {
+        let base = self.address.checked_sub(self.offset)?;
+        (0x1_0000..1 << 32).contains(&base).then_some(self.address)
+    }
 }
 
 /// What sort of code a frame ran.

@@ -283,9 +283,12 @@ impl Scale<'_> {
     }
 
     fn weight(&self, weight: u128) -> String {
-        let Some(ValueType { name, unit }) = self.sample_type else {
+        let Some(sample_type @ ValueType { name, unit }) = self.sample_type else {
             return "no samples".into();
         };
+        if let Some(parts @ 2..) = sample_type.denominator() {
+            return format!("{} {name}", weight as f64 / parts as f64);
+        }
         match unit.as_str() {
             "count" => format!("{weight} {name}"),
             "nanoseconds" => format!("{} ms {name}", (weight as f64 / 1e3).round() / 1e3),

@@ -71,7 +71,8 @@ pub struct Frame {
     pub file: String,
     /// That file's identity, or empty.
     pub build_id: String,
-    /// Its offset in that file. A caller's lies inside its call instruction.
+    /// Its offset in that file. A caller's lies inside its call instruction. Where another
+    /// profiler's file gave ELF addresses, it is one of those.
     pub offset: u64,
     /// Its source file, or empty.
     pub source: String,
@@ -133,7 +134,7 @@ impl From<Profile> for model::Profile {
 }
 
 impl Profile {
-    /// Reads pprof, folded stacks or perf.data, gzipped or not.
+    /// Reads pprof, folded stacks, perf.data or what `perf script` prints, gzipped or not.
     pub fn read(input: &mut dyn Read) -> Result<Self, Error> {
         model::Profile::read(input).map(Self).map_err(Error::input)
     }

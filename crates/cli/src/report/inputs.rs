@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use rootward_profile::{Format, Merger, Profile};
+use rootward_profile::{FoldedWeights, Format, Merger, Profile, ReadOptions};
 
+use super::Options;
 use super::build_ids::identify;
 use crate::terminal;
 
@@ -70,13 +71,13 @@ pub fn check_apart<'a>(
     Ok(())
 }
 
-/// The sum of all files, and of the `.pb.gz` files in all folders.
+/// The sum of all files, and of the `.pb.gz` files in all folders; and how many they were.
 pub fn read(
     paths: &[PathBuf],
     span: Span,
-    outputs: &[PathBuf],
+    options: &Options,
     forms: &mut Forms,
-) -> anyhow::Result<Profile> {
+) -> anyhow::Result<(Profile, usize)> {
     if let (Some(since), Some(until)) = (span.since, span.until) {
         ensure!(since < until, "--since must be earlier than --until");
     }
@@ -85,7 +86,7 @@ pub fn read(
     for path in paths {
         let is_folder = path.is_dir();
         let files = match is_folder {
-            true => profiles_in(path, outputs).with_context(|| cannot_read(path))?,
+            true => profiles_in(path, &options.output).with_context(|| cannot_read(path))?,
             false => vec![path.clone()],
         };
         for file in files
@@ -98,7 +99,7 @@ pub fn read(
                 opened => opened,
             };
             let read = || {
-                let profile = read_file(opened?)?;
+                let profile = read_file(opened?, options.folded_weights)?;
                 anyhow::Ok(span.meets(&profile)?.then_some(profile))
             };
             let Some(profile) = read().with_context(|| cannot_read(file))? else {
@@ -130,11 +131,12 @@ pub fn read(
     }
     terminal::show_status("");
     let Some(merger) = merger else {
-        return first.context("no file covers the time that --since and --until give");
+        let only = first.context("no file covers the time that --since and --until give")?;
+        return Ok((only, 1));
     };
     let mut sum = merger.finish();
     sum.notes.push(("merged".into(), format!("{count} files")));
-    Ok(sum)
+    Ok((sum, count))
 }
 
 fn cannot_read(path: &Path) -> String {
@@ -151,11 +153,13 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-fn read_file(mut file: File) -> anyhow::Result<Profile> {
+fn read_file(mut file: File, folded_weights: Option<FoldedWeights>) -> anyhow::Result<Profile> {
     let status = file.metadata()?;
-    Ok(Profile::read_identifying(&mut file, &|mapped| {
-        identify(mapped, &status)
-    })?)
+    let options = ReadOptions {
+        identify: &|mapped| identify(mapped, &status),
+        folded_weights,
+    };
+    Ok(Profile::read_with(&mut file, options)?)
 }
 
 /// Only pprof, since the other files beside a recording are the same samples again. So is what an

@@ -1,8 +1,9 @@
 //! Spells weights as amounts, shares and changes.
 
-use rootward_profile::{Profile, Scale, ValueType, Weight};
+use rootward_profile::{Profile, ValueType, Weight};
 
 use super::page::{Cell, DIM, LESS, MORE, PLAIN};
+use super::scaling::Scaling;
 
 /// A profile's default sample type, and its totals from before any filter.
 pub struct Measure {
@@ -11,16 +12,24 @@ pub struct Measure {
     pub is_differential: bool,
     /// What the base's weights are multiplied by.
     pub factor: f64,
+    /// What the base cost, over as many runs as the new side has.
+    pub base_cost: f64,
 }
 
 impl Measure {
-    pub fn new(profile: &Profile, scale: Option<&Scale>) -> Self {
+    pub fn new(profile: &Profile, scaling: Option<Scaling>) -> Self {
         let column = profile.default_sample_type;
+        let whole = profile.total(column);
+        let factor = scaling.map_or(1.0, |scaling| scaling.scale(profile).0[column]);
         Self {
             sample_type: profile.sample_types[column].clone(),
-            whole: profile.total(column),
+            whole,
             is_differential: profile.is_differential(),
-            factor: scale.map_or(1.0, |Scale(factors)| factors[column]),
+            factor,
+            base_cost: match scaling {
+                Some(Scaling::SameRuns { .. }) => whole.base as f64 * factor,
+                _ => whole.base as f64,
+            },
         }
     }
 
@@ -110,8 +119,12 @@ impl Measure {
             "milliseconds" => (TIMES, "ns", 1e6),
             "seconds" => (TIMES, "ns", 1e9),
             "bytes" => (SIZES, "B", 1.0),
-            ValueType::THOUSANDTHS => return (weight as f64 / 1e3).to_string(),
-            _ => return weight.to_string(),
+            _ => {
+                return match self.sample_type.denominator() {
+                    Some(parts @ 2..) => (weight as f64 / parts as f64).to_string(),
+                    _ => weight.to_string(),
+                };
+            }
         };
         let amount = weight as f64 * each;
         match steps.iter().find(|(size, _)| amount.abs() >= *size) {

@@ -8,12 +8,14 @@ mod measure;
 mod options;
 mod page;
 mod quality;
+mod scaling;
 mod tables;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use rootward::{Naming, User};
+use rootward::{Naming, User, printable};
 use rootward_profile::Profile;
 
 use self::filters::filtered;
@@ -21,11 +23,9 @@ use self::inputs::{Forms, Span};
 use self::measure::Measure;
 pub use self::options::Options;
 use self::page::Page;
+use self::scaling::Scaling;
 use crate::output::Outputs;
 use crate::{summary, terminal};
-
-/// The sample types that are time spent waiting: ours, and that of Go's block and mutex profiles.
-const WAITING: [&str; 2] = ["blocked", "delay"];
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let viewer = options
@@ -37,30 +37,33 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let (since, until) = (options.choice.since, options.choice.until);
     let (mut advice, mut forms) = (String::new(), Forms::default());
     let mut read = |paths, span| {
-        let profile = inputs::read(paths, span, &options.output, &mut forms)?;
-        anyhow::Ok(named(profile, &naming, &mut advice))
+        let (profile, files) = inputs::read(paths, span, options, &mut forms)?;
+        anyhow::Ok((named(profile, &naming, &mut advice), files))
     };
-    let mut profile = read(&options.files, Span { since, until })?;
+    let (mut profile, new_runs) = read(&options.files, Span { since, until })?;
     quality::note(&mut profile);
+    let mut scaling = None;
     if let Some(path) = &options.diff {
-        let base = read(std::slice::from_ref(path), Span::default())?;
+        let (base, base_runs) = read(std::slice::from_ref(path), Span::default())?;
         let failure = || format!("cannot compare {} with the rest", path.display());
         profile = profile.against(base).with_context(failure)?;
-        let how = if options.absolute {
-            "as it is"
-        } else {
-            "scaled to the same total"
-        };
-        profile
-            .notes
-            .push(("base".into(), format!("{}, {how}", path.display())));
+        let how = scaling.insert(match options.absolute {
+            true => Scaling::SameRuns {
+                new: new_runs,
+                base: base_runs,
+            },
+            false => Scaling::SameTotal,
+        });
+        let note = format!("{}, {}", path.display(), how.words());
+        profile.notes.push(("base".into(), note));
     }
     profile.default_sample_type = sample_type(&profile, options)?;
 
     // Shares are of the whole, so that a filter shows how large a part it has kept.
-    let scale = (options.diff.is_some() && !options.absolute).then(|| profile.normal_scale());
-    let measure = Measure::new(&profile, scale.as_ref());
+    let scale = scaling.map(|scaling| scaling.scale(&profile));
+    let measure = Measure::new(&profile, scaling);
     let mut profile = filtered(profile, &options.choice)?;
+    advice += &summary::warnings(weight_elsewhere(&profile).as_slice());
     if forms.are_mixed() {
         profile = profile.flattened();
     }
@@ -82,8 +85,35 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let mut profile = profile.into();
     terminal::say(&summary::warnings(&viewer.embed_source(&mut profile)));
     let written = outputs.write(&profile);
+    say_written(&written);
     viewer.open(&written);
     Ok(u8::from(terminal::complain_of_failures(&written)).into())
+}
+
+fn say_written(written: &[anyhow::Result<&Path>]) {
+    let files = written.iter().flatten().filter(|path| path.is_file());
+    let files = files.filter(|&&path| path != "-");
+    let names = Vec::from_iter(files.map(|path| path.to_string_lossy()));
+    if !names.is_empty() {
+        terminal::say(&format!("Wrote {}\n", printable(&names.join(", "))));
+    }
+}
+
+/// A warning, if the chosen sample type weighs nothing and others do.
+fn weight_elsewhere(profile: &Profile) -> Option<String> {
+    let has_weight = |column: usize| profile.samples.iter().any(|it| it.values[column] != 0);
+    if has_weight(profile.default_sample_type) {
+        return None;
+    }
+    let name = |column: usize| profile.sample_types[column].name.as_str();
+    let others = (0..profile.sample_types.len()).filter(|&column| has_weight(column));
+    let others = Vec::from_iter(others.map(name));
+    Some(format!(
+        "{} is 0 in every stack; the weight is in {}: pass --sample-type {}",
+        name(profile.default_sample_type),
+        others.join(", "),
+        others.last()?
+    ))
 }
 
 fn named(profile: Profile, naming: &Naming, advice: &mut String) -> Profile {
@@ -112,7 +142,7 @@ fn sample_type(profile: &Profile, options: &Options) -> anyhow::Result<usize> {
     }
     // Folded stacks do not say what they weigh.
     if options.tables.waits && names != ["samples"] {
-        let found = names.iter().position(|name| WAITING.contains(name));
+        let found = (0..names.len()).find(|&column| profile.is_waiting(column));
         return found.context("the profile holds no waits; record them with --off-cpu or --wall");
     }
     Ok(profile.default_sample_type)

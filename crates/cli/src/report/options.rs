@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use rootward_profile::FoldedWeights;
 
 use super::filters::Choice;
 use crate::options::{Names, row_limit};
@@ -10,8 +11,8 @@ use crate::viewer::Viewing;
 
 #[derive(Args)]
 pub struct Options {
-    /// pprof, folded stacks or perf.data; a folder of .pb.gz files; or - for standard input.
-    /// Several are merged
+    /// pprof, folded stacks, perf.data or the output of perf script; a folder of .pb.gz files;
+    /// or - for standard input. Several are merged
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// Write a .pb.gz, .html, .svg or .folded file, or with - folded stacks to standard output;
@@ -21,12 +22,17 @@ pub struct Options {
     /// Show what has changed since this profile, or folder of profiles
     #[arg(long, value_name = "BASE")]
     pub diff: Option<PathBuf>,
-    /// Compare weights as they are, and do not scale BASE to the same total
+    /// Compare weights as they are, and do not scale BASE to the same total. Each file is one
+    /// run, and several count as their mean
     #[arg(long, requires = "diff")]
     pub absolute: bool,
     /// Weigh stacks by this, such as cpu, blocked or alloc_space [default: the file's own choice]
     #[arg(long, value_name = "NAME")]
     pub sample_type: Option<String>,
+    /// How many weights end a folded line: 1 if names end in numbers, 2 for a comparison
+    /// [default: as the first lines suggest]
+    #[arg(long, value_name = "1|2", value_parser = folded_weights)]
+    pub folded_weights: Option<FoldedWeights>,
     #[command(flatten)]
     pub tables: Tables,
     #[command(flatten)]
@@ -71,6 +77,14 @@ pub enum Sort {
     #[value(name = "self")]
     Own,
     Total,
+}
+
+fn folded_weights(text: &str) -> Result<FoldedWeights, &'static str> {
+    match text {
+        "1" => Ok(FoldedWeights::One),
+        "2" => Ok(FoldedWeights::Two),
+        _ => Err("give 1, or 2 for a comparison"),
+    }
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {

@@ -3,10 +3,10 @@
 use anyhow::ensure;
 use rootward_profile::{Direction, Profile, WaitParty, Weight};
 
+use super::branches;
 use super::measure::Measure;
 use super::options::{Sort, Tables};
 use super::page::{BOLD, DIM, PLAIN, Page, named};
-use super::{WAITING, branches};
 
 /// The tables that were asked for; else, `by_default`, the functions, and any waits or branches.
 pub fn print(
@@ -33,8 +33,7 @@ pub fn print(
             tree(page, profile, measure, direction, asked.min_share);
         }
     }
-    // Every wait ends in the scheduler, so the functions alone would say little.
-    if asked.waits || (!is_chosen && WAITING.contains(&&*measure.sample_type.name)) {
+    if asked.waits || (!is_chosen && profile.is_waiting(profile.default_sample_type)) {
         waits(page, profile, measure, limit);
     }
     if asked.branches || !(is_chosen || measure.is_differential) {
@@ -55,12 +54,13 @@ fn facts(page: &mut Page, profile: &Profile, measure: &Measure) {
     let (whole, name) = (measure.whole, &measure.sample_type.name);
     let mut text = format!("{name}: {}", measure.amount(whole.now));
     if measure.is_differential {
-        text += &format!(" now, and {} in the base", measure.amount(whole.base));
+        let base = measure.amount(measure.base_cost.round() as i64);
+        text += &format!(" now, and {base} in the base");
     }
     if whole.base > 0 {
         text += &format!(
             " ({:+.2}%)",
-            (whole.now as f64 / whole.base as f64 - 1.0) * 100.0
+            (whole.now as f64 / measure.base_cost - 1.0) * 100.0
         );
     }
     let kept = profile.total(profile.default_sample_type);
@@ -77,16 +77,20 @@ fn facts(page: &mut Page, profile: &Profile, measure: &Measure) {
 fn functions(page: &mut Page, profile: &Profile, measure: &Measure, sort: Sort, limit: usize) {
     let is_brief = page.is_narrow();
     let is_total_brief = is_brief || measure.is_differential;
+    let rank = |own, total| match sort {
+        Sort::Own => [measure.size(own), measure.size(total)],
+        Sort::Total => [measure.size(total), measure.size(own)],
+    };
+    let waiters = profile.ranked_by_waiter(profile.default_sample_type, &rank);
+    if waiters.is_some() {
+        page.sentence("A wait counts for the program's own function; --callers shows the rest.");
+    }
+    let ranked = waiters.unwrap_or_else(|| profile.ranked(profile.default_sample_type, &rank));
     page.heading(format!(
         "{} {}  Function",
         measure.titles("Self", is_brief),
         measure.titles("Total", is_total_brief)
     ));
-    let rank = |own, total| match sort {
-        Sort::Own => [measure.size(own), measure.size(total)],
-        Sort::Total => [measure.size(total), measure.size(own)],
-    };
-    let ranked = profile.ranked(profile.default_sample_type, &rank);
     let shown = ranked
         .iter()
         .filter(|each| sort == Sort::Total || each.own != Weight::default());

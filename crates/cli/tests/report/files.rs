@@ -131,3 +131,45 @@ fn gos_own_profile_has_the_figures_that_go_pprof_prints() {
     desk.assert_refuses("a.folded heap", &["cannot merge heap", "alloc_space"]);
     desk.assert_refuses("heap --waits", &["no waits"]);
 }
+
+#[test]
+fn another_profilers_format_is_named_with_the_way_to_convert_it() {
+    let desk = Desk::new();
+    let gperftools = [0u64, 3, 0, 10_000, 0].map(u64::to_le_bytes).concat();
+    for (bytes, name, way) in [
+        (&gperftools[..], "gperftools CPU", "pprof -proto"),
+        (
+            b"heap profile: 1: 64 [1: 64] @ heap/1\n",
+            "legacy",
+            "pprof -proto",
+        ),
+        (b"goroutine profile: total 4\n", "legacy", "pprof -proto"),
+        (b"heap_v2/524288\n", "jemalloc", "jeprof"),
+        (b"FLR\0\0\x02\0\x01", "JFR", "jfrconv"),
+        (
+            b"{\n \"$schema\": \"speedscope\"\n}",
+            "speedscope",
+            "folded",
+        ),
+        (b"{\"nodes\":[{\"callFrame\":{}}]}", "V8", "folded"),
+        (b"[{\"a\": 1}]", "JSON", "folded"),
+    ] {
+        desk.write("p", bytes);
+        desk.assert_refuses("p", &[name, way]);
+        desk.assert_refuses("<(gzip <p)", &[name, way]);
+    }
+    desk.write("p", "{\"a\"};b 1\n");
+    assert_eq!(desk.folded("p"), "{\"a\"};b 1\n");
+}
+
+#[test]
+fn it_says_which_files_it_wrote() {
+    let desk = Desk::new();
+    let said = |outputs| {
+        desk.print(&format!(
+            "rootward report a.folded {outputs} 2>&1 >/dev/null"
+        ))
+    };
+    assert_eq!(said("-o a.svg -o - -o a.pb.gz"), "Wrote a.svg, a.pb.gz\n");
+    assert_eq!(said("-o -"), "");
+}

@@ -1,10 +1,15 @@
 //! `report`, completions and man pages, as a user runs them. It needs no privilege.
 
 mod files;
+mod folded_files;
 mod manual;
 mod mixing;
+mod perf_files;
+mod perf_script;
+mod pprof_files;
 mod tables;
 mod terminal;
+mod waiters;
 
 use std::fs;
 use std::process::{Command, Output};
@@ -12,6 +17,8 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 
 const ROOTWARD: &str = env!("CARGO_BIN_EXE_rootward");
+
+const BUILD_ID: &str = "0101010101010101010101010101010101010101";
 
 const STACKS: &str = "\
 app;main;parse;read 10
@@ -58,16 +65,47 @@ impl Desk {
         shell.env("TERM", "xterm").output().unwrap()
     }
 
-    /// What a script prints, which must succeed and say nothing else.
+    /// What a script prints, which must succeed and say nothing else but what it wrote.
     #[track_caller]
     fn print(&self, script: &str) -> String {
         let output = self.run(script);
         let said = String::from_utf8_lossy(&output.stderr);
         assert!(
-            output.status.success() && said.is_empty(),
+            output.status.success() && said.lines().all(|line| line.starts_with("Wrote ")),
             "{script}: {said}"
         );
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The rows of the table of functions, with single spaces. Advice on names may come with it.
+    #[track_caller]
+    fn functions(&self, arguments: &str) -> Vec<String> {
+        let table = self.print(&format!("rootward report {arguments} 2>/dev/null"));
+        let rows = table.lines().skip_while(|line| !line.ends_with("Function"));
+        let words = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ");
+        let rows = rows.skip(1).take_while(|line| !line.is_empty());
+        rows.map(words).collect()
+    }
+
+    /// What `report` writes as folded stacks, whatever its advice.
+    #[track_caller]
+    fn folded(&self, arguments: &str) -> String {
+        self.print(&format!("rootward report {arguments} -o - 2>/dev/null"))
+    }
+
+    /// Builds `bin/app`, and gives an address in its function `hot`, which lies between two large ones.
+    fn build_app(&self, flags: &str) -> u64 {
+        let function = |name, size| format!("void {name}(void) {{ __asm__(\".fill {size}\"); }}\n");
+        let functions = [("before", 9000), ("hot", 100), ("after", 9000), ("main", 1)];
+        self.write(
+            "app.c",
+            functions.map(|(name, size)| function(name, size)).concat(),
+        );
+        let address = self.print(&format!(
+            "mkdir -p bin; cc -w -gdwarf-4 {flags} -Wl,--build-id=0x{BUILD_ID} app.c -o bin/app
+             nm bin/app | sed -n 's/ T hot$//p'"
+        ));
+        u64::from_str_radix(address.trim(), 16).unwrap() + 16
     }
 
     #[track_caller]

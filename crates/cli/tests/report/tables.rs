@@ -116,3 +116,28 @@ fn waits_show_both_sides_from_their_leaves() {
 ";
     assert!(printed.ends_with(expected), "{printed}");
 }
+
+#[test]
+fn an_absolute_comparison_is_between_mean_runs() {
+    let desk = Desk::new();
+    desk.write("old.folded", "app;work 100\n");
+    desk.write("new.folded", "app;work 150\n");
+    desk.print(
+        "mkdir two three; rootward report old.folded -o two/1.pb.gz -o two/2.pb.gz
+         rootward report new.folded -o three/1.pb.gz -o three/2.pb.gz -o three/3.pb.gz",
+    );
+    for (sides, base, now) in [
+        ("new.folded --diff two", 100, 150),
+        ("three --diff old.folded", 300, 450),
+        ("three --diff two", 300, 450),
+    ] {
+        let table = desk.print(&format!("rootward report {sides} --absolute"));
+        let totals = format!("{now} now, and {base} in the base (+50.00%)");
+        assert!(
+            table.contains(&totals) && table.ends_with("+50.00%  work\n"),
+            "{table}"
+        );
+        let written = desk.folded(&format!("{sides} --absolute"));
+        assert_eq!(written, format!("app;work {base} {now}\n"));
+    }
+}

@@ -1,7 +1,7 @@
 //! Ranks functions by weight.
 
 use super::names::Names;
-use crate::{Name, Profile, Weight};
+use crate::{Name, Profile, Sample, Weight};
 
 /// A function and what it weighs, with the base of a differential profile apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +41,17 @@ impl Profile {
         sample_type: usize,
         rank: &dyn Fn(Weight, Weight) -> [f64; 2],
     ) -> Vec<Ranked<'_>> {
-        let names = Names::new(self);
+        self.ranked_above(Names::new(self), sample_type, rank, |_, _| 0)
+    }
+
+    /// As [`Profile::ranked`], without so many of each sample's innermost functions.
+    pub(super) fn ranked_above<'a>(
+        &'a self,
+        names: Names<'a>,
+        sample_type: usize,
+        rank: &dyn Fn(Weight, Weight) -> [f64; 2],
+        left_out: impl Fn(&Names, &Sample) -> usize,
+    ) -> Vec<Ranked<'a>> {
         let mut tallies = vec![Tally::default(); names.all.len()];
         for (number, (sample, weight)) in self
             .samples
@@ -49,11 +59,13 @@ impl Profile {
             .zip(self.weights(sample_type))
             .enumerate()
         {
-            tallies[names.of(sample).next().unwrap_or(names.nothing) as usize].own += weight;
-            if names.of(sample).next().is_none() {
+            let left_out = left_out(&names, sample);
+            let leaf = names.of(sample).nth(left_out);
+            tallies[leaf.unwrap_or(names.nothing) as usize].own += weight;
+            if leaf.is_none() {
                 tallies[names.nothing as usize].total += weight;
             }
-            names.of(sample).for_each(|function| {
+            names.of(sample).skip(left_out).for_each(|function| {
                 let tally = &mut tallies[function as usize];
                 if tally.last_sample.replace(number) != Some(number) {
                     tally.total += weight;

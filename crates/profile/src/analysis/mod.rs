@@ -6,6 +6,7 @@ mod branches;
 mod hottest;
 mod names;
 mod tree;
+mod waiters;
 mod waits;
 
 pub use branches::BranchWeight;

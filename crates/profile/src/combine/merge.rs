@@ -27,6 +27,7 @@ impl Merger {
                 start: first.start,
                 duration: first.duration,
                 notes: first.notes.clone(),
+                pruning: first.pruning.clone(),
                 ..Profile::default()
             },
             is_common: vec![true; first.sample_types.len()],
@@ -41,6 +42,9 @@ impl Merger {
 
     /// Adds another, unless it would leave the sum with no sample type.
     pub fn add(&mut self, next: &Profile) -> Result<(), Error> {
+        if let Some(finer) = self.match_fractions(next) {
+            return self.add(&finer);
+        }
         let ours = self.facts.sample_types.iter().zip(&self.is_common);
         let ours = Vec::from_iter(ours.map(|(each, &is_common)| is_common.then_some(each)));
         // In reverse, so that the first of equal types counts.
@@ -60,8 +64,32 @@ impl Merger {
         facts.duration = facts.duration.saturating_add(next.duration);
         let notes = HashSet::<_>::from_iter(&next.notes);
         facts.notes.retain(|note| notes.contains(note));
+        facts
+            .pruning
+            .take_if(|ours| next.pruning.as_ref() != Some(ours));
         self.add_samples(next, &columns);
         Ok(())
+    }
+
+    /// Brings folded weights to the finer of two units. Gives `next` anew if its unit is the coarser.
+    fn match_fractions(&mut self, next: &Profile) -> Option<Profile> {
+        let ([ours], [theirs]) = (&mut self.facts.sample_types[..], &next.sample_types[..]) else {
+            return None;
+        };
+        let (have, want) = (ours.denominator()?, theirs.denominator()?);
+        if ours.name != theirs.name || have == want {
+            return None;
+        } else if have < want {
+            self.builder.multiply(want / have);
+            *ours = theirs.clone();
+            return None;
+        }
+        let mut finer = next.clone();
+        finer.sample_types = vec![ours.clone()];
+        for sample in &mut finer.samples {
+            sample.values[0] = sample.values[0].saturating_mul(have / want);
+        }
+        Some(finer)
     }
 
     /// The sum.
@@ -73,6 +101,7 @@ impl Merger {
             periods_differ,
         } = self;
         let mut sum = builder.finish();
+        sum.sample_types.clone_from(&facts.sample_types);
         if is_common.contains(&false) {
             keep(&mut sum.sample_types, &is_common);
             for sample in &mut sum.samples {
@@ -93,6 +122,7 @@ impl Merger {
             start: facts.start,
             duration: facts.duration,
             notes: facts.notes,
+            pruning: facts.pruning,
             ..sum
         }
     }
@@ -160,17 +190,7 @@ impl Copier<'_> {
     }
 
     fn module(&mut self, index: u32, builder: &mut Builder) -> u32 {
-        *self.modules[index as usize].get_or_insert_with(|| {
-            let new = builder.module(self.from.modules[index as usize].clone());
-            builder.segments(
-                new,
-                self.from.segments.get(&index).cloned().unwrap_or_default(),
-            );
-            if let Some(&offset) = self.from.code_offsets.get(&index) {
-                builder.code_offset(new, offset);
-            }
-            new
-        })
+        *self.modules[index as usize].get_or_insert_with(|| builder.copy_module(self.from, index))
     }
 }
 

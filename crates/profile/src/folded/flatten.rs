@@ -1,5 +1,6 @@
 //! Folded stacks name no files and have no labels, so other frames match theirs only without these.
 
+use super::lines::Weight;
 use super::read::{JIT, KERNEL, Reader};
 use super::write::spell;
 use crate::stacks::Stacks;
@@ -31,8 +32,9 @@ impl Profile {
                 let name = stacks.frames[at as usize].as_bytes();
                 *known[at as usize].get_or_insert_with(|| reader.frame(name))
             }));
-            let weight = [values[self.default_sample_type], 0];
-            reader.add_frames(&frames, weight, side == 1);
+            let sign = if side == 1 { -1 } else { 1 };
+            let weight = values[self.default_sample_type].saturating_mul(sign);
+            reader.add_frames(&frames, Weight::Whole(weight), side == 1);
         }
         Profile {
             sample_types: vec![self.sample_types[self.default_sample_type].clone()],

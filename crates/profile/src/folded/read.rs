@@ -1,107 +1,57 @@
 //! From folded stacks to the model.
 
 use std::collections::HashMap;
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
+use super::lines::{Weight, content, guess_weights, split_weight};
 use crate::error::at_most;
+use crate::frames::looks_like_marker;
+use crate::input::{MAX_DEPTH, ending, for_each_line};
 use crate::{
-    Builder, CodeKind, Error, Function, Label, Line, Location, Module, Profile, ValueType,
+    Builder, CodeKind, Error, FoldedWeights, Function, Label, Line, Location, Module, Profile,
+    ValueType,
 };
 
-const MAX_LINE_BYTES: usize = 64 << 20;
-/// A frame can be two bytes in the file and hundreds in memory, so bytes alone are no bound.
-const MAX_DEPTH: usize = 1_000_000;
 const MAX_NAMES: usize = 2_000_000;
-const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
-const QUOTED_CHARACTERS: usize = 40;
+/// A smaller sum of weights has under three digits in the finest unit.
+const LEAST_SUM: f64 = 1e-9;
+/// The viewer's numbers are exact up to here.
+const MAX_EXACT_SUM: f64 = (1u64 << 53) as f64;
 pub(super) const KERNEL: &str = "[kernel]";
 pub(super) const JIT: &str = "[jit]";
 
-/// A weight, rounded and in thousandths. Some tools write fractions.
-type Weight = [i64; 2];
-
-/// Whether `head` has whole lines, and each of them ends in `count` numbers.
-pub(crate) fn has_weights(head: &[u8], count: usize) -> bool {
-    let end = head.iter().rposition(is_line_end).unwrap_or(0);
-    let mut lines = head[..end]
-        .split(is_line_end)
-        .filter_map(content)
-        .peekable();
-    let has_all = |line| {
-        (0..count)
-            .try_fold(line, |rest, _| Some(split_weight(rest)?.0))
-            .is_some()
-    };
-    lines.peek().is_some() && lines.all(has_all)
-}
-
 /// `head` is how `input` begins.
-pub(crate) fn read(head: &[u8], input: &mut dyn BufRead) -> Result<Profile, Error> {
-    let is_differential = has_weights(head, 2);
+pub(crate) fn read(
+    head: &[u8],
+    input: &mut dyn BufRead,
+    weights: Option<FoldedWeights>,
+) -> Result<Profile, Error> {
+    let (weights, note) = weights.map_or_else(|| guess_weights(head), |told| (told, None));
     let mut reader = Reader::new();
-    let (mut bytes, mut number) = (Vec::new(), 0);
-    while input
-        .take(MAX_LINE_BYTES as u64 + 1)
-        .read_until(b'\n', &mut bytes)?
-        > 0
-    {
-        at_most(bytes.len(), MAX_LINE_BYTES, "bytes in one line")?;
-        number += 1;
+    for_each_line(input, |number, bytes| {
         for line in bytes.split(|&byte| byte == b'\r').filter_map(content) {
-            let refusal = || Error::NotFolded {
+            let (mut stack, weight) = split_weight(line).ok_or_else(|| Error::NotFolded {
                 number,
                 ending: ending(line),
-            };
-            let (mut stack, weight) = split_weight(line).ok_or_else(refusal)?;
-            if is_differential {
+            })?;
+            if weights == FoldedWeights::Two {
                 let base;
-                (stack, base) = split_weight(stack).ok_or_else(refusal)?;
-                reader.add(stack, base.map(i64::saturating_neg), true)?;
+                (stack, base) = split_weight(stack).ok_or(Error::OneWeight(number))?;
+                reader.add(stack, base, true)?;
             }
             reader.add(stack, weight, false)?;
         }
-        bytes.clear();
+        Ok(())
+    })?;
+    if reader.sum > 0.0 && reader.sum < LEAST_SUM {
+        return Err(Error::Foreign(
+            "folded stacks whose weights sum to less than 1e-9; multiply them first",
+        ));
     }
-    Ok(reader.finish())
-}
-
-fn is_line_end(byte: &u8) -> bool {
-    b"\r\n".contains(byte)
-}
-
-/// A line without the space after it, unless it is blank or a comment. Space before it may be all
-/// that there is of an empty stack.
-fn content(line: &[u8]) -> Option<&[u8]> {
-    let line = line
-        .strip_prefix(BYTE_ORDER_MARK)
-        .unwrap_or(line)
-        .trim_ascii_end();
-    // A thread's name may open with `#` too.
-    let is_comment = line.trim_ascii_start().starts_with(b"#")
-        && !(line.contains(&b';') && split_weight(line).is_some());
-    (!line.is_empty() && !is_comment).then_some(line)
-}
-
-fn split_weight(line: &[u8]) -> Option<(&[u8], Weight)> {
-    let space = line.iter().rposition(u8::is_ascii_whitespace)?;
-    let text = str::from_utf8(&line[space + 1..]).ok()?;
-    let weight = match text.parse::<i64>() {
-        Ok(whole) => [whole, whole.saturating_mul(1000)],
-        Err(_) => {
-            let real = text
-                .parse()
-                .ok()
-                .filter(|real: &f64| real.abs() < i64::MAX as f64)?;
-            [real, real * 1000.0].map(|real| real.round() as i64)
-        }
-    };
-    Some((line[..space].trim_ascii_end(), weight))
-}
-
-fn ending(line: &[u8]) -> String {
-    let text = String::from_utf8_lossy(line);
-    let start = text.char_indices().nth_back(QUOTED_CHARACTERS - 1);
-    text[start.map_or(0, |(at, _)| at)..].to_owned()
+    Ok(Profile {
+        notes: Vec::from_iter(note.map(|text| ("read as".into(), text.into()))),
+        ..reader.finish()
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -109,31 +59,36 @@ pub(super) struct Frame {
     /// The frame as a location of its own.
     location: u32,
     function: u32,
-    inlined: bool,
+    module: Option<u32>,
+    /// If it is inlined, its function for a host in the kernel or in JIT code. That one's system
+    /// name keeps the `_[i]`, or it would be written back with its host's suffix.
+    inlined: Option<u32>,
     is_divider: bool,
 }
 
+/// Sums weights in every unit, as the one that fits is known only at the end.
 pub(super) struct Reader {
     builder: Builder,
     frames: HashMap<Box<[u8]>, Frame>,
-    has_fractions: bool,
+    exact_unit: usize,
+    sum: f64,
 }
 
 impl Reader {
     pub fn new() -> Self {
-        let types = ["count", ValueType::THOUSANDTHS].map(|unit| ValueType::new("samples", unit));
+        let types = ValueType::FRACTIONS.map(|(unit, _)| ValueType::new("samples", unit));
         Self {
             builder: Builder::new(types.into()),
             frames: HashMap::new(),
-            has_fractions: false,
+            exact_unit: 0,
+            sum: 0.0,
         }
     }
 
     fn add(&mut self, stack: &[u8], weight: Weight, is_base: bool) -> Result<(), Error> {
-        if weight == [0, 0] {
+        if weight.size() == 0.0 {
             return Ok(());
         }
-        self.has_fractions |= weight[0].saturating_mul(1000) != weight[1];
         let names = stack.split(|&byte| byte == b';').map(<[u8]>::trim_ascii);
         let names = Vec::from_iter(names.filter(|name| !name.is_empty()).take(MAX_DEPTH + 1));
         at_most(names.len(), MAX_DEPTH, "frames in one stack")?;
@@ -142,36 +97,45 @@ impl Reader {
         at_most(self.frames.len(), MAX_NAMES, "distinct names")
     }
 
+    /// A base's weight is stored negated.
     pub fn add_frames(&mut self, frames: &[Frame], weight: Weight, is_base: bool) {
+        self.exact_unit = self.exact_unit.max(weight.exact_unit());
+        self.sum += weight.size();
+        let sign = if is_base { -1 } else { 1 };
+        let values = weight.in_each_unit().map(|it| it.saturating_mul(sign));
+
         let divider = frames.iter().position(|frame| frame.is_divider);
         let (sleeper, waker) = frames.split_at(divider.map_or(frames.len(), |at| at + 1));
 
         // A waker's frames run from leaf to root, so its inlined ones come before their host.
         let mut locations = Vec::with_capacity(frames.len());
-        for run in waker.chunk_by(|frame, _| frame.inlined).rev() {
+        for run in waker.chunk_by(|frame, _| frame.inlined.is_some()).rev() {
             locations.push(self.location(run.iter()));
         }
-        for run in sleeper.chunk_by(|_, next| next.inlined).rev() {
+        for run in sleeper.chunk_by(|_, next| next.inlined.is_some()).rev() {
             locations.push(self.location(run.iter().rev()));
         }
         let labels = self
             .builder
             .label_set(Vec::from_iter(is_base.then(Label::base)));
-        self.builder.add(&locations, labels, &weight);
+        self.builder.add(&locations, labels, &values);
     }
 
-    fn location<'a>(&mut self, mut inner_first: impl ExactSizeIterator<Item = &'a Frame>) -> u32 {
-        if inner_first.len() == 1
-            && let Some(only) = inner_first.next()
-        {
+    fn location<'a>(
+        &mut self,
+        inner_first: impl ExactSizeIterator<Item = &'a Frame> + DoubleEndedIterator + Clone,
+    ) -> u32 {
+        let host = inner_first.clone().next_back();
+        if let Some(only) = host.filter(|_| inner_first.len() == 1) {
             return only.location;
         }
+        let module = host.and_then(|host| host.module);
         let lines = inner_first.map(|frame| Line {
-            function: frame.function,
+            function: module.and(frame.inlined).unwrap_or(frame.function),
             line: 0,
         });
         self.builder.location(Location {
-            module: None,
+            module,
             offset: 0,
             lines: lines.collect(),
         })
@@ -182,19 +146,27 @@ impl Reader {
             return known;
         }
         let text = String::from_utf8_lossy(spelling);
-        let (name, module, inlined) = match text.split_at_checked(text.len().saturating_sub(4)) {
-            Some((name, "_[k]")) => (name, Some((KERNEL, CodeKind::Kernel)), false),
-            Some((name, "_[j]")) => (name, Some((JIT, CodeKind::Jit)), false),
-            Some((name, "_[i]")) => (name, None, true),
-            _ => (&*text, None, false),
+        let (name, suffix) = match text.split_at_checked(text.len().saturating_sub(4)) {
+            Some(parts @ (_, "_[k]" | "_[j]" | "_[i]" | "_[0]" | "_[1]")) => parts,
+            _ => (&*text, ""),
         };
-        let is_marker =
-            text == "--" || (text.starts_with('[') && text.ends_with(']') && name == text);
-        let function = self.builder.function(Function {
-            name: name.into(),
-            system_name: if is_marker { "" } else { name }.into(),
-            ..Function::default()
-        });
+        let (module, system_name) = match suffix {
+            "_[k]" => (Some((KERNEL, CodeKind::Kernel)), name),
+            "_[j]" => (Some((JIT, CodeKind::Jit)), name),
+            // async-profiler's, for a method that is interpreted, or compiled by C1.
+            "_[0]" | "_[1]" => (Some((JIT, CodeKind::Jit)), &*text),
+            "" if looks_like_marker(name) => (None, ""),
+            _ => (None, name),
+        };
+        let mut spelled = |system_name: &str| {
+            self.builder.function(Function {
+                name: name.into(),
+                system_name: system_name.into(),
+                ..Function::default()
+            })
+        };
+        let function = spelled(system_name);
+        let inlined = (suffix == "_[i]").then(|| spelled(&text));
         let module = module.map(|(path, kind)| {
             self.builder.module(Module {
                 path: path.into(),
@@ -211,6 +183,7 @@ impl Reader {
         let frame = Frame {
             location,
             function,
+            module,
             inlined,
             is_divider: text == "--",
         };
@@ -220,10 +193,12 @@ impl Reader {
 
     pub fn finish(self) -> Profile {
         let mut profile = self.builder.finish();
-        let unwanted = usize::from(!self.has_fractions);
-        profile.sample_types.remove(unwanted);
+        let fits = |&(_, parts): &(&str, i64)| self.sum * parts as f64 <= MAX_EXACT_SUM;
+        let units = &ValueType::FRACTIONS[..=self.exact_unit];
+        let unit = units.iter().rposition(fits).unwrap_or(0);
+        profile.sample_types = vec![profile.sample_types.swap_remove(unit)];
         for sample in &mut profile.samples {
-            sample.values.remove(unwanted);
+            sample.values = vec![sample.values[unit]];
         }
         profile
     }

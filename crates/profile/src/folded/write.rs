@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::stacks::{NO_STACK, Stacks, Step};
-use crate::{CodeKind, Label, Profile, ValueType, printable};
+use crate::{CodeKind, Label, Profile, ShownFrame, ValueType, printable};
 
 /// Each use of a name spells it out, so a small profile could fill a disk.
 const BASE_BYTES: usize = 256 << 20;
@@ -22,6 +22,7 @@ pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         spell(step, sides.is_none())
     });
     check_size(&stacks)?;
+    let denominator = sample_type.denominator();
     for (stack, values) in stacks.rows() {
         let weights = &values[columns.clone()];
         if weights.iter().all(|&weight| weight == 0) {
@@ -34,9 +35,11 @@ pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
             out.write_all(stacks.frames[frame as usize].as_bytes())?;
         }
         for &weight in weights {
-            match sample_type.unit.as_str() {
-                "nanoseconds" => write!(out, " {}", weight.saturating_add(500).div_euclid(1000))?,
-                ValueType::THOUSANDTHS => write!(out, " {}", weight as f64 / 1e3)?,
+            match (sample_type.unit.as_str(), denominator) {
+                ("nanoseconds", _) => {
+                    write!(out, " {}", weight.saturating_add(500).div_euclid(1000))?
+                }
+                (_, Some(parts @ 2..)) => write!(out, " {}", weight as f64 / parts as f64)?,
                 _ => write!(out, " {weight}")?,
             }
         }
@@ -75,6 +78,12 @@ fn side_by_side(differential: &Profile) -> Profile {
     profile
 }
 
+/// The suffix that a frame had in another tool's folded file, where ours would differ.
+fn suffix_as_read(frame: &ShownFrame) -> Option<&'static str> {
+    let rest = frame.system_name.strip_prefix(&*frame.name)?;
+    ["_[i]", "_[0]", "_[1]"].into_iter().find(|&it| it == rest)
+}
+
 /// Lines move from one version to the next, so the frames of a comparison go without.
 pub(super) fn spell(mut step: Step, has_lines: bool) -> String {
     let with_line;
@@ -82,6 +91,9 @@ pub(super) fn spell(mut step: Step, has_lines: bool) -> String {
         Step::Thread(name) => (*name, ""),
         Step::Nothing => (NO_STACK, ""),
         Step::Sleeper(frame) | Step::Waker(frame) => match frame.kind {
+            _ if suffix_as_read(frame).is_some() => {
+                (&*frame.name, suffix_as_read(frame).unwrap_or_default())
+            }
             Some(CodeKind::Kernel) => (&*frame.name, "_[k]"),
             Some(CodeKind::Jit) => {
                 if !has_lines {

@@ -12,13 +12,13 @@ use crate::builder::intern;
 use crate::error::at_most;
 use crate::{
     Branch, BranchCount, Builder, CodeKind, Error, Function, Identify, IndexSet, Label, Line,
-    Location, Module, Profile, ValueType,
+    Location, Module, Profile, Segment,
 };
 
 // In a call chain, these say whose frames follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 const KERNEL_FRAMES: u64 = -128i64 as u64;
-const USER_FRAMES: u64 = -512i64 as u64;
+pub(super) const USER_FRAMES: u64 = -512i64 as u64;
 const USER_FRAMES_DEFERRED: u64 = -640i64 as u64;
 
 const NO_FRAME_POINTER: &str = "no frame pointer";
@@ -29,6 +29,8 @@ const MAX_COPIED_MAPPINGS: usize = 32_000_000;
 pub(super) struct Assembler {
     builder: Builder,
     files: IndexSet<MappedFile>,
+    /// By file, the mapping of it that has the lowest offset.
+    first_mappings: HashMap<u32, Segment>,
     /// By module, its file.
     modules: IndexSet<u32>,
     locations: HashMap<Option<u32>, HashMap<u64, u32>>,
@@ -43,12 +45,9 @@ pub(super) struct Assembler {
 impl Assembler {
     pub fn new() -> Self {
         Self {
-            builder: Builder::new(
-                ["samples", "period"]
-                    .map(|name| ValueType::new(name, "count"))
-                    .into(),
-            ),
+            builder: measures::builder(),
             files: IndexSet::default(),
+            first_mappings: HashMap::new(),
             modules: IndexSet::default(),
             locations: HashMap::new(),
             kernel: Mappings::default(),
@@ -84,6 +83,15 @@ impl Assembler {
                 };
                 let file = intern(&mut self.files, *file);
                 mappings.insert(start, Mapping { end, offset, file });
+                let mapped = Segment {
+                    offset,
+                    address: start,
+                    size: end - start.min(end),
+                };
+                let first = self.first_mappings.entry(file).or_insert(mapped);
+                if offset < first.offset {
+                    *first = mapped;
+                }
             }
             Record::Name {
                 pid,
@@ -140,6 +148,13 @@ impl Assembler {
                 .or_else(|| listed?.first().cloned())
                 .or_else(|| identify(file))
                 .unwrap_or_default();
+        }
+        for (module, &file) in (0..).zip(&self.modules) {
+            let is_native = self.files[file as usize].kind == CodeKind::Native;
+            if let Some(mapped) = self.first_mappings.get(&file).filter(|_| is_native) {
+                profile.code_offsets.insert(module, mapped.offset);
+                (profile.code_addresses).extend(mapped.fixed_address().map(|at| (module, at)));
+            }
         }
         profile.notes.extend(
             facts

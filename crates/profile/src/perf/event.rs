@@ -1,6 +1,8 @@
 //! An event's `perf_event_attr`, which decides how its samples are laid out.
 
+use super::assemble::USER_FRAMES;
 use super::bytes::Bytes;
+use super::record::IN_USER;
 use crate::{Branch, Error};
 
 const IP: u64 = 1 << 0;
@@ -31,6 +33,10 @@ const BRANCH_HW_INDEX: u64 = 1 << 17;
 
 const TYPE_SOFTWARE: u32 = 1;
 const SOFTWARE_TASK_CLOCK: u64 = 1;
+const SOFTWARE_BPF_OUTPUT: u64 = 10;
+const OFF_CPU: &str = "offcpu-time";
+/// `MAX_STACKS` in perf's `off_cpu.bpf.c`.
+const OFF_CPU_MAX_STACK: u16 = 32;
 /// The usual `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: u16 = 127;
 /// The size of the fields that are read. Older kernels have fewer, and the rest count as 0.
@@ -67,10 +73,12 @@ pub(super) enum Callers {
     InBranches,
 }
 
+#[derive(Default)]
 pub(super) struct Event {
     pub name: String,
     /// Whether its periods are nanoseconds.
     pub is_clock: bool,
+    is_bpf_output: bool,
     fixed_period: u64,
     sample_type: u64,
     read_format: u64,
@@ -88,6 +96,7 @@ impl Event {
         Ok(Self {
             name: format!("event {kind}:{config:#x}"),
             is_clock: kind == TYPE_SOFTWARE && config <= SOFTWARE_TASK_CLOCK,
+            is_bpf_output: (kind, config) == (TYPE_SOFTWARE, SOFTWARE_BPF_OUTPUT),
             fixed_period: if flags & FREQUENCY == 0 {
                 at(16)?.u64()?
             } else {
@@ -101,6 +110,22 @@ impl Event {
                 .filter(|&most| most > 0)
                 .unwrap_or(DEFAULT_MAX_STACK),
         })
+    }
+
+    /// An event of which `perf script` has printed the name.
+    pub fn named(name: &str, has_periods: bool) -> Self {
+        let is_clock = ["cpu-clock", "task-clock"].map(|clock| name.starts_with(clock));
+        Self {
+            name: name.into(),
+            is_clock: has_periods && is_clock.contains(&true),
+            is_bpf_output: has_periods && name.starts_with(OFF_CPU),
+            ..Self::default()
+        }
+    }
+
+    /// Whether it is that of `perf record --off-cpu`, whose periods are nanoseconds of waiting.
+    pub fn is_off_cpu(&self) -> bool {
+        self.is_bpf_output && self.name.starts_with(OFF_CPU)
     }
 
     fn has(&self, field: u64) -> bool {
@@ -168,7 +193,10 @@ impl Event {
         let chain = Bytes(body.take(depth.saturating_mul(8))?).words().collect();
         if self.has(RAW) {
             let size = body.u32()?;
-            body.take(size.into())?;
+            let raw = Bytes(body.take(size.into())?);
+            if let Some(wait) = self.is_bpf_output.then(|| wait(event, raw)).flatten() {
+                return Ok((wait, time));
+            }
         }
         let entries = word(&mut body, BRANCH_STACK)?.unwrap_or(0);
         if entries > 0 && self.branch_sample_type & BRANCH_HW_INDEX != 0 {
@@ -202,6 +230,28 @@ impl Event {
             }
         }
     }
+}
+
+/// The sample that `offcpu-time` keeps in its raw data, as perf's `__set_offcpu_sample` reads it. A
+/// file names its events last, so the shape has to tell it from other programs' output.
+fn wait(event: usize, mut raw: Bytes) -> Option<PerfSample> {
+    let (pid, tid, period) = (raw.u32().ok()?, raw.u32().ok()?, raw.u64().ok()?);
+    let depth = raw.u64().ok()?;
+    let chain = Vec::from_iter(Bytes(raw.take(depth.saturating_mul(8)).ok()?).words());
+    let _cgroup = raw.u64().ok()?;
+    (chain.first() == Some(&USER_FRAMES)).then(|| PerfSample {
+        ip: chain.get(1).copied().unwrap_or(0),
+        branches: Vec::new(),
+        event,
+        cpu_mode: IN_USER,
+        pid,
+        tid,
+        period,
+        chain,
+        callers: Callers::InChain {
+            most: OFF_CPU_MAX_STACK,
+        },
+    })
 }
 
 fn words_in(fields: u64) -> u64 {

@@ -1,5 +1,5 @@
 //! The container: a header, records, and perf's own facts. It is read once from start to end, so
-//! that it may come through a pipe and be of any size.
+//! that it may come through a pipe.
 
 use std::io::{self, Read};
 
@@ -30,6 +30,9 @@ const COMPRESSED2: u32 = 83;
 /// perf copies out one CPU's buffer at a time, so a sample can come before the mapping that it lies
 /// in. This much is held back to be sorted: twice the default buffers of 256 CPUs.
 const HELD_BYTES: usize = 256 << 20;
+
+/// The most that is read of a file that has to be in memory all at once.
+const MAX_UNSTREAMED_BYTES: usize = 2 << 30;
 
 type Visit<'a> = &'a mut dyn FnMut(Record) -> Result<(), Error>;
 
@@ -102,6 +105,16 @@ impl Reader<'_> {
             data_start.saturating_sub(FILE_HEADER_BYTES),
             &mut head,
         )?;
+
+        // From a pipe, `perf inject` learns the events late, and writes them after the records.
+        let records_start = head.len();
+        let are_events_last = Bytes(&head).after(24)?.u64()? > data_start;
+        if are_events_last {
+            (input.take(MAX_UNSTREAMED_BYTES as u64 + 1)).read_to_end(&mut head)?;
+            let what = "bytes of records before its events";
+            at_most(head.len(), MAX_UNSTREAMED_BYTES, what)?;
+        }
+        let input = &mut (&head[records_start..]).chain(input);
 
         let mut fields = Bytes(&head).after(16)?;
         let attr_bytes = fields.u64()?.saturating_sub(SECTION_BYTES);

@@ -4,11 +4,17 @@ use std::collections::BTreeMap;
 
 use super::event::Event;
 use crate::error::at_most;
-use crate::{Error, IndexMap, Label, LabelValue, Profile, ValueType};
+use crate::{Builder, Error, IndexMap, Label, LabelValue, Profile, ValueType};
 
 /// The key of the label that tells a sample's event.
 pub(super) const EVENT: &str = "event";
 const MAX_VALUES: usize = 256_000_000;
+
+/// A builder of what [`spread`] takes.
+pub(super) fn builder() -> Builder {
+    let types = ["samples", "period"].map(|name| ValueType::new(name, "count"));
+    Builder::new(types.into())
+}
 
 /// Samples come with a count, a period and the index of their event as their last label.
 pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Error> {
@@ -26,6 +32,7 @@ pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Erro
         let (name, unit) = match event.is_clock {
             true if is_alone => ("cpu".into(), "nanoseconds"),
             true => (quantity(&event.name), "nanoseconds"),
+            false if event.is_off_cpu() => ("offcpu-time".into(), "nanoseconds"),
             false => (quantity(&event.name), "count"),
         };
         *column = 1 + measures.insert_full(name, unit).0;

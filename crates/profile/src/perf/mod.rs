@@ -1,4 +1,4 @@
-//! perf.data, as `perf record` writes it to a file or a pipe.
+//! perf.data, as `perf record` writes it to a file or a pipe, and as `perf script` prints it.
 //!
 //! The layouts are those of `linux/perf_event.h` and of perf's `perf.data-file-format.txt`.
 
@@ -11,12 +11,16 @@ mod mappings;
 mod measures;
 mod packed;
 mod record;
+mod script;
+mod script_lines;
 
 use std::io::Read;
 
 pub use event::PerfSample;
 pub(crate) use file::MAGIC;
 pub use mappings::MappedFile;
+pub(crate) use script::read_script;
+pub(crate) use script_lines::{bare_script, is_script};
 
 use crate::{Error, Identify, Profile};
 

@@ -18,6 +18,10 @@ pub struct Profile {
     /// Bytes, because Go writes names that are not UTF-8 as they are.
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub string_table: Vec<Vec<u8>>,
+    #[prost(int64, tag = "7")]
+    pub drop_frames: i64,
+    #[prost(int64, tag = "8")]
+    pub keep_frames: i64,
     #[prost(int64, optional, tag = "9")]
     pub time_nanos: Option<i64>,
     #[prost(int64, tag = "10")]
@@ -33,6 +37,18 @@ pub struct Profile {
     /// The length of each comment's key, which may itself hold the separator.
     #[prost(uint64, repeated, tag = "1000")]
     pub comment_key_bytes: Vec<u64>,
+    /// Says that a function with no system name is a marker or a stand-in.
+    #[prost(bool, tag = "1001")]
+    pub by_rootward: bool,
+}
+
+impl Profile {
+    /// Whether rootward wrote it. Files without `by_rootward` show it by our other fields.
+    pub fn is_ours(&self) -> bool {
+        self.by_rootward
+            || !self.comment_key_bytes.is_empty()
+            || self.mapping.iter().any(|mapping| mapping.kind != 0)
+    }
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -100,6 +116,13 @@ impl Mapping {
     pub const NATIVE: u64 = 1;
     pub const KERNEL: u64 = 2;
     pub const JIT: u64 = 3;
+
+    /// Whether another writer says that its addresses are the ELF file's own, as pprof's
+    /// `elfexec.GetBase` takes it.
+    pub fn has_elf_addresses(&self) -> bool {
+        (self.kind, self.memory_start, self.file_offset) == (0, 0, 0)
+            && [0, u64::MAX].contains(&self.memory_limit)
+    }
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

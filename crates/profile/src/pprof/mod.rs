@@ -1,5 +1,6 @@
 //! The pprof format: a gzipped protocol buffer.
 
+mod mappings;
 mod message;
 mod read;
 mod unpack;

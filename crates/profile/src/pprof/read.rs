@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::unpack::unpack;
-use super::{NOTE_SEPARATOR, message};
+use super::{NOTE_SEPARATOR, mappings, message};
 use crate::error::at_most;
+use crate::frames::looks_like_marker;
 use crate::{
     BranchCount, BranchKind, BranchTally, CodeKind, Error, Function, Label, Line, Location, Module,
-    Profile, Sample, Segment, ValueType,
+    Profile, Pruning, Sample, ValueType,
 };
 
 /// A small file can refer to one long string many times, and the model copies it each time.
@@ -27,7 +28,12 @@ const FRAMES_PER_BYTE: usize = 32;
 pub(crate) fn read(bytes: Vec<u8>) -> Result<Profile, Error> {
     let most_text = BASE_TEXT_BYTES + TEXT_BYTES_PER_BYTE * bytes.len();
     let most_frames = MAX_FRAMES.min(BASE_FRAMES + FRAMES_PER_BYTE * bytes.len());
-    let file = unpack(bytes)?;
+    let mut file = unpack(bytes)?;
+    let is_ours = file.is_ours();
+    if is_ours {
+        // The program was moved to the front.
+        file.mapping.sort_by_key(|mapping| mapping.id);
+    }
     if file
         .string_table
         .first()
@@ -57,26 +63,12 @@ pub(crate) fn read(bytes: Vec<u8>) -> Result<Profile, Error> {
         duration: duration(file.duration_nanos),
         notes: notes(&file, &strings)?,
         modules: try_map(&file.mapping, |each| module(each, &strings))?,
-        code_offsets: (0..)
-            .zip(&file.mapping)
-            .filter(|(_, mapping)| mapping.memory_start != 0)
-            .map(|(index, mapping)| (index, mapping.file_offset))
-            .collect(),
-        segments: (0..)
-            .zip(file.mapping.iter().map(segments))
-            .filter(|(_, segments)| !segments.is_empty())
-            .collect(),
-        functions: try_map(&file.function, |each| {
-            Ok(Function {
-                name: strings.get(each.name)?,
-                system_name: strings.get(each.system_name)?,
-                file: strings.get(each.filename)?,
-                language: crate::Language::named(&strings.get(each.language)?),
-            })
-        })?,
+        functions: try_map(&file.function, |each| function(each, is_ours, &strings))?,
+        pruning: pruning(&file, &strings)?,
         locations: locations(&file)?,
         ..Profile::default()
     };
+    mappings::read_layouts(&file.mapping, &mut profile);
     at_most(
         shown_bytes(&profile),
         MAX_SHOWN_BYTES.min(most_text),
@@ -90,6 +82,9 @@ pub(crate) fn read(bytes: Vec<u8>) -> Result<Profile, Error> {
         &strings,
         most_frames,
     )?;
+    if !is_ours {
+        profile.prune();
+    }
     Ok(profile)
 }
 
@@ -197,15 +192,27 @@ fn notes(file: &message::Profile, strings: &Strings) -> Result<Vec<(String, Stri
     notes.collect()
 }
 
-fn segments(mapping: &message::Mapping) -> Vec<Segment> {
-    let triples = mapping.segments.as_chunks().0.iter();
-    triples
-        .map(|&[offset, address, size]| Segment {
-            offset,
-            address,
-            size,
-        })
-        .collect()
+fn pruning(file: &message::Profile, strings: &Strings) -> Result<Option<Pruning>, Error> {
+    let (drop, keep) = (
+        strings.get(file.drop_frames)?,
+        strings.get(file.keep_frames)?,
+    );
+    Ok((!drop.is_empty()).then_some(Pruning { drop, keep }))
+}
+
+fn function(from: &message::Function, is_ours: bool, strings: &Strings) -> Result<Function, Error> {
+    let (name, mut system_name) = (strings.get(from.name)?, strings.get(from.system_name)?);
+    // Most writers give a name alone. Our own stand-ins come so too, once pprof has rewritten them.
+    let is_stand_in = || looks_like_marker(&name) || name.contains("+0x") || name.ends_with("+?");
+    if system_name.is_empty() && !is_ours && !is_stand_in() {
+        system_name = strings.get(from.name)?;
+    }
+    Ok(Function {
+        name,
+        system_name,
+        file: strings.get(from.filename)?,
+        language: crate::Language::named(&strings.get(from.language)?),
+    })
 }
 
 fn module(mapping: &message::Mapping, strings: &Strings) -> Result<Module, Error> {
@@ -234,8 +241,7 @@ fn locations(file: &message::Profile) -> Result<Vec<Location>, Error> {
             id => Some(mapping_ids.index(id)?),
         };
         let offset = module.map_or(location.address, |index| {
-            let mapping = &file.mapping[index as usize];
-            (location.address.wrapping_sub(mapping.memory_start)).wrapping_add(mapping.file_offset)
+            mappings::offset(&file.mapping[index as usize], location.address)
         });
         let lines = try_map(&location.line, |line| {
             Ok(Line {

@@ -7,13 +7,9 @@ use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::mappings::{MAPPING_BYTES, address, layout, program};
 use super::{NOTE_SEPARATOR, message};
 use crate::{BranchCount, CodeKind, Label, LabelValue, Profile};
-
-/// pprof takes a mapping at 0 to hold ELF addresses, so a file whose layout we know starts here.
-const FILE_ADDRESS: u64 = 1 << 44;
-/// pprof merges mappings only if their sizes agree, so the size does not depend on what was sampled.
-const MAPPING_BYTES: u64 = 1 << 40;
 
 pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::new(2));
@@ -90,6 +86,9 @@ fn to_message(profile: &Profile) -> message::Profile {
             .iter()
             .map(|(key, _)| key.len() as u64)
             .collect(),
+        drop_frames: (profile.pruning.as_ref()).map_or(0, |it| strings.shared(&it.drop)),
+        keep_frames: (profile.pruning.as_ref()).map_or(0, |it| strings.shared(&it.keep)),
+        by_rootward: true,
         string_table: strings.table,
     }
 }
@@ -134,14 +133,10 @@ fn label<'a>(label: &'a Label, strings: &mut Strings<'a>) -> message::Label {
 }
 
 fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<message::Mapping> {
-    let code_offset = |module| profile.code_offsets.get(&module).copied().unwrap_or(0);
     let mut mappings: Vec<_> = (0..)
         .zip(&profile.modules)
         .map(|(index, module)| message::Mapping {
             id: id_of(index),
-            memory_start: address(profile, Some(index), code_offset(index)),
-            memory_limit: address(profile, Some(index), MAPPING_BYTES),
-            file_offset: code_offset(index),
             filename: strings.shared(&module.path),
             build_id: strings.shared(&module.build_id),
             kind: match module.kind {
@@ -149,10 +144,7 @@ fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<message:
                 CodeKind::Kernel => message::Mapping::KERNEL,
                 CodeKind::Jit => message::Mapping::JIT,
             },
-            segments: (profile.segments.get(&index).into_iter().flatten())
-                .flat_map(|segment| [segment.offset, segment.address, segment.size])
-                .collect(),
-            ..message::Mapping::default()
+            ..layout(profile, index)
         })
         .collect();
     for location in &profile.locations {
@@ -170,6 +162,9 @@ fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<message:
             mapping.has_line_numbers |= line.line != 0;
         }
         mapping.has_inline_frames |= location.lines.len() > 1;
+    }
+    if let Some(program) = program(profile) {
+        mappings[..=program].rotate_right(1);
     }
     mappings
 }
@@ -189,15 +184,6 @@ fn locations(profile: &Profile) -> Vec<message::Location> {
                 .collect(),
         })
         .collect()
-}
-
-fn address(profile: &Profile, module: Option<u32>, file_offset: u64) -> u64 {
-    match module {
-        Some(module) if profile.code_offsets.contains_key(&module) => {
-            FILE_ADDRESS.wrapping_add(file_offset)
-        }
-        _ => file_offset,
-    }
 }
 
 fn id_of(index: u32) -> u64 {

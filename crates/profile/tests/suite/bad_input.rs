@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use proptest::prelude::*;
-use proptest::sample::Index;
+use proptest::sample::{Index, select};
 use rootward_profile::{Format, Profile};
 
 use crate::profiles::{mixed, text, written};
@@ -122,6 +122,19 @@ fn small_files_that_would_fill_memory_are_refused() {
 
 proptest! {
     #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn no_text_that_opens_like_perf_script_panics(
+        words in proptest::collection::vec(select(&[
+            "\n", "\n\t", " ", "é", "7", "7/8", "-1", "[001]", "1.000001:", "cpu-clock:", ":", "#",
+            "ffffffffffffffff", "f+0x1", "(inlined)", "([unknown])", "(/a", "(", ")", "()",
+        ][..]), 0..24),
+    ) {
+        let script = format!("app 7 1.000001: {}", words.join(" "));
+        if let Ok(profile) = Profile::read(&mut script.as_bytes()) {
+            prop_assert!(text(&profile, Format::Svg).ends_with("</svg>\n"));
+        }
+    }
 
     #[test]
     fn whatever_is_read_can_be_written(at in any::<Index>(), byte in any::<u8>()) {

@@ -35,7 +35,8 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
     }
     let mut wanting = FxHashMap::<u32, Vec<usize>>::default();
     for (index, location) in profile.locations.iter().enumerate() {
-        let lacks_line = naming.looks_further() && !has_line(location);
+        // Some profilers give a name and no address.
+        let lacks_line = naming.looks_further() && !has_line(location) && location.offset != 0;
         if let Some(module) = location
             .module
             .filter(|_| lacks_line || !profile.is_named(location))
@@ -69,6 +70,9 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
             continue;
         };
         let file = files.entry(module).or_insert(symbolizer.load(&subject));
+        if let Some(program) = file.program().filter(|_| subject.segments.is_empty()) {
+            profile.set_segments(module, stored_segments(program));
+        }
         for index in locations {
             let old = &profile.locations[index];
             let names = haskell.names(profile, index as u32, file);
@@ -95,6 +99,7 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
         }
     }
     haskell.join_workers(profile);
+    profile.prune();
     let frames = coverage(profile, |module| match files.get(&module) {
         Some(file) => file.advice(),
         None => advice.get(&module).cloned(),

@@ -1,0 +1,135 @@
+//! Charges a wait to the program's own function, since every wait ends in the scheduler.
+
+use super::names::Names;
+use crate::{CodeKind, Language, Profile, Ranked, Sample, ShownFrame, Weight};
+
+/// The sample types that are time spent waiting: ours, perf's, and that of Go's block and mutex profiles.
+const WAITING: [&str; 3] = ["blocked", "offcpu-time", "delay"];
+const SCHEDULER: [&str; 4] = [
+    "__schedule",
+    "schedule",
+    "finish_task_switch",
+    "context_switch",
+];
+
+/// How the names of the files that hold a system library or an interpreter open.
+const SYSTEM_FILES: &[&str] = &[
+    "[vdso]",
+    "ld-linux",
+    "ld-musl",
+    "libc-",
+    "libc.",
+    "libc++",
+    "libgcc_s.",
+    "libjvm.",
+    "libpthread",
+    "libpython",
+    "librt.",
+    "libstd-",
+    "libstdc++.",
+    "python2",
+    "python3",
+];
+/// Likewise the functions of a standard library that is linked into the program.
+const SYSTEM_FUNCTIONS: &[&str] = &[
+    "__",
+    "alloc::",
+    "core::",
+    "internal/",
+    "pthread_",
+    "runtime.",
+    "runtime/",
+    "std::",
+    "sync.",
+    "syscall.",
+    "time.Sleep",
+];
+const SYSTEM_SOURCES: &[&str] = &["/rustc/", "/usr/include/"];
+
+/// How well a frame tells who waited, best first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    Own,
+    System,
+    Kernel,
+    Scheduler,
+    Marker,
+}
+
+impl Profile {
+    /// Whether a sample type is time spent waiting.
+    pub fn is_waiting(&self, sample_type: usize) -> bool {
+        WAITING.contains(&self.sample_types[sample_type].name.as_str())
+    }
+
+    /// As [`Profile::ranked`], but a wait ends at the innermost function that is not the kernel's or
+    /// a system library's. `None` if this sample type holds no waits.
+    pub fn ranked_by_waiter(
+        &self,
+        sample_type: usize,
+        rank: &dyn Fn(Weight, Weight) -> [f64; 2],
+    ) -> Option<Vec<Ranked<'_>>> {
+        let is_all_waits = self.is_waiting(sample_type) || self.is_folded_off_cpu();
+        let is_wall = self.sample_types[sample_type].name == "wall";
+        let blocked = (0..self.sample_types.len()).find(|&at| is_wall && self.is_waiting(at));
+        if !is_all_waits && blocked.is_none() {
+            return None;
+        }
+        let names = Names::new(self);
+        let mut roles = vec![Role::Marker; names.all.len()];
+        for location in 0..self.locations.len() as u32 {
+            for (frame, &name) in self.frames(location).zip(names.at(location)) {
+                roles[name as usize] = roles[name as usize].min(role(&frame));
+            }
+        }
+        let left_out = |names: &Names, sample: &Sample| {
+            let roles = || names.of(sample).map(|name| roles[name as usize]);
+            let is_wait = is_all_waits || blocked.is_some_and(|at| sample.values[at] != 0);
+            // A marker at the leaf, such as `[short waits]`, is all that is known.
+            if !is_wait || roles().next() == Some(Role::Marker) {
+                return 0;
+            }
+            let best = roles().enumerate().min_by_key(|&(_, role)| role);
+            best.map_or(0, |(depth, _)| depth)
+        };
+        Some(self.ranked_above(names, sample_type, rank, left_out))
+    }
+
+    /// Folded stacks do not say what they weigh, but those of waits all end in the scheduler.
+    fn is_folded_off_cpu(&self) -> bool {
+        let leaves = self.samples.iter().filter_map(|sample| {
+            let mut stack = sample.stack.iter().copied();
+            let divider = stack.clone().rposition(|at| self.is_waker_divider(at));
+            let leaf = stack.nth(divider.map_or(0, |at| at + 1))?;
+            Some(role(&self.frames(leaf).next()?)).filter(|&role| role != Role::Marker)
+        });
+        let mut leaves = leaves.peekable();
+        self.is_flat() && leaves.peek().is_some() && leaves.all(|role| role == Role::Scheduler)
+    }
+}
+
+fn role(frame: &ShownFrame) -> Role {
+    let opens = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
+    let is_system = match (frame.kind, frame.language) {
+        (None, _) => return Role::Marker,
+        (Some(CodeKind::Kernel), _) => {
+            let name = frame.name.split('.').next().unwrap_or_default();
+            let is_scheduler = SCHEDULER.contains(&name) || name.starts_with("schedule_");
+            return if is_scheduler {
+                Role::Scheduler
+            } else {
+                Role::Kernel
+            };
+        }
+        (_, Some(Language::Python)) => {
+            frame.file.contains("/lib/python") && !frame.file.contains("-packages/")
+        }
+        (Some(CodeKind::Jit), _) => false,
+        (Some(CodeKind::Native), _) => {
+            opens(frame.module_name(), SYSTEM_FILES)
+                || opens(frame.name.trim_start_matches(['<', '&']), SYSTEM_FUNCTIONS)
+                || opens(frame.file, SYSTEM_SOURCES)
+        }
+    };
+    if is_system { Role::System } else { Role::Own }
+}
