@@ -13,7 +13,7 @@ pub fn spool(folder: &Path, ledger: &[u8]) -> Option<()> {
     let (path, limit) = (folder.into(), 1);
     let mut spool = Spool::open(&Storage { path, limit }).ok()?;
     spool.add(UNIX_EPOCH, ledger).unwrap();
-    assert_eq!(spool.take()?.unwrap(), ledger);
+    assert_eq!(spool.take(|_| false)?.body.unwrap(), ledger);
     spool.give_back(Some(Outcome::Delivered)).ok()
 }
 

@@ -125,7 +125,7 @@ impl Page {
         );
         self.one(
             "rootward_export_rejected_profiles_total",
-            "Profiles rejected in partial successes.",
+            "Profiles rejected from requests that were taken in part.",
             Some(state.rejected_profiles),
         );
         self.one(

@@ -10,6 +10,7 @@ mod otlp;
 mod sender;
 mod spool;
 mod tally;
+mod turns;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

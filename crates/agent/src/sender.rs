@@ -3,14 +3,21 @@
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::otlp::{Answer, Client};
-use crate::spool::{Backlog, Outcome, Spool};
+use crate::otlp::{Answer, Client, Delay, Fate, Parcel, Part};
+use crate::spool::{Backlog, Outcome, Progress, Spool, Taken};
+use crate::turns::Turns;
 use crate::{Log, lock, spawn};
 
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(if cfg!(test) { 5 } else { 1000 });
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// A receiver that asks for more has likely got its clock wrong.
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(3600);
+/// Half of the burst that Pyroscope allows by default, and half of its rate.
+const REQUEST_LIMIT: usize = 1 << 20;
+const BYTES_A_SECOND: f64 = (2 << 20) as f64;
+/// How small requests get when they keep failing, and when the receiver calls them too large.
+const LEAST_GUESSED_LIMIT: usize = 64 << 10;
+const LEAST_LIMIT: usize = 4 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Sender(Arc<Shared>);
@@ -23,6 +30,9 @@ struct Shared {
 
 struct Work {
     spool: Spool,
+    turns: Turns,
+    /// The size of a request, as [`Part`] has it.
+    limit: usize,
     retries: u64,
     rejected_profiles: u64,
     /// The failures since the last answer that settled a request.
@@ -45,6 +55,8 @@ impl Sender {
         let shared = Arc::new(Shared {
             work: Mutex::new(Work {
                 spool,
+                turns: Turns::default(),
+                limit: REQUEST_LIMIT,
                 retries: 0,
                 rejected_profiles: 0,
                 failures: 0,
@@ -55,7 +67,7 @@ impl Sender {
             log,
         });
         let theirs = shared.clone();
-        spawn("sender", move || theirs.send_all(&client))?;
+        spawn("sender", move || theirs.send_all(client))?;
         Ok(Self(shared))
     }
 
@@ -107,81 +119,148 @@ impl Sender {
 }
 
 impl Shared {
-    fn send_all(&self, client: &Client) {
+    fn send_all(&self, mut client: Client) {
+        // It is kept while its parts go out, so that a large one is decoded once.
+        let mut parcel = None;
         loop {
-            let answer = self.next().map(|body| client.send(&body));
-            let mut work = lock(&self.work);
-            let outcome = match answer {
-                Ok(answer) => self.heed(answer, &mut work),
+            let (taken, limit) = self.next();
+            let mut progress = taken.progress;
+            let part = taken.body.map_err(|it| it.to_string()).and_then(|body| {
+                let known = parcel.take().filter(|it: &Parcel| it.stored == body);
+                parcel = known.or_else(|| Parcel::open(body));
+                let part = parcel.as_ref().and_then(|it| it.next(&progress, limit));
+                part.ok_or_else(|| format!("{} is damaged", taken.name))
+            });
+            let sent = part.map(|part| (client.send(&part.body, part.pieces.len()), part));
+            let work = &mut *lock(&self.work);
+            let noted = match sent {
+                Ok((answer, part)) => {
+                    if !self.heed(answer, (&taken.name, &part), &mut progress, work) {
+                        work.spool.give_back(None)
+                    } else if parcel.take_if(|it| it.is_settled(&progress)).is_some() {
+                        work.spool.give_back(Some(progress.outcome()))
+                    } else {
+                        work.spool.give_back_rest(progress)
+                    }
+                }
                 Err(error) => {
                     (self.log)(&format!(
                         "dropped an interval that cannot be read back: {error}"
                     ));
-                    Some(Outcome::Unstored)
+                    work.spool.give_back(Some(Outcome::Unstored))
                 }
             };
-            if let Err(error) = work.spool.give_back(outcome) {
+            if let Err(error) = noted {
                 (self.log)(&format!("{error:#}"));
             }
+            work.turns.retain(|name| work.spool.holds(name));
             self.changed.notify_all();
         }
     }
 
-    /// Waits for a request, and for its time.
-    fn next(&self) -> std::io::Result<Vec<u8>> {
-        let mut work = lock(&self.work);
+    /// Waits for an interval, and for its time. Gives the size of its next request too.
+    fn next(&self) -> (Taken, usize) {
+        let mut guard = lock(&self.work);
         loop {
+            let work = &mut *guard;
             let mut due = work.retry_at.max(work.allowed_at);
             if due <= Instant::now() {
-                match work.spool.take() {
-                    Some(body) => return body,
-                    None => due = Instant::now() + LONGEST_PAUSE,
+                if let Some(taken) = work.spool.take(|name| work.turns.is_aside(name)) {
+                    let guess = REQUEST_LIMIT >> work.turns.halvings(&taken.name).min(16);
+                    return (taken, work.limit.min(guess.max(LEAST_GUESSED_LIMIT)));
                 }
+                due = Instant::now() + LONGEST_PAUSE;
             }
-            work = self.wait(work, due);
+            guard = self.wait(guard, due);
         }
     }
 
-    /// `None` if the request must be sent again.
-    fn heed(&self, answer: Answer, work: &mut Work) -> Option<Outcome> {
-        let (outcome, news) = match answer {
-            Answer::Later { cause, after } => {
-                if work.failures == 0 {
-                    (self.log)(&format!("profiles wait in the spool: {cause}"));
-                }
-                let now = Instant::now();
-                work.allowed_at = now + after.unwrap_or_default().min(LONGEST_REQUESTED_PAUSE);
-                work.retry_at = now + pause(work.failures);
-                (work.failures, work.retries) = (work.failures.saturating_add(1), work.retries + 1);
-                return None;
+    /// Returns whether any of the part has been settled.
+    fn heed(
+        &self,
+        answer: Answer,
+        (name, part): (&str, &Part),
+        progress: &mut Progress,
+        work: &mut Work,
+    ) -> bool {
+        let all = |fate| vec![fate; part.pieces.len()];
+        let (mut fates, cause, after, delay) = match answer {
+            Answer::TooLarge(cause) if part.size.min(work.limit) > LEAST_LIMIT => {
+                work.limit = LEAST_LIMIT.max(part.size.min(work.limit) / 2);
+                (self.log)(&format!("sending smaller requests: {cause}"));
+                return false;
             }
-            Answer::Refused(cause) => (Outcome::Refused, format!("dropped an interval: {cause}")),
-            Answer::Taken {
-                rejected: 0,
-                remark,
-            } if remark.is_empty() => {
-                let news = if work.failures > 0 {
-                    "the receiver takes profiles again"
-                } else {
-                    ""
-                };
-                (Outcome::Delivered, news.into())
+            Answer::TooLarge(cause) | Answer::Refused(cause) => {
+                (all(Fate::Rejected), cause, None, None)
             }
-            Answer::Taken {
-                rejected: 0,
-                remark,
-            } => (Outcome::Delivered, format!("the receiver warns: {remark}")),
+            Answer::Later {
+                cause,
+                after,
+                delay,
+            } => (all(Fate::Again), cause, after, Some(delay)),
+            Answer::Each {
+                cause,
+                after,
+                fates,
+            } => (fates, cause, after, Some(Delay::Failed)),
             Answer::Taken { rejected, remark } => {
-                work.rejected_profiles = work.rejected_profiles.saturating_add(rejected);
-                let news = format!("the receiver rejected {rejected} of an interval's profiles");
-                (Outcome::Partial, format!("{news}: {remark}"))
+                self.tell_of_success(rejected, &remark, work);
+                progress.has_rejected |= rejected > 0;
+                (all(Fate::Taken), remark, None, None)
             }
         };
-        work.failures = 0;
-        if !news.is_empty() {
-            (self.log)(&news);
+        let has_taken = fates.contains(&Fate::Taken);
+        if has_taken {
+            work.turns.succeed(name);
+        } else if let Some(delay @ (Delay::Failed | Delay::Late)) = delay {
+            // What may have been stored is repeated exactly, so that a receiver can tell.
+            if work.turns.fail(name, delay != Delay::Late) {
+                (self.log)("gave up a request that always fails while others are taken");
+                fates = all(Fate::Rejected);
+            }
         }
-        Some(outcome)
+        let rejected = fates.iter().filter(|it| **it == Fate::Rejected).count();
+        progress.has_taken |= has_taken;
+        progress.has_rejected |= rejected > 0;
+        if rejected > 0 {
+            (self.log)(&format!(
+                "dropped {rejected} of an interval's profiles: {cause}"
+            ));
+        }
+        if has_taken {
+            work.rejected_profiles = work.rejected_profiles.saturating_add(rejected as u64);
+        }
+        let mut has_settled = false;
+        for ((profile, samples), fate) in part.pieces.iter().zip(&fates) {
+            if *fate != Fate::Again {
+                progress.advance(*profile, samples.end);
+                (has_settled, work.failures) = (true, 0);
+            }
+        }
+        let now = Instant::now();
+        work.retry_at = now + Duration::from_secs_f64(part.size as f64 / BYTES_A_SECOND);
+        if fates.contains(&Fate::Again) {
+            if work.failures == 0 {
+                (self.log)(&format!("profiles wait in the spool: {cause}"));
+            }
+            work.allowed_at = now + after.unwrap_or_default().min(LONGEST_REQUESTED_PAUSE);
+            work.retry_at = now + pause(work.failures);
+            (work.failures, work.retries) = (work.failures.saturating_add(1), work.retries + 1);
+        }
+        has_settled
+    }
+
+    fn tell_of_success(&self, rejected: u64, remark: &str, work: &mut Work) {
+        work.rejected_profiles = work.rejected_profiles.saturating_add(rejected);
+        if rejected > 0 {
+            (self.log)(&format!(
+                "the receiver rejected {rejected} of an interval's profiles: {remark}"
+            ));
+        } else if !remark.is_empty() {
+            (self.log)(&format!("the receiver warns: {remark}"));
+        } else if work.failures > 0 {
+            (self.log)("the receiver takes profiles again");
+        }
     }
 
     fn wait<'a>(&self, work: MutexGuard<'a, Work>, until: Instant) -> MutexGuard<'a, Work> {

@@ -57,6 +57,52 @@ struct Ledger {
     outcomes: BTreeMap<String, u64>,
     /// The files that have been counted, and may not have been removed.
     settled: Vec<String>,
+    /// Of the files that have been sent in part.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    begun: BTreeMap<String, Progress>,
+}
+
+/// How much of an interval needs no more sending.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Progress {
+    /// By the profile's number in the stored request.
+    profiles: BTreeMap<usize, Settled>,
+    pub(crate) has_taken: bool,
+    pub(crate) has_rejected: bool,
+}
+
+/// A profile's first samples, and how many requests they went in.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Settled {
+    pub(crate) samples: usize,
+    pub(crate) pieces: u32,
+}
+
+impl Progress {
+    pub(crate) fn of(&self, profile: usize) -> Settled {
+        self.profiles.get(&profile).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn advance(&mut self, profile: usize, samples: usize) {
+        let pieces = self.of(profile).pieces.saturating_add(1);
+        self.profiles.insert(profile, Settled { samples, pieces });
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        match (self.has_taken, self.has_rejected) {
+            (true, false) => Outcome::Delivered,
+            (true, true) => Outcome::Partial,
+            (false, _) => Outcome::Refused,
+        }
+    }
+}
+
+/// An interval that is being sent.
+pub(crate) struct Taken {
+    pub(crate) name: String,
+    pub(crate) body: std::io::Result<Vec<u8>>,
+    pub(crate) progress: Progress,
 }
 
 /// What waits to be sent.
@@ -122,10 +168,27 @@ impl Spool {
         self.settle(vec![self.folder.name_at(start)], Outcome::Empty)
     }
 
-    /// The oldest request, which stays until it is [given back](Self::give_back).
-    pub(crate) fn take(&mut self) -> Option<std::io::Result<Vec<u8>>> {
-        self.taken = self.waiting.keys().next().cloned();
-        Some(self.folder.read(self.taken.as_ref()?))
+    /// The oldest request that is not aside, or else the oldest. It stays until it is
+    /// [given back](Self::give_back).
+    pub(crate) fn take(&mut self, is_aside: impl Fn(&str) -> bool) -> Option<Taken> {
+        let next = self.waiting.keys().find(|name| !is_aside(name));
+        self.taken = next.or(self.waiting.keys().next()).cloned();
+        let name = self.taken.clone()?;
+        Some(Taken {
+            body: self.folder.read(&name),
+            progress: self.ledger.begun.get(&name).cloned().unwrap_or_default(),
+            name,
+        })
+    }
+
+    /// Gives back the request, of which a part is still to be sent, in this run or the next.
+    pub(crate) fn give_back_rest(&mut self, progress: Progress) -> anyhow::Result<()> {
+        (self.ledger.begun).extend(self.taken.take().map(|name| (name, progress)));
+        self.write_ledger()
+    }
+
+    pub(crate) fn holds(&self, name: &str) -> bool {
+        self.waiting.contains_key(name)
     }
 
     /// With no outcome, it waits again.
@@ -158,14 +221,22 @@ impl Spool {
             .entry(outcome.name().into())
             .or_default();
         *count = count.saturating_add(names.len() as u64);
-        self.ledger.settled = names;
-        let ledger = serde_json::to_vec(&self.ledger)?;
-        let mut result = (self.folder.restore()).and_then(|()| self.folder.write(LEDGER, &ledger));
-        for name in &self.ledger.settled {
+        for name in &names {
             self.waiting.remove(name);
+        }
+        self.ledger.settled = names;
+        let mut result = self.write_ledger();
+        for name in &self.ledger.settled {
             result = result.and(self.folder.remove(name));
         }
         result
+    }
+
+    fn write_ledger(&mut self) -> anyhow::Result<()> {
+        (self.ledger.begun).retain(|name, _| self.waiting.contains_key(name));
+        let ledger = serde_json::to_vec(&self.ledger)?;
+        self.folder.restore()?;
+        self.folder.write(LEDGER, &ledger)
     }
 }
 
@@ -194,10 +265,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut spool = open(&folder);
         assert_eq!([1, 2, 3].map(|second| add(&mut spool, second)), [0; 3]);
-        assert_eq!(spool.take().unwrap().unwrap(), [1]);
+        assert_eq!(spool.take(|_| false).unwrap().body.unwrap(), [1]);
         assert_eq!(add(&mut spool, 4), 1);
         spool.give_back(Some(Outcome::Delivered)).unwrap();
-        assert_eq!(spool.take().unwrap().unwrap(), [3]);
+        assert_eq!(spool.take(|_| false).unwrap().body.unwrap(), [3]);
         let counts = [Outcome::Delivered, Outcome::Overflowed].map(|it| spool.count(it));
         assert_eq!((counts, spool.backlog().intervals), ([1, 1], 2));
     }
@@ -210,12 +281,12 @@ mod tests {
         add(&mut spool, 1);
         std::fs::remove_dir_all(folder.path().join("spool")).unwrap();
         add(&mut spool, 2);
-        assert!(spool.take().unwrap().is_err());
+        assert!(spool.take(|_| false).unwrap().body.is_err());
         spool.give_back(Some(Outcome::Unstored)).unwrap();
         drop(spool);
 
         let mut spool = open(&folder);
-        assert_eq!(spool.take().unwrap().unwrap(), [2]);
+        assert_eq!(spool.take(|_| false).unwrap().body.unwrap(), [2]);
         assert_eq!(
             [Outcome::Empty, Outcome::Unstored].map(|it| spool.count(it)),
             [1, 1]
@@ -228,7 +299,7 @@ mod tests {
         let mut spool = open(&folder);
         add(&mut spool, 1);
         add(&mut spool, 2);
-        spool.take();
+        spool.take(|_| false);
         spool.give_back(Some(Outcome::Delivered)).unwrap();
         std::fs::write(
             folder.path().join("spool/19700101T000001.000Z.otlp.gz"),
@@ -238,7 +309,7 @@ mod tests {
         drop(spool);
 
         let mut spool = open(&folder);
-        assert_eq!(spool.take().unwrap().unwrap(), [2]);
+        assert_eq!(spool.take(|_| false).unwrap().body.unwrap(), [2]);
         assert_eq!(
             (spool.count(Outcome::Delivered), spool.backlog().intervals),
             (1, 1)

@@ -1,5 +1,6 @@
 //! The entry point, and its options.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -15,10 +16,11 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// Servers to ask for what is not found here. They need the `debuginfod` feature.
     pub debuginfod_urls: Vec<String>,
+    /// The environment, for the variables of debuginfod-client-config(7) and of proxies.
+    pub variables: HashMap<String, String>,
     /// Downloads are kept in `debuginfod/` under this directory. Without it, they are not kept.
     pub cache_dir: Option<PathBuf>,
     /// The most time that all downloads together may take, in one [`Symbolizer`].
-    /// A server that is silent for a third of it is given up.
     pub download_time_limit: Duration,
     /// Once this is set, downloads are given up.
     pub stop_downloads: Arc<AtomicBool>,
@@ -31,6 +33,7 @@ impl Default for Options {
         Self {
             debug_dirs: Vec::new(),
             debuginfod_urls: Vec::new(),
+            variables: HashMap::new(),
             cache_dir: None,
             download_time_limit: Duration::from_secs(90),
             stop_downloads: Arc::default(),

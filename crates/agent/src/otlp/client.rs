@@ -1,41 +1,26 @@
-//! Sends a request, and reads the answer by OTLP's rules.
+//! Sends a request.
 
 use std::io::Read;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use flate2::read::GzDecoder;
-use prost::Message;
-use ureq::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
+use rootward_http::Proxies;
+use ureq::SendBody;
+use ureq::http::{HeaderName, HeaderValue, Uri};
 
+use super::answer::{Answer, Delay, judge, judge_each};
 use super::endpoint::{endpoint, is_loopback};
-use super::message::{Response, Status};
 use super::tls::tls;
 use super::variables::{Variable, Variables};
 
 const DEFAULT_TIMEOUT_MS: u32 = 10_000;
-const ANSWER_LIMIT: u64 = 64 << 10;
-/// How many characters of a receiver's remark are passed on.
-const REMARK_LIMIT: usize = 300;
+/// How many times the timeout may double.
+const DOUBLINGS: u32 = 3;
+const ANSWER_LIMIT: u64 = 4 << 20;
 /// Hiding shorter words, such as `Bearer`, would only garble remarks.
 const SHORTEST_SECRET: usize = 8;
 const GRPC_PORT: u16 = 4317;
-
-/// What became of a request.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Answer {
-    Taken {
-        rejected: u64,
-        remark: String,
-    },
-    /// It may be sent again, but not before the receiver's wait is over.
-    Later {
-        cause: String,
-        after: Option<Duration>,
-    },
-    /// It must not be sent again.
-    Refused(String),
-}
 
 pub(crate) struct Client {
     agent: ureq::Agent,
@@ -43,6 +28,10 @@ pub(crate) struct Client {
     headers: Vec<(HeaderName, HeaderValue)>,
     secrets: Vec<String>,
     compresses: bool,
+    proxy_variable: Option<&'static str>,
+    timeout: Option<Duration>,
+    /// How many answers have come too late.
+    lapses: u32,
 }
 
 impl Client {
@@ -69,20 +58,23 @@ impl Client {
                     .parse()
                     .with_context(|| format!("{} must be a number of milliseconds", it.name))
             })?;
-        let mut config = ureq::Agent::config_builder()
+        let config = ureq::Agent::config_builder()
             .tls_config(tls(variables)?)
             .user_agent(concat!("rootward/", env!("CARGO_PKG_VERSION")))
-            .timeout_global((timeout_ms > 0).then(|| Duration::from_millis(timeout_ms.into())))
-            .http_status_as_error(false)
-            .max_redirects(0);
-        if is_loopback(&url) {
-            config = config.proxy(None);
-        }
+            .http_status_as_error(false);
+        let value = |name: &str| variables.get(name).map(|it| it.value);
+        let proxies = match is_loopback(&url) {
+            true => Proxies::default(),
+            false => Proxies::new(value).with_capitals(value("HTTP_PROXY")),
+        };
         let headers = variables
             .exporter("HEADERS")
             .map_or(Ok(Vec::new()), headers)?;
         Ok(Self {
-            agent: config.build().into(),
+            agent: proxies.client(&url, config)?,
+            proxy_variable: proxies.variable_for(&url),
+            timeout: (timeout_ms > 0).then(|| Duration::from_millis(timeout_ms.into())),
+            lapses: 0,
             secrets: secrets(&url, &headers),
             headers,
             url,
@@ -90,50 +82,73 @@ impl Client {
         })
     }
 
-    /// Without its password and its query.
+    /// Without its password and its query, and with the variable that gives it a proxy.
     pub(crate) fn shown_url(&self) -> String {
         let authority = self.url.authority().map_or("", |it| it.as_str());
         let host = authority.rsplit('@').next().unwrap_or_default();
+        let proxy = (self.proxy_variable).map(|name| format!(" by way of the proxy in {name}"));
         format!(
-            "{}://{host}{}",
+            "{}://{host}{}{}",
             self.url.scheme_str().unwrap_or_default(),
-            self.url.path()
+            self.url.path(),
+            proxy.unwrap_or_default()
         )
     }
 
-    pub(crate) fn send(&self, gzipped: &[u8]) -> Answer {
-        let mut request = self
-            .agent
-            .post(&self.url)
-            .content_type("application/x-protobuf");
+    /// `profiles` is how many the request holds.
+    pub(crate) fn send(&mut self, gzipped: &[u8], profiles: usize) -> Answer {
+        let timeout = self.timeout.map(|it| it * (1 << self.lapses));
+        let request = self.agent.post(&self.url).config().timeout_global(timeout);
+        let mut request = request.build().content_type("application/x-protobuf");
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
-        let mut plain = Vec::new();
-        let sent = if self.compresses {
-            request.header("Content-Encoding", "gzip").send(gzipped)
+        let (mut plain, mut body) = (Vec::new(), gzipped);
+        if self.compresses {
+            request = request.header("Content-Encoding", "gzip");
         } else if GzDecoder::new(gzipped).read_to_end(&mut plain).is_ok() {
-            request.send(&plain[..])
+            body = &plain;
         } else {
             return Answer::Refused("its file in the spool is damaged".into());
-        };
-        let (head, body) = match sent {
+        }
+        let mut unsent = body;
+        let request = request.header("Content-Length", body.len());
+        let (head, reply) = match request.send(SendBody::from_reader(&mut unsent)) {
             Ok(response) => response.into_parts(),
             Err(error) => {
-                let mut cause = format!("no answer from {}: {error}", self.shown_url());
-                if self.url.port_u16() == Some(GRPC_PORT) {
-                    cause += "; that port is usually gRPC's, and 4318 is HTTP's";
-                }
-                return Answer::Later { cause, after: None };
+                let delay = match error {
+                    _ if unsent.len() == body.len() => Delay::Unreached,
+                    ureq::Error::Timeout(_) if unsent.is_empty() => Delay::Late,
+                    _ => Delay::Failed,
+                };
+                return self.unanswered(&error, delay);
             }
         };
         // The status stands, whatever becomes of the body.
         let mut bytes = Vec::new();
-        let _ = body
-            .into_reader()
-            .take(ANSWER_LIMIT)
-            .read_to_end(&mut bytes);
-        judge(head.status, &head.headers, &bytes, &self.secrets)
+        let read = (reply.into_reader().take(ANSWER_LIMIT)).read_to_end(&mut bytes);
+        let answer = judge(head.status, &head.headers, &bytes, &self.secrets);
+        match read {
+            Ok(size) if (size as u64) < ANSWER_LIMIT => judge_each(answer, &bytes, profiles),
+            _ => answer,
+        }
+    }
+
+    fn unanswered(&mut self, error: &ureq::Error, delay: Delay) -> Answer {
+        let mut cause = format!("no answer from {}: {error}", self.shown_url());
+        if self.url.port_u16() == Some(GRPC_PORT) {
+            cause += "; that port is usually gRPC's, and 4318 is HTTP's";
+        }
+        if delay == Delay::Late {
+            // Else a receiver that is merely slow would store the same request without end.
+            self.lapses = DOUBLINGS.min(self.lapses + 1);
+            cause += "; if the receiver is slow, raise OTEL_EXPORTER_OTLP_TIMEOUT";
+        }
+        Answer::Later {
+            cause,
+            after: None,
+            delay,
+        }
     }
 }
 
@@ -152,64 +167,6 @@ fn secrets(url: &Uri, headers: &[(HeaderName, HeaderValue)]) -> Vec<String> {
     )
 }
 
-fn judge(status: StatusCode, headers: &HeaderMap, body: &[u8], secrets: &[String]) -> Answer {
-    let header = |name| headers.get(name).and_then(|it| it.to_str().ok());
-    let short = |text: String| {
-        let text = secrets
-            .iter()
-            .fold(text, |text, it| text.replace(it, "***"));
-        String::from_iter(text.trim().chars().take(REMARK_LIMIT))
-    };
-    // A login page or a back end's own interface answers any path with success.
-    let is_page = header("Content-Type").is_some_and(|it| it.starts_with("text/html"));
-    if status.is_success() && is_page && !body.is_empty() {
-        return Answer::Refused(
-            "the answer is a web page; give the URL of an OTLP/HTTP receiver".into(),
-        );
-    }
-    if status.is_success() {
-        let partial = Response::decode(body)
-            .ok()
-            .and_then(|it| it.partial_success);
-        let partial = partial.unwrap_or_default();
-        return Answer::Taken {
-            rejected: partial.rejected_profiles.try_into().unwrap_or(0),
-            remark: short(partial.error_message),
-        };
-    }
-    let remark =
-        Status::decode(body).map_or_else(|_| String::from_utf8_lossy(body).into(), |it| it.message);
-    let mut cause = format!("the receiver answered {status}");
-    if !remark.is_empty() {
-        cause += &format!(" ({})", short(remark));
-    }
-    match status.as_u16() {
-        429 | 502..=504 => Answer::Later {
-            cause,
-            after: header("Retry-After").and_then(wait_of),
-        },
-        300..=399 => Answer::Refused(cause + "; give the URL that it redirects to"),
-        401 | 403 => Answer::Refused(cause + "; see OTEL_EXPORTER_OTLP_HEADERS"),
-        404 => Answer::Refused(cause + "; a Collector needs a pipeline for profiles"),
-        _ => Answer::Refused(cause),
-    }
-}
-
-/// `Retry-After` is seconds, or a date.
-fn wait_of(text: &str) -> Option<Duration> {
-    let until_date = || {
-        httpdate::parse_http_date(text)
-            .ok()?
-            .duration_since(SystemTime::now())
-            .ok()
-    };
-    text.trim()
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-        .or_else(until_date)
-}
-
 fn headers(variable: Variable<'_>) -> anyhow::Result<Vec<(HeaderName, HeaderValue)>> {
     let parsed = variable.pairs()?.into_iter().map(|(name, value)| {
         let header = name.parse().ok().zip(value.parse().ok());
@@ -225,6 +182,8 @@ fn headers(variable: Variable<'_>) -> anyhow::Result<Vec<(HeaderName, HeaderValu
 
 #[cfg(fuzzing)]
 pub(crate) fn fuzz(variables: &Variables, wait: &str, answer: &[u8]) {
+    use ureq::http::{HeaderMap, StatusCode};
+
     let sent = variables
         .exporter("HEADERS")
         .and_then(|it| headers(it).ok());
@@ -232,38 +191,18 @@ pub(crate) fn fuzz(variables: &Variables, wait: &str, answer: &[u8]) {
         is_loopback(&url);
         secrets(&url, &sent.unwrap_or_default())
     });
-    wait_of(wait);
+    super::answer::wait_of(wait);
     for status in [StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE] {
-        judge(status, &HeaderMap::new(), answer, &hidden);
+        judge_each(judge(status, &HeaderMap::new(), answer, &hidden), answer, 3);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use rootward_http::mock::{Server, answer};
+    use ureq::http::{HeaderMap, StatusCode};
+
     use super::*;
-
-    #[test]
-    fn only_four_statuses_are_tried_again() {
-        let judged = |code| {
-            judge(
-                StatusCode::from_u16(code).unwrap(),
-                &HeaderMap::new(),
-                b"\xff",
-                &[],
-            )
-        };
-        let again = (100..600).filter(|&code| matches!(judged(code), Answer::Later { .. }));
-        assert_eq!(Vec::from_iter(again), [429, 502, 503, 504]);
-    }
-
-    #[test]
-    fn a_web_page_is_no_success() {
-        let kind = HeaderValue::from_static("text/html; charset=utf-8");
-        let headers = HeaderMap::from_iter([(ureq::http::header::CONTENT_TYPE, kind)]);
-        let judged = |body| judge(StatusCode::OK, &headers, body, &[]);
-        assert!(matches!(judged(b"<p>Sign in"), Answer::Refused(_)));
-        assert!(matches!(judged(b""), Answer::Taken { rejected: 0, .. }));
-    }
 
     #[test]
     fn secrets_that_a_receiver_quotes_are_hidden() {
@@ -283,13 +222,32 @@ mod tests {
     }
 
     #[test]
-    fn a_wait_is_seconds_or_a_date() {
-        assert_eq!(wait_of("120"), Some(Duration::from_secs(120)));
-        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(1000));
-        assert!((900..=1000).contains(&wait_of(&date).unwrap().as_secs()));
-        assert_eq!(
-            ["-1", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"].map(wait_of),
-            [None; 3]
+    fn only_the_proxy_for_the_scheme_is_used_and_no_proxy_is_heeded() {
+        let (proxy, receiver) = (
+            Server::start(|_| answer(200, "", b"")),
+            Server::start(|_| answer(200, "", b"")),
         );
+        let plain = ("http_proxy", &*proxy.url);
+        let client = |url: &str, set: &[(&str, &str)]| Client::new(Some(url), &Variables::of(set));
+        let url = "http://otel.svc.invalid:4318";
+        for (set, expected) in [
+            (&[("HTTPS_PROXY", &*proxy.url)][..], None),
+            (&[plain, ("NO_PROXY", "localhost, svc.invalid")], None),
+            (&[("HTTP_PROXY", &*proxy.url)], Some("HTTP_PROXY")),
+            (&[plain, ("HTTP_PROXY", "socks5://a")], Some("http_proxy")),
+        ] {
+            assert_eq!(client(url, set).unwrap().proxy_variable, expected);
+        }
+        assert!(client(url, &[("ALL_PROXY", "socks5://a")]).is_err());
+
+        for url in [url, &receiver.url] {
+            let answer = client(url, &[plain]).unwrap().send(b"body", 1);
+            assert!(matches!(answer, Answer::Taken { .. }), "{answer:?}");
+        }
+        let [forwarded] = &proxy.requests()[..] else {
+            panic!("loopback went by proxy");
+        };
+        assert_eq!(forwarded.line, format!("POST {url}/v1development/profiles"));
+        assert_eq!(forwarded.body, b"body");
     }
 }

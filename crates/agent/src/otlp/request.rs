@@ -14,6 +14,9 @@ use super::message::{Profile, Request, ResourceProfiles, Sample, Scope, ScopePro
 use super::resource::Process;
 use crate::interval::Finished;
 
+/// What back ends call blocked time.
+const OFF_CPU: &str = "off_cpu";
+
 /// The gzipped body, or `None` if there are no samples.
 pub(crate) fn request(interval: &Finished, origin: &Origin) -> Option<Vec<u8>> {
     let mut dictionary = Dictionary::default();
@@ -30,6 +33,7 @@ pub(crate) fn request(interval: &Finished, origin: &Origin) -> Option<Vec<u8>> {
                 scope: Some(Scope {
                     name: "rootward".into(),
                     version: env!("CARGO_PKG_VERSION").into(),
+                    attributes: Vec::new(),
                 }),
                 profiles: vec![Profile {
                     samples,
@@ -39,15 +43,37 @@ pub(crate) fn request(interval: &Finished, origin: &Origin) -> Option<Vec<u8>> {
                 }],
             }],
         });
-    let request = Request {
+    let mut request = Request {
         resource_profiles: resources.collect(),
         dictionary: Some(dictionary.finish()),
     };
+    give_period_types(&mut request);
+    Some(gzipped(&request))
+}
+
+/// Pyroscope names a profile after its period type and refuses an empty name, but knows `off_cpu`
+/// only without one. So the others that have none get their sample type. Returns whether any did.
+pub(super) fn give_period_types(request: &mut Request) -> bool {
+    let mut strings = request.dictionary.iter().flat_map(|it| &it.strings);
+    let off_cpu = strings.position(|it| it == OFF_CPU).map(|it| it as i32);
+    let scopes = (request.resource_profiles.iter_mut()).flat_map(|it| &mut it.scope_profiles);
+    let mut has_changed = false;
+    for profile in scopes.flat_map(|it| &mut it.profiles) {
+        let name = profile.sample_type.as_ref().map(|it| it.name);
+        if profile.period_type.is_none() && name != off_cpu {
+            profile.period_type = profile.sample_type.clone();
+            has_changed = true;
+        }
+    }
+    has_changed
+}
+
+pub(super) fn gzipped(request: &Request) -> Vec<u8> {
     let mut gzip = GzEncoder::new(Vec::new(), Compression::new(2));
     let body = gzip
         .write_all(&request.encode_to_vec())
         .and_then(|()| gzip.finish());
-    Some(body.expect("writing to memory does not fail"))
+    body.expect("writing to memory does not fail")
 }
 
 fn samples_by_process<'a>(
@@ -96,9 +122,8 @@ fn describe<'a>(labels: &'a [Label], dictionary: &mut Dictionary) -> (Process<'a
 fn heading(interval: &Finished, dictionary: &mut Dictionary) -> Profile {
     let profile = &interval.profile;
     let mut value_type = |measure: &model::ValueType| ValueType {
-        // As back ends know it.
         name: dictionary.string(if measure.name == "blocked" {
-            "off_cpu"
+            OFF_CPU
         } else {
             &measure.name
         }),

@@ -1,4 +1,4 @@
-//! The standard `OTEL_*` variables.
+//! The standard `OTEL_*` variables, and those that name proxies.
 
 use std::collections::HashMap;
 
@@ -19,7 +19,7 @@ impl Variables {
         let all = std::env::vars_os();
         let text =
             all.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
-        Self(text.filter(|(name, _)| name.starts_with("OTEL_")).collect())
+        Self(text.collect())
     }
 
     #[cfg(any(test, fuzzing))]

@@ -45,7 +45,13 @@ impl Naming {
     }
 
     /// Also asks this debuginfod server. It needs the `debuginfod` feature.
+    ///
+    /// `url` may be any word of `DEBUGINFOD_URLS`. The other `DEBUGINFOD_*` variables, and those
+    /// that name proxies, are read from the environment.
     pub fn debuginfod(mut self, url: impl Into<String>) -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        self.0.variables = variables.collect();
         self.0.debuginfod_urls.push(url.into());
         self
     }

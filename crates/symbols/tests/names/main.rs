@@ -3,6 +3,7 @@
 mod agreement;
 mod debug_files;
 mod debuginfod;
+mod debuginfod_config;
 mod go;
 mod hostile;
 mod kernel;
