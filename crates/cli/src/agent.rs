@@ -28,7 +28,6 @@ pub struct Options {
     duration: Option<Duration>,
     /// Samples a second
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     frequency: u32,
     /// Write a pprof file for each interval here [default without --otlp: rootward-profiles]
     #[arg(long, value_name = "DIR")]

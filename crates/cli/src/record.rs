@@ -22,7 +22,6 @@ pub struct Record {
     event: Option<String>,
     /// Samples a second [default: 999]
     #[arg(short = 'F', long, value_name = "HZ")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     frequency: Option<u32>,
     /// Take a sample once in this many events, or nanoseconds of a clock
     #[arg(short, long, value_name = "N", conflicts_with_all = ["frequency", "waits"])]

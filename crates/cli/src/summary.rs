@@ -100,7 +100,15 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
         ),
     );
     if summary.sampling.is_some() && !unnamed_on_purpose {
-        text += &format!("\n{}", function_table(&summary.hottest));
+        let title = summary
+            .waits
+            .as_ref()
+            .map(|_| "Wall time, running or waiting:\n");
+        text += &format!(
+            "\n{}{}",
+            title.unwrap_or(""),
+            function_table(&summary.hottest)
+        );
     }
     match &summary.waits {
         Some(waits) => text += &longest_waits(waits),

@@ -25,6 +25,8 @@ pub struct Segment {
     pub kind: u32,
     /// Whether it is mapped executable.
     pub executable: bool,
+    /// Whether it is mapped writable.
+    pub writable: bool,
     /// Where it starts in the file.
     pub offset: FileOffset,
     /// Where it starts in memory.
@@ -191,6 +193,7 @@ fn segments(source: &Source, header: &elf::FileHeader64<LE>) -> Result<Vec<Segme
     let segments = headers.iter().map(|header| Segment {
         kind: header.p_type.get(LE).0,
         executable: header.p_flags.get(LE).0 & elf::PF_X.0 != 0,
+        writable: header.p_flags.get(LE).0 & elf::PF_W.0 != 0,
         offset: FileOffset(header.p_offset.get(LE)),
         address: ElfAddress(header.p_vaddr.get(LE)),
         size: header.p_filesz.get(LE),

@@ -42,21 +42,27 @@ RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
         return walk->cursor.flags & (CURSOR_UNPROVEN | CURSOR_IN_RUNTIME) ? ending
                                                                           : ENDING_MAPPING_UNREAD;
 
-    DirectoryEntry *entry = bpf_map_lookup_elem(&rw_directory, &vma->key);
+    uint64_t key = vma->key;
+    DirectoryEntry *entry = bpf_map_lookup_elem(&rw_directory, &key);
     if (rw_unlikely(entry && entry->first_frame == BY_PLACEMENT)) {
-        uint64_t placed = vma->key + vma->start - vma->offset;
-        entry = bpf_map_lookup_elem(&rw_directory, &placed);
+        key = vma->key + vma->start - vma->offset;
+        entry = bpf_map_lookup_elem(&rw_directory, &key);
     }
     if (!entry)
         return ENDING_UNKNOWN_FILE;
+    // An entry that is pushed out is reused at once, and this walk may have been preempted.
+    uint64_t first_frame = *(volatile uint64_t *)&entry->first_frame;
+    uint64_t rules = *(volatile uint64_t *)&entry->rules;
+    if (rw_unlikely(entry->check != key + first_frame + rules * DIRECTORY_CHECK_FACTOR))
+        return ENDING_MAPPING_UNREAD;
     walk->mapping.start = vma->start;
     walk->mapping.size = vma->end - vma->start;
-    walk->mapping.rules = entry->rules;
-    if (entry->first_frame == FRAME_ANONYMOUS) {
+    walk->mapping.rules = rules;
+    if (first_frame == FRAME_ANONYMOUS) {
         walk->mapping.frame_bias = FRAME_ANONYMOUS;
         scratch->key_salt = RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
     } else {
-        walk->mapping.frame_bias = entry->first_frame + vma->offset - vma->start;
+        walk->mapping.frame_bias = first_frame + vma->offset - vma->start;
     }
     return ENDING_STEPPED;
 }

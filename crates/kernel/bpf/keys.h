@@ -47,11 +47,17 @@ RW_INLINE bool rw_user_space_can_go_on(Ending ending) {
 RW_INLINE uint64_t rw_user_key(struct rw_scratch *scratch) {
     UserRecord *record = &scratch->record;
     record->rest = 0;
+    if (rw_unlikely(record->ending == ENDING_NO_CALLER) &&
+        rw_is_on_fiber(&scratch->lookup, bpf_get_current_task_btf(),
+                       scratch->walk.cursor.registers[REGISTER_SP]))
+        record->ending = ENDING_WHOLE;
     // Only task work is sure to come before the thread goes on, and no fault guards this stack.
     bool waits = scratch->is_overdue && rw_config.deferral == DEFERRAL_TASK_WORK;
     if (rw_unlikely(rw_user_space_can_go_on(record->ending) ||
                     (scratch->is_overdue && !waits && rw_rest_fits_snapshot(scratch)))) {
-        if (rw_snapshot_fits()) {
+        // With no pages, user space can still name the leaf.
+        bool lacks_leaf = !scratch->walk.cursor.frame_count && !scratch->walk.pending_frame;
+        if (rw_snapshot_fits() || (lacks_leaf && rw_sixteenths_of_ring_used() < 14)) {
             record->key = scratch->resumed_key ?: rw_provisional_key(scratch);
             rw_send_stack(scratch);
             return rw_send_walk(scratch, RECORD_SNAPSHOT) ? record->key : KEY_LOST_RING;

@@ -128,6 +128,7 @@ RW_FUNCTION uint64_t rw_park_anew(struct rw_scratch *scratch, uint64_t stack_end
     parked->time_ns = bpf_ktime_get_ns() + (scratch->is_overdue ? RW_OVERDUE_GRACE_NS : 0);
     parked->address_space = RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
     parked->absent = scratch->absent;
+    parked->is_guarded = !rw_resumes_before_user_mode(scratch);
     parked->stack_end = stack_end;
     parked->trampoline = scratch->walk.trampoline;
     parked->cursor = scratch->walk.cursor;
@@ -158,6 +159,8 @@ RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
     // The frames that hold them may be gone by the time that the walk goes on.
     rw_load_saved_registers(&scratch->walk);
     scratch->absent = absent;
+    scratch->walk.cursor.is_on_fiber =
+        rw_is_on_fiber(&scratch->lookup, bpf_get_current_task_btf(), sp);
     return rw_park_anew(scratch, rw_readable_stack_end(&scratch->lookup, sp));
 }
 

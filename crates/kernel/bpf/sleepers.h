@@ -48,6 +48,7 @@ int rw_list_sleepers(struct bpf_iter__task *context) {
     if (sent->has_user_stack) {
         sleeper->lookup.mm = rw_number((uint64_t)task->mm);
         sent->ending = rw_load_registers(&sent->cursor, user);
+        sent->cursor.is_on_fiber = rw_is_on_fiber(&sleeper->lookup, task, user->sp);
         sent->stack_end = rw_readable_stack_end(&sleeper->lookup, user->sp);
     }
     bpf_seq_write(context->meta->seq, sent, sizeof(*sent));

@@ -7,6 +7,11 @@
 
 // Leaf functions keep data this far below the stack pointer.
 #define RW_RED_ZONE 128
+#define RW_ROOT_MARKS 32
+// Where mappings cannot be looked up, no thread's own stack is taken to be larger.
+#define RW_LARGEST_STACK (1ull << 30)
+// What a page of a snapshot is charged when nothing waits. It doubles with each eighth of the room.
+#define RW_PAGE_SURCHARGE_NS 5000
 
 struct rw_page_record {
     MemoryRecord record;
@@ -75,6 +80,18 @@ RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
     return end;
 }
 
+// A first thread began on the stack that holds its arguments, and any other below its thread
+// pointer. There, only the outermost words may be a root's marks.
+RW_INLINE bool rw_is_on_fiber(struct rw_lookup *lookup, struct task_struct *task, uint64_t sp) {
+    uint64_t first_frame = RW_READ(mm_struct, lookup->mm, start_stack);
+    uint64_t top = task->pid == task->tgid ? first_frame : task->thread.fsbase;
+    if (sp + RW_ROOT_MARKS > top)
+        return true;
+    if (rw_state.snapshots_only)
+        return top - sp > RW_LARGEST_STACK;
+    return !rw_find_vma(lookup, sp) && top >= lookup->vma.end;
+}
+
 // Whether a snapshot would hold all that is left of the walk.
 RW_FUNCTION int rw_rest_fits_snapshot(struct rw_scratch *scratch) {
     if (!scratch || scratch->walk.cursor.runtime.met)
@@ -92,6 +109,17 @@ static long rw_send_next_page(uint32_t index, struct rw_scratch **context) {
     return 0;
 }
 
+// While tables are being built, snapshots pile up. The fuller their room, the fewer ticks are
+// walked and the more each weighs, so that none is dropped.
+RW_FUNCTION int rw_charge_for_room(uint64_t pages) {
+    uint64_t ring = rw_sixteenths_of_ring_used(), backlog = rw_state.sixteenths_of_backlog;
+    uint64_t used = ring > backlog ? ring : backlog;
+    struct rw_pace *pace = rw_own_pace();
+    if (pace && used && used <= 16 && rw_config.tick_allowance_ns)
+        pace->unbilled_ns += pages * RW_PAGE_SURCHARGE_NS << used / 2;
+    return 0;
+}
+
 // Sends the stack above the cursor, and notes in the record what was sent.
 RW_FUNCTION int rw_send_stack(struct rw_scratch *scratch) {
     if (!scratch)
@@ -102,6 +130,7 @@ RW_FUNCTION int rw_send_stack(struct rw_scratch *scratch) {
     uint64_t sp = walk->cursor.registers[REGISTER_SP];
 
     rw_load_saved_registers(walk);
+    walk->cursor.is_on_fiber = rw_is_on_fiber(&scratch->lookup, bpf_get_current_task_btf(), sp);
     scratch->lookup.vma.key = 0;
     if (!rw_state.snapshots_only)
         rw_find_vma(&scratch->lookup, pc - 1 + (walk->cursor.flags & CURSOR_AT_INSTRUCTION));
@@ -113,5 +142,6 @@ RW_FUNCTION int rw_send_stack(struct rw_scratch *scratch) {
     bpf_loop((size + PAGE_SIZE - 1) / PAGE_SIZE, rw_send_next_page, &context, 0);
     if (walk->trampoline)
         rw_send_taken_returns(record->key, walk->trampoline);
+    rw_charge_for_room((record->stack_end - record->stack_start) / PAGE_SIZE);
     return 0;
 }

@@ -13,8 +13,13 @@ RW_FUNCTION __u64 rootward__absent_address(void) {
     for (uint32_t way = 0; way < RW_PARKING_WAYS; way++) {
         uint64_t key = 0;
         Parked *parked = rw_own_parked(way, &key);
-        if (parked)
+        if (!parked)
+            continue;
+        // If another has brought the page in, the thread may have returned through it unseen.
+        uint64_t word;
+        if (!parked->is_guarded || bpf_probe_read_user(&word, sizeof(word), (void *)parked->absent))
             return parked->absent;
+        rw_take_parked(parked, key);
     }
     return 0;
 }

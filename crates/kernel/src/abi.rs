@@ -188,7 +188,12 @@ pub struct DirectoryEntry {
     /// tables, and of a runtime's descriptor. The last two may be 0.
     /// The list is a count, then a first offset and a position for each table, in order.
     pub rules: u64,
+    /// The key, plus the first frame, plus the rules times [`DIRECTORY_CHECK_FACTOR`].
+    pub check: u64,
 }
+
+/// Spreads a table's position over a word.
+pub const DIRECTORY_CHECK_FACTOR: u64 = 0x1e37_79b9_7f4a_7c15;
 
 /// What some events add up to.
 #[repr(C)]
@@ -276,6 +281,8 @@ pub struct Parked {
     pub address_space: u64,
     /// The word that could not be read.
     pub absent: u64,
+    /// Whether the thread runs on meanwhile, so that only that word's absence keeps its callers safe.
+    pub is_guarded: u64,
     /// How far up user space may read the stack.
     pub stack_end: u64,
     /// What a uretprobe puts in place of a return address, or 0.
@@ -354,6 +361,10 @@ pub struct State {
     pub lacked_timeline: u64,
     /// How often a target has run a program that makes the kernel drop its perf events.
     pub privileged_execs: u64,
+    /// How many processes of the target missed a USDT probe, as its semaphore could not be written.
+    pub unraised_semaphores: u64,
+    /// How full user space's room for snapshots is.
+    pub sixteenths_of_backlog: u64,
     /// The longest walk in a hook that may not sleep, since user space last took this.
     pub longest_hook_ns: u64,
     /// How often the keys that were sent have been forgotten. A cache that spares a sending must

@@ -90,8 +90,11 @@ pub enum Error {
         limit: u32,
     },
     /// The sample rate is zero.
-    #[error("the frequency must be at least 1 Hz")]
-    NoRate,
+    #[error("the frequency must be from 1 to {limit} Hz")]
+    NoRate {
+        /// The most that the kernel allows.
+        limit: u32,
+    },
     /// The period is out of range.
     #[error("the period must be at least {shortest}, and under 2^63; a clock's is in nanoseconds")]
     BadPeriod {

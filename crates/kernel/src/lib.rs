@@ -50,7 +50,7 @@ pub use cpus::{Hotplug, online_cpus};
 pub use error::Error;
 pub use locators::{LocatorObject, compile_locator};
 pub use parking::Parking;
-pub use probe::{AttachedProbe, ProbeSite, UserSite};
+pub use probe::{AttachedProbe, ProbeSite, SemaphoreRepair, UserSite};
 pub use records::{Record, Records, UserStack};
 pub use release::return_free_memory;
 pub use sampler::{Reviver, Sampler, SamplerReport};

@@ -28,16 +28,16 @@ impl Bpf {
         state!(self, snapshots_only).load(Relaxed) == 0
     }
 
-    /// The address and size of each loaded BPF function. Listing them takes `CAP_SYS_ADMIN`.
-    pub fn function_sizes() -> Vec<(u64, u64)> {
+    /// The address, size and program ID of each loaded BPF function. Listing them takes `CAP_SYS_ADMIN`.
+    pub fn loaded_functions() -> Vec<(u64, u64, u32)> {
         let wanted = ProgInfoQueryOptions::default()
             .include_jited_ksyms(true)
             .include_jited_func_lens(true);
-        let functions = ProgInfoIter::with_query_opts(wanted)
-            .flat_map(|program| program.jited_ksyms.into_iter().zip(program.jited_func_lens));
-        functions
-            .map(|(start, size)| (start as u64, size.into()))
-            .collect()
+        let functions = ProgInfoIter::with_query_opts(wanted).flat_map(|program| {
+            let functions = program.jited_ksyms.into_iter().zip(program.jited_func_lens);
+            functions.map(move |(start, size)| (start as u64, size.into(), program.id))
+        });
+        functions.collect()
     }
 
     fn locate_address(&self, address: u64) -> Result<Option<Located>, Error> {

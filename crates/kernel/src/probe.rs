@@ -4,10 +4,13 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use libbpf_rs::{Link, UprobeOpts};
+use libbpf_rs::{ProgramMut, UprobeOpts};
 use libbpf_sys::{BPF_PERF_EVENT, bpf_link_create_opts};
 
+use crate::bpf::state;
+use crate::branches::{ProbePlace, link_event};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 use crate::target_uprobes::TargetUprobes;
@@ -17,13 +20,15 @@ use crate::{Bpf, Confinement};
 #[derive(Clone, Debug)]
 pub enum ProbeSite {
     /// Instructions of a file.
-    User(Arc<File>, Vec<UserSite>),
+    User(Arc<File>, Vec<UserSite>, Vec<SemaphoreRepair>),
     /// A tracepoint, without its group.
     Tracepoint(String),
     /// `sys_enter` or `sys_exit`, for one system call.
     Syscall(&'static str, u32),
     /// A kernel function, by kprobe.
     Kprobe(String),
+    /// The copies of one, by address.
+    Kprobes(Vec<u64>),
     /// A kernel function, by fentry.
     Fentry(String),
 }
@@ -37,12 +42,23 @@ pub struct UserSite {
     pub semaphore: u64,
 }
 
+/// A semaphore that the kernel raises in the wrong place when its file is mapped.
+#[derive(Clone, Copy, Debug)]
+pub struct SemaphoreRepair {
+    /// The file offset of an instruction that runs first.
+    pub site: u64,
+    /// From there to the semaphore, in memory.
+    pub distance: i32,
+    /// How many sites it guards. The kernel lowers it once for each.
+    pub count: u16,
+}
+
 impl ProbeSite {
     pub(crate) fn program(&self) -> &'static str {
         match self {
             Self::User(..) => "rw_on_uprobe",
             Self::Tracepoint(_) | Self::Syscall(..) => "rw_on_tracepoint",
-            Self::Kprobe(_) => "rw_on_kprobe",
+            Self::Kprobe(_) | Self::Kprobes(_) => "rw_on_kprobe",
             Self::Fentry(_) => "rw_on_fentry",
         }
     }
@@ -51,8 +67,7 @@ impl ProbeSite {
 /// Counts hits until dropped.
 #[derive(Default)]
 pub struct AttachedProbe {
-    links: Vec<Link>,
-    confined: Option<TargetUprobes>,
+    links: Vec<Box<dyn Send + Sync>>,
 }
 
 impl AttachedProbe {
@@ -65,12 +80,26 @@ impl AttachedProbe {
     ) -> Result<Self, Error> {
         let (program, mut attached) = (bpf.program(site.program()), Self::default());
         let link = match site {
-            ProbeSite::User(file, sites) => {
-                let Some(confinement) = confinement else {
-                    return Self::in_every_process(bpf, file, sites);
-                };
-                let probes = TargetUprobes::new(confinement, (file, sites), (program.as_fd(), 0));
-                attached.confined = Some(probes.during("place the uprobe")?);
+            ProbeSite::User(file, sites, repairs) => {
+                attached.add_uprobes(confinement, (file, sites), (&program, 0))?;
+                for repair in repairs {
+                    let site = UserSite {
+                        offset: repair.site,
+                        semaphore: 0,
+                    };
+                    let cookie = (repair.distance as u64) << 32 | u64::from(repair.count);
+                    let program = bpf.program("rw_repair_semaphore");
+                    attached.add_uprobes(confinement, (file, &[site]), (&program, cookie))?;
+                }
+                return Ok(attached);
+            }
+            ProbeSite::Kprobes(addresses) => {
+                for &place in addresses {
+                    let link = link_event(program.as_fd(), None, ProbePlace { place, site: 0 });
+                    attached
+                        .links
+                        .push(Box::new(link.during("attach the probe")?));
+                }
                 return Ok(attached);
             }
             ProbeSite::Tracepoint(name) => program.attach_raw_tracepoint(name),
@@ -78,33 +107,46 @@ impl AttachedProbe {
             ProbeSite::Kprobe(name) => program.attach_kprobe(false, name),
             ProbeSite::Fentry(_) => program.attach(),
         };
-        attached.links.push(link.during("attach the probe")?);
+        attached
+            .links
+            .push(Box::new(link.during("attach the probe")?));
         Ok(attached)
     }
 
-    fn in_every_process(bpf: &Bpf, file: &File, sites: &[UserSite]) -> Result<Self, Error> {
+    fn add_uprobes(
+        &mut self,
+        confinement: Option<&Confinement>,
+        (file, sites): (&File, &[UserSite]),
+        (program, cookie): (&ProgramMut<'_>, u64),
+    ) -> Result<(), Error> {
         const EVERY_PROCESS: i32 = -1;
+        if let Some(confinement) = confinement {
+            let probes = TargetUprobes::new(confinement, (file, sites), (program.as_fd(), cookie));
+            self.links
+                .push(Box::new(probes.during("place the uprobe")?));
+            return Ok(());
+        }
         // The kernel says that it cannot probe an instruction only if the file is mapped.
         let _mapped = MemoryMap::all_inaccessible(file);
-        let (program, path) = (
-            bpf.program("rw_on_uprobe"),
-            format!("/proc/self/fd/{}", file.as_raw_fd()),
-        );
-        let mut attached = Self::default();
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         for site in sites {
             let options = UprobeOpts {
                 ref_ctr_offset: site.semaphore as usize,
+                cookie,
                 ..UprobeOpts::default()
             };
-            let link = program.attach_uprobe_with_opts(
-                EVERY_PROCESS,
-                &path,
-                site.offset as usize,
-                options,
-            );
-            attached.links.push(link.during("place the uprobe")?);
+            let offset = site.offset as usize;
+            let link = program.attach_uprobe_with_opts(EVERY_PROCESS, &path, offset, options);
+            self.links.push(Box::new(link.during("place the uprobe")?));
         }
-        Ok(attached)
+        Ok(())
+    }
+}
+
+impl Bpf {
+    /// How many processes of the target never learnt that their USDT probe was on.
+    pub fn unraised_semaphores(&self) -> u64 {
+        state!(self, unraised_semaphores).load(Ordering::Relaxed)
     }
 }
 

@@ -166,6 +166,9 @@ impl Settings {
             "rw_on_scheduled" => hook == Some(&SleeperHook::Tracepoint),
             "rw_on_switch_finished" => matches!(hook, Some(SleeperHook::Kprobe(_))),
             "rw_on_page_fault" => self.deferral == Some(Deferral::SyscallExit),
+            "rw_repair_semaphore" => {
+                matches!(&self.probe, Some(ProbeSite::User(_, _, repairs)) if !repairs.is_empty())
+            }
             _ => self
                 .probe
                 .as_ref()

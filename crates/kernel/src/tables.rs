@@ -10,7 +10,7 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Bpf;
-use crate::abi::{CHUNK_LIMIT, CHUNK_WORDS, DirectoryEntry};
+use crate::abi::{CHUNK_LIMIT, CHUNK_WORDS, DIRECTORY_CHECK_FACTOR, DirectoryEntry};
 use crate::error::{During, Error};
 use crate::free_space::FreeSpace;
 use crate::memory_map::MemoryMap;
@@ -82,8 +82,14 @@ impl Tables {
         self.word(position as usize).store(word, Release);
     }
 
-    /// Tells BPF what a mapping key stands for.
-    pub fn publish(&self, key: u64, entry: DirectoryEntry) -> Result<(), Error> {
+    /// Tells BPF what a mapping key stands for: see [`DirectoryEntry`].
+    pub fn publish(&self, key: u64, first_frame: u64, rules: u64) -> Result<(), Error> {
+        let spread = rules.wrapping_mul(DIRECTORY_CHECK_FACTOR);
+        let entry = DirectoryEntry {
+            first_frame,
+            rules,
+            check: key.wrapping_add(first_frame).wrapping_add(spread),
+        };
         let directory = self.bpf.map("rw_directory");
         // The element that an update replaces is reused at once, under any walk that is reading it.
         let known = directory.lookup(key.as_bytes(), MapFlags::ANY);

@@ -22,6 +22,11 @@ pub struct WalkCosts {
 }
 
 impl Bpf {
+    /// Says how full the room for snapshots is. The fuller, the fewer ticks are walked.
+    pub fn set_backlog(&self, sixteenths: u64) {
+        state!(self, sixteenths_of_backlog).store(sixteenths, SeqCst);
+    }
+
     /// What the walks have cost since the programs were loaded.
     pub fn walk_costs(&self) -> WalkCosts {
         let tallies = self.tallies();

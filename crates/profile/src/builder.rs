@@ -105,6 +105,11 @@ impl Builder {
         intern(&mut self.locations, location)
     }
 
+    /// The functions and lines of a location.
+    pub fn lines(&self, location: u32) -> &[Line] {
+        &self.locations[location as usize].lines
+    }
+
     /// The index of a location that is no code, such as `[incomplete: REASON]` or `--`.
     pub fn marker(&mut self, text: &str) -> u32 {
         let function = self.function(Function {

@@ -28,18 +28,28 @@ pub struct ShownFrame<'a> {
 impl<'a> ShownFrame<'a> {
     /// The base name of its module, or empty.
     pub fn module_name(&self) -> &'a str {
-        self.module.map_or("", Module::base_name)
+        match (self.module, self.language) {
+            (Some(module), Some(Language::Python)) => python_file_name(&module.path),
+            (module, _) => module.map_or("", Module::base_name),
+        }
     }
 
     /// Its name, which for Python is `function (file.py:LINE)`.
     pub fn name_with_line(&self) -> Cow<'a, str> {
-        let file = self.file.rsplit('/').next().unwrap_or_default();
+        let file = python_file_name(self.file);
         match (self.language, self.line) {
             (Some(Language::Python), 0) => format!("{} ({file})", self.name).into(),
             (Some(Language::Python), line) => format!("{} ({file}:{line})", self.name).into(),
             _ => self.name.clone(),
         }
     }
+}
+
+/// A Python file's base name, behind its package's if every package has a file of that name.
+pub fn python_file_name(path: &str) -> &str {
+    let is_common = path.ends_with("/__init__.py") || path.ends_with("/__main__.py");
+    let slash = path.rmatch_indices('/').nth(is_common.into());
+    slash.map_or(path, |(at, _)| &path[at + 1..])
 }
 
 /// Whether a name from a file that does not say so is a marker's.

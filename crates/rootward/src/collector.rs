@@ -5,8 +5,8 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
 use rootward_kernel::{
-    Change, Counts, Hotplug, Record, Records, Reviver, SideBand, SideBandEvent, SyscallFinisher,
-    UserStack,
+    Bpf, Change, Counts, Hotplug, Record, Records, Reviver, SideBand, SideBandEvent,
+    SyscallFinisher, UserStack,
 };
 use rootward_unwind::Ending;
 use rootward_unwind::state::{CURSOR_AT_INSTRUCTION, REGISTER_PC};
@@ -62,6 +62,7 @@ impl Timed {
 }
 
 pub(crate) struct Collector {
+    pub(crate) bpf: Arc<Bpf>,
     pub(crate) records: Records,
     pub(crate) side_band: SideBand,
     pub(crate) hotplug: Hotplug,
@@ -132,6 +133,8 @@ impl Collector {
                 }
             }
             more = self.collect(now);
+            self.bpf
+                .set_backlog(self.finisher.sixteenths_used().min(16));
             if now >= next_sweep {
                 self.sweeper.sweep(now - PATIENCE_NS, &mut self.processes);
                 next_sweep = now + PATIENCE_NS / 2;
@@ -219,10 +222,16 @@ impl Collector {
                     }
                     self.processes.apply(event);
                 }
-                Timed::Snapshot(begun, pages) if !self.finisher.has_room_for(&pages) => {
+                Timed::Snapshot(begun, pages) if self.finisher.has_room_for(&pages) => {
+                    self.pass_on(begun, pages)
+                }
+                Timed::Snapshot(mut begun, _) if self.finisher.has_room_for_a_leaf() => {
+                    begun.header.stack_end = begun.header.stack_start;
+                    self.pass_on(begun, Pages::default())
+                }
+                Timed::Snapshot(begun, _) => {
                     self.keep(*begun, Ending::SnapshotDropped, FinishedBy::Snapshot)
                 }
-                Timed::Snapshot(begun, pages) => self.pass_on(begun, pages),
                 Timed::Sample(sample) => {
                     sample.pass_on(&mut self.processes, &self.finisher, &self.stacks)
                 }

@@ -76,7 +76,7 @@ impl From<rootward_kernel::Error> for Error {
             | Kernel::NoKernelProbes => ErrorKind::Unsupported,
             Kernel::NoFexit | Kernel::NoBranchRecorder => ErrorKind::Unsupported,
             Kernel::RateTooHigh { .. }
-            | Kernel::NoRate
+            | Kernel::NoRate { .. }
             | Kernel::BadPeriod { .. }
             | Kernel::EventSpelling { .. }
             | Kernel::Unlinkable(_)

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 
 use rootward_kernel::abi::MAPPING_VDSO;
-use rootward_unwind::{FileId, Frame, Walker};
+use rootward_unwind::{Ending, FileId, Frame, Walker};
 
 use crate::files::{Contents, OpenedFile};
 use crate::known_files::KnownFiles;
@@ -47,6 +47,15 @@ impl Queue {
         self.backlog.load(Relaxed) + pages.size() <= self.backlog_limit
     }
 
+    /// A snapshot with no pages still gives a leaf, and those may take a quarter more.
+    pub(crate) fn has_room_for_a_leaf(&self) -> bool {
+        self.sixteenths_used() < 20
+    }
+
+    pub(crate) fn sixteenths_used(&self) -> u64 {
+        (16 * self.backlog.load(Relaxed) / self.backlog_limit.max(1)) as u64
+    }
+
     /// Adds to the backlog, if there is room.
     pub(crate) fn reserve(&self, bytes: usize) -> bool {
         let grown = |backlog| Some(backlog + bytes).filter(|&it| it <= self.backlog_limit);
@@ -54,7 +63,7 @@ impl Queue {
     }
 
     pub(crate) fn finish(&self, snapshot: Snapshot) {
-        self.backlog.fetch_add(snapshot.pages.size(), Relaxed);
+        self.backlog.fetch_add(snapshot.size(), Relaxed);
         self.send(Job::Finish(snapshot));
     }
 }
@@ -143,8 +152,15 @@ impl Finisher {
             self.note(published);
         }
         let frames = stack.frames.into_iter().map(Frame::pack).collect();
-        let half = UserHalf::new(frames, stack.ending, FinishedBy::Snapshot);
+        let had_no_room = begun.header.stack_start == begun.header.stack_end;
+        let ending = match stack.ending {
+            Ending::BeyondSnapshot if had_no_room && begun.ending != Ending::PageAbsent => {
+                Ending::SnapshotDropped
+            }
+            ending => ending,
+        };
+        let half = UserHalf::new(frames, ending, FinishedBy::Snapshot);
         self.stacks.add_user(&begun.header, half);
-        self.backlog.fetch_sub(snapshot.pages.size(), Relaxed);
+        self.backlog.fetch_sub(snapshot.size(), Relaxed);
     }
 }

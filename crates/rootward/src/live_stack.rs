@@ -50,12 +50,10 @@ pub(crate) fn begin(
 pub(crate) fn copy(walk: &UserRecord, page_in: bool) -> Pages {
     let open = |name| File::open(format!("/proc/{}/{name}", walk.tid)).ok();
     let (memory, page_map) = (open("mem"), (!page_in).then(|| open("pagemap")).flatten());
-    let is_present = |page: u64| {
-        let mut entry = [0; 8];
-        let read = page_map
+    let is_present = |page| {
+        page_map
             .as_ref()
-            .map(|map| map.read_exact_at(&mut entry, page * 8));
-        read.is_some_and(|read| read.is_ok()) && i64::from_ne_bytes(entry) < 0
+            .is_some_and(|map| is_in(map, page) == Some(true))
     };
     let mut pages = Pages::default();
     for page in (walk.stack_start / PAGE..walk.stack_end.div_ceil(PAGE)).rev() {
@@ -66,4 +64,16 @@ pub(crate) fn copy(walk: &UserRecord, page_in: bool) -> Pages {
         }
     }
     pages
+}
+
+/// Whether a thread cannot touch this address without a fault.
+pub(crate) fn is_absent(tid: u32, address: u64) -> bool {
+    let page_map = File::open(format!("/proc/{tid}/pagemap"));
+    page_map.is_ok_and(|map| is_in(&map, address / PAGE) == Some(false))
+}
+
+fn is_in(page_map: &File, page: u64) -> Option<bool> {
+    let mut entry = [0; 8];
+    page_map.read_exact_at(&mut entry, page * 8).ok()?;
+    Some(i64::from_ne_bytes(entry) < 0)
 }

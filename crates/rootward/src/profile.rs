@@ -214,9 +214,11 @@ pub(crate) fn hottest(profile: &model::Profile, measure: usize, limit: usize) ->
         .iter()
         .map(|sample| sample.values[measure].unsigned_abs());
     let total = weights.fold(0, u64::saturating_add);
-    let hot = profile
-        .hottest(measure, limit)
+    let by_own = |own: model::Weight, total: model::Weight| [own.now as f64, total.now as f64];
+    let hot = (profile.ranked_by_waiter(measure, &by_own))
+        .unwrap_or_else(|| profile.hottest(measure, limit))
         .into_iter()
+        .take(limit)
         .map(|function| HotFunction {
             name: function.name.text.into_owned(),
             file: function.name.module.to_owned(),

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rootward_kernel::abi::{BY_PLACEMENT, DirectoryEntry, MAPPING_VDSO};
+use rootward_kernel::abi::{BY_PLACEMENT, MAPPING_VDSO};
 use rootward_kernel::{Error, Tables};
 use rootward_unwind::state::FRAME_ANONYMOUS;
 use rootward_unwind::{FileId, FileRules};
@@ -74,11 +74,9 @@ impl Publisher {
         rules: &FileRules,
         shift: u64,
     ) -> Result<(), Error> {
-        let entry = DirectoryEntry {
-            first_frame: id.first_frame().wrapping_add(shift),
-            rules: self.place(id, rules)?.into(),
-        };
-        self.tables.publish(key, entry)
+        let rules = self.place(id, rules)?.into();
+        self.tables
+            .publish(key, id.first_frame().wrapping_add(shift), rules)
     }
 
     /// Says what a mapping that a snapshot passed through turned out to be.
@@ -93,23 +91,19 @@ impl Publisher {
             Backing::Vdso => MAPPING_VDSO,
             Backing::Unavailable(_) => 0,
         };
-        let without_rules = |first_frame| DirectoryEntry {
-            first_frame,
-            rules: 0,
-        };
         // Memory that went before it could be compared may yet prove a copy, in another process.
         let is_certain = mapping.original.is_settled()
             || owner.is_some_and(|owner| owner.contents.is_whole_program());
         let owner = match owner {
             _ if key == 0 || !is_certain => return Ok(()),
-            None => return self.tables.publish(key, without_rules(FRAME_ANONYMOUS)),
+            None => return self.tables.publish(key, FRAME_ANONYMOUS, 0),
             Some(owner) => owner,
         };
         let Some(rules) = owner.contents.rules_in_use() else {
             return Ok(());
         };
         if owner.copied && matches!(mapping.backing, Backing::File(_)) {
-            self.tables.publish(key, without_rules(BY_PLACEMENT))?;
+            self.tables.publish(key, BY_PLACEMENT, 0)?;
             key = key.wrapping_add(mapping.base());
         }
         self.publish_file(

@@ -53,6 +53,13 @@ pub(crate) struct Snapshot {
     pub(crate) space: Arc<AddressSpace>,
 }
 
+impl Snapshot {
+    /// The memory that it takes.
+    pub(crate) fn size(&self) -> usize {
+        self.pages.size() + size_of::<UserStack>() + size_of_val(&self.begun.frames[..])
+    }
+}
+
 /// A snapshot as the walker sees it.
 pub(crate) struct Frozen<'a, 'b> {
     pub(crate) snapshot: &'a Snapshot,

@@ -112,7 +112,7 @@ pub struct UnnamedFile {
     pub path: String,
     /// Its identity, or empty.
     pub build_id: String,
-    /// Its unnamed frames' share of all frames.
+    /// Its unnamed frames' share of all frames, weighed by time where the profile has that.
     pub share: f64,
     /// Why, and what to install or pass.
     pub advice: String,

@@ -18,7 +18,8 @@ pub(crate) const PATIENCE_NS: u64 = 5_000_000;
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 enum Task {
-    Overdue(usize, Box<UserStack>, Arc<AddressSpace>),
+    /// With the address that guards its stack, if the thread has run on.
+    Overdue(usize, Box<UserStack>, Arc<AddressSpace>, Option<u64>),
     /// Passed on to the finisher, after the walks before it.
     Mark(Sender<()>),
 }
@@ -40,13 +41,17 @@ impl Sweeper {
         spawn("sweeper", move || {
             let _running: Sender<()> = running;
             for task in queue {
-                let (place, begun, space) = match task {
-                    Task::Overdue(place, begun, space) => (place, begun, space),
+                let (place, begun, space, guard) = match task {
+                    Task::Overdue(place, begun, space, guard) => (place, begun, space, guard),
                     Task::Mark(done) => {
                         finisher.send(Job::Mark(done));
                         continue;
                     }
                 };
+                if guard.is_some_and(|address| !live_stack::is_absent(begun.header.tid, address)) {
+                    shared.take(place, begun.header.key);
+                    continue;
+                }
                 let pages = live_stack::copy(&begun.header, true);
                 if shared.take(place, begun.header.key) {
                     finisher.finish(Snapshot {
@@ -86,7 +91,8 @@ impl Sweeper {
                     parked.stack_end,
                 );
                 let space = processes.space_of(&begun.header, 0);
-                let _ = self.overdue.send(Task::Overdue(place, begun, space));
+                let guard = (parked.is_guarded != 0).then_some(parked.absent);
+                let _ = self.overdue.send(Task::Overdue(place, begun, space, guard));
             }
         }
     }

@@ -4,34 +4,18 @@ use std::fmt::{self, Write};
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+use crate::clones::split_clone;
+use crate::constraints::{in_older_grammar, without_declarations};
+
 /// Names are cut here. A short C++ symbol can expand without bound.
 const SHOWN_LIMIT: usize = 2048;
 const NESTING_LIMIT: u32 = 192;
 /// What may follow a method's parameters, in order.
 const QUALIFIERS: [&str; 4] = [" const", " volatile", " &&", " &"];
 
-/// What compilers append, after a dot, to the name of a function's copy or part.
-const CLONE_SUFFIXES: [&str; 10] = [
-    "cold",
-    "constprop",
-    "isra",
-    "llvm",
-    "localalias",
-    "lto_priv",
-    "part",
-    "specialized",
-    "__part",
-    "__uniq",
-];
-
 /// The name to show for a symbol.
 pub(crate) fn shown_name(symbol: &str) -> String {
-    let symbol = without_version(symbol);
-    let clone_suffix = symbol.match_indices('.').find(|&(dot, _)| {
-        let word = symbol[dot + 1..].split('.').next().unwrap_or_default();
-        dot > 0 && CLONE_SUFFIXES.contains(&word)
-    });
-    let symbol = clone_suffix.map_or(symbol, |(dot, _)| &symbol[..dot]);
+    let (symbol, _) = split_clone(without_version(symbol));
     // glibc calls its own functions through hidden aliases with this prefix.
     demangle(symbol).unwrap_or_else(|| symbol.strip_prefix("__GI_").unwrap_or(symbol).into())
 }
@@ -39,6 +23,12 @@ pub(crate) fn shown_name(symbol: &str) -> String {
 /// `name` from `name@VERSION` or `name@@VERSION`.
 pub(crate) fn without_version(symbol: &str) -> &str {
     symbol.split_once('@').map_or(symbol, |(name, _)| name)
+}
+
+/// Whether rustc mangled the symbol. Its older scheme is that of C++, with a hash at the end.
+pub fn is_rust(symbol: &str) -> bool {
+    rustc_demangle::try_demangle(symbol).is_ok_and(|it| format!("{it}") != format!("{it:#}"))
+        || symbol.starts_with("_R") && demangle(symbol).is_some()
 }
 
 /// A Rust name without its hash, or a C++ name without parameters and return type.
@@ -52,10 +42,14 @@ pub fn demangle(symbol: &str) -> Option<String> {
     } else {
         let parse = ParseOptions::default().recursion_limit(NESTING_LIMIT);
         let show = DemangleOptions::new().no_params().no_return_type();
-        let cpp = readings(symbol).find_map(|part| Symbol::new_with_options(part, &parse).ok())?;
+        let read = |symbol: &str| {
+            readings(symbol).find_map(|part| Symbol::new_with_options(part.to_owned(), &parse).ok())
+        };
+        let cpp = read(symbol).or_else(|| read(&in_older_grammar(symbol)?))?;
         cpp.structured_demangle(&mut shown, &show.recursion_limit(NESTING_LIMIT))
     };
-    (written.is_ok() || shown.full).then(|| without_outer_parameters(&shown.text))
+    (written.is_ok() || shown.full)
+        .then(|| without_outer_parameters(&without_declarations(shown.text)))
 }
 
 /// The symbol, then its prefixes that may end a name. The demangler rejects some return types
@@ -142,6 +136,23 @@ mod tests {
             ("_ZN4demo4main17h0123456789abcdefE.llvm.42", "demo::main"),
             ("_RNvCs1234_4demo4main", "demo::main"),
             ("_Zebra", "_Zebra"),
+            ("pool.cold.drain", "pool.cold.drain"),
+            ("_ZN4shop1fITkSt8integraliEEvT_", "shop::f<int>"),
+            (
+                "_ZN4shop1fITkNS_5SmallENS_5PointES2_EEvT_",
+                "shop::f<shop::Point, shop::Point>",
+            ),
+            (
+                "_Z1fITkSt7same_asIlElTkSt8integralcEvT_T0_",
+                "f<long, char>",
+            ),
+            ("_ZN4shop1fITnDaLi3EEEvv", "shop::f<3>"),
+            ("_ZN4shop5QTkTnIiQgtstT_Li2EEEvS1_", "shop::QTkTn<int>"),
+            ("_Z1fIiQgtstT_Li2EEvS0_", "f<int>"),
+            (
+                "_ZN4shop1fIiTnNSt9enable_ifIXsr3stdE13is_integral_vIT_EEiE4typeELi0EEEvS2_",
+                "shop::f<int, 0>",
+            ),
         ] {
             assert_eq!(shown_name(symbol), shown);
         }

@@ -1,12 +1,14 @@
 //! The names of one file, drawn from all of its sources.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 
 use rootward_elf::{ElfFile, FileOffset};
 use rustc_hash::FxHashMap;
 
+use crate::clones::{Piece, split_clone};
 use crate::demangle::{shown_name, without_version};
 use crate::dwarf::{Dwarf, SplitFiles};
 use crate::function_bounds::FunctionBounds;
@@ -14,7 +16,7 @@ use crate::go::GoTable;
 use crate::locate::Files;
 use crate::root::RootedPath;
 use crate::symbol_table::{self, SymbolId, SymbolTable};
-use crate::{CodeSegment, Subject, advice, plt, vdso};
+use crate::{CodeSegment, Subject, advice, folding, plt, vdso};
 
 /// One function at an address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -49,6 +51,8 @@ pub struct Defined {
     pub system_name: String,
     /// Whether it is an IFUNC resolver, which only chooses the function of that name.
     pub indirect: bool,
+    /// Which piece of the function it is.
+    pub piece: Piece,
 }
 
 /// Names the offsets of one file.
@@ -64,8 +68,10 @@ pub struct FileNames {
     bounds: OnceCell<FunctionBounds>,
     stub_sections: Vec<Range<u64>>,
     stubs: OnceCell<plt::Stubs>,
+    spellings: OnceCell<HashSet<Box<str>>>,
     /// In Go, `main.cold` is a function of its own and not a part of `main`.
     is_go: bool,
+    linker_may_fold: bool,
     has_servers: bool,
     trouble: Option<String>,
 }
@@ -103,6 +109,8 @@ impl FileNames {
         }
         let is_go = (sources().flat_map(ElfFile::sections)).any(|s| s.name == ".noptrdata");
 
+        let linker_may_fold = sources().any(folding::linker_may_fold);
+
         let with_dwarf = debug
             .as_ref()
             .filter(|d| d.elf.section(".debug_info").is_some());
@@ -129,7 +137,9 @@ impl FileNames {
             go,
             bounds: OnceCell::new(),
             stubs: OnceCell::new(),
+            spellings: OnceCell::new(),
             is_go,
+            linker_may_fold,
             has_servers: files.has_servers,
             trouble,
         };
@@ -142,7 +152,7 @@ impl FileNames {
 
     /// Names the code at `offset`. For a caller, pass an offset inside the call instruction.
     pub fn name(&mut self, offset: FileOffset) -> Names {
-        let Some(address) = self.segments.iter().find_map(|s| s.address_of(offset)) else {
+        let Some(address) = self.address_of(offset) else {
             return Names::default();
         };
         let frames = self.frames(address);
@@ -162,33 +172,74 @@ impl FileNames {
 
     /// The outermost function at `offset` as DWARF has it, whatever the symbols say.
     pub fn described(&mut self, offset: FileOffset) -> Option<Frame> {
-        let address = self.segments.iter().find_map(|s| s.address_of(offset))?;
+        let address = self.address_of(offset)?;
         self.dwarf.as_mut()?.frames(address).pop()
     }
 
     /// The spelling of the first symbol that starts after `offset`.
     pub fn symbol_after(&self, offset: FileOffset) -> Option<String> {
-        let address = self.segments.iter().find_map(|s| s.address_of(offset))?;
+        let address = self.address_of(offset)?;
         Some(self.symbols.name(self.symbols.after(address)?).into())
     }
 
     /// The addresses of the function or cold part that holds one, by its symbol or else its FDE.
     pub fn extent(&self, address: u64) -> Option<Range<u64>> {
-        (self.symbols.extent(address)).or_else(|| self.bounds().function(address))
+        (self.symbols.extent(address))
+            .or_else(|| self.go.as_ref()?.extent(address))
+            .or_else(|| self.bounds().function(address))
     }
 
-    /// Every function that the symbol tables define.
+    /// Every function that the symbol tables or Go's own define.
     pub fn functions(&self) -> impl Iterator<Item = Defined> {
-        self.symbols
-            .all()
-            .filter_map(|(address, spelling, indirect)| {
-                Some(Defined {
-                    offset: self.segments.iter().find_map(|s| s.offset_of(address))?,
-                    name: shown_name(&spelling),
-                    system_name: without_version(&spelling).into(),
-                    indirect,
-                })
+        let symbols = self.symbols.all().map(|(address, spelling, indirect)| {
+            let (name, piece) = self.as_in_source(address, &spelling);
+            (
+                address,
+                name,
+                without_version(&spelling).into(),
+                indirect,
+                piece,
+            )
+        });
+        let go = self.go.iter().flat_map(GoTable::functions);
+        let go = go.map(|(address, name)| (address, name.clone(), name, false, Piece::Whole));
+        (symbols.chain(go)).filter_map(|(address, name, system_name, indirect, piece)| {
+            Some(Defined {
+                offset: self.segments.iter().find_map(|s| s.offset_of(address))?,
+                name,
+                system_name,
+                indirect,
+                piece,
             })
+        })
+    }
+
+    /// The functions that were folded into the code at `offset`, if several were.
+    pub fn functions_at(&self, offset: FileOffset) -> Vec<String> {
+        let id = self
+            .address_of(offset)
+            .and_then(|it| self.symbols.find(it, || self.bounds()));
+        let mut names = id.map(|id| self.rivals(id)).unwrap_or_default();
+        if let Some(id) = id.filter(|_| !names.is_empty()) {
+            names.push(shown_name(&self.symbols.name(id)));
+        }
+        names
+    }
+
+    /// Whether Go's compiler made the code at `offset`.
+    pub fn is_go(&self, offset: FileOffset) -> bool {
+        let table = self.go.as_ref().zip(self.address_of(offset));
+        table.is_some_and(|(go, address)| go.extent(address).is_some())
+    }
+
+    /// Whether a call of the function is known to have been inlined. Its own code is `at`.
+    pub fn is_inlined(&mut self, name: &str, at: Option<FileOffset>) -> bool {
+        let near = at.and_then(|offset| self.address_of(offset));
+        match (&self.go, &mut self.dwarf) {
+            (Some(go), _) => go.inlines(name),
+            (_, Some(dwarf)) => dwarf.inlines(name, near),
+            _ => false,
+        }
     }
 
     /// Why names are missing and how to get them. It leaves out the file's own path.
@@ -208,6 +259,36 @@ impl FileNames {
         } else {
             Some(format!("it is stripped: {}", remedy()))
         }
+    }
+
+    fn address_of(&self, offset: FileOffset) -> Option<u64> {
+        self.segments.iter().find_map(|s| s.address_of(offset))
+    }
+
+    /// Zig and others join names with dots too, so `pool.cold` is a part only if there is a `pool`.
+    fn as_in_source(&self, address: u64, spelling: &str) -> (String, Piece) {
+        let is_go = match &self.go {
+            Some(go) => go.extent(address).is_some(),
+            None => self.is_go && !spelling.starts_with('_'),
+        };
+        let is_orphan = |parent| {
+            let all =
+                || HashSet::from_iter(self.symbols.all().map(|it| without_version(&it.1).into()));
+            self.symbols.complete && !self.spellings.get_or_init(all).contains(parent)
+        };
+        let parent = spelling.strip_suffix(".cold");
+        if is_go || !spelling.starts_with('_') && parent.is_some_and(is_orphan) {
+            return (spelling.trim_end_matches(".abi0").into(), Piece::Whole);
+        }
+        (
+            shown_name(spelling),
+            split_clone(without_version(spelling)).1,
+        )
+    }
+
+    fn rivals(&self, id: SymbolId) -> Vec<String> {
+        let others = self.symbols.neighbours(id);
+        folding::rivals(&self.symbols.name(id), others, self.linker_may_fold)
     }
 
     fn frames(&mut self, address: u64) -> Vec<Frame> {
@@ -240,18 +321,18 @@ impl FileNames {
             let vdso = self.program.as_ref().filter(|_| self.is_vdso())?;
             vdso::stub_for(address, vdso, &self.symbols, self.bounds())
         })?;
-        let frame = self.symbol_frames.entry(id).or_insert_with(|| {
-            let spelling = self.symbols.name(id);
-            Frame {
-                name: match self.is_go && !spelling.starts_with('_') {
-                    true => spelling.trim_end_matches(".abi0").into(),
-                    false => shown_name(&spelling),
-                },
-                system_name: without_version(&spelling).into(),
-                ..Frame::default()
-            }
-        });
-        Some(frame.clone())
+        if let Some(frame) = self.symbol_frames.get(&id) {
+            return Some(frame.clone());
+        }
+        let spelling = self.symbols.name(id);
+        let (name, _) = self.as_in_source(address, &spelling);
+        let frame = Frame {
+            name: folding::doubtful_name(name, &self.rivals(id)),
+            system_name: without_version(&spelling).into(),
+            ..Frame::default()
+        };
+        self.symbol_frames.insert(id, frame.clone());
+        Some(frame)
     }
 
     fn stub(&self, address: u64) -> Option<Frame> {

@@ -2,6 +2,8 @@
 //!
 //! The layouts are those of `moduledata`, `_func` and `inlinedCall` in Go's runtime, from 1.18 on.
 
+use std::ops::Range;
+
 use gimli::Reader;
 use object::{LittleEndian as LE, elf};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
@@ -108,10 +110,7 @@ impl GoTable {
     /// The frames at `address`, innermost first.
     pub fn frames(&self, address: u64) -> Option<Vec<Frame>> {
         let offset = address.checked_sub(self.text)?;
-        let index = &self.functions.as_chunks::<8>().0[..self.count];
-        let after =
-            index.partition_point(|pair| u32_at(pair, 0).is_some_and(|e| e as u64 <= offset));
-        let function = self.function(after.checked_sub(1)?)?;
+        let function = self.function_at(offset)?;
         let own_name = self.name(u32_at(function.record, field::NAME)?)?;
         let mut at = offset.checked_sub(function.entry)?;
         let mut frames = Vec::new();
@@ -136,6 +135,42 @@ impl GoTable {
             at = site;
         }
         None
+    }
+
+    /// Every function's address and name.
+    pub fn functions(&self) -> impl Iterator<Item = (u64, String)> {
+        (0..self.count).filter_map(|index| {
+            let function = self.function(index)?;
+            let name = self.name(u32_at(function.record, field::NAME)?)?;
+            let name = String::from_utf8_lossy(name).into_owned();
+            Some((self.text.wrapping_add(function.entry), name))
+        })
+    }
+
+    /// Whether some call of the function of this name was inlined.
+    pub fn inlines(&self, name: &str) -> bool {
+        let mut steps = 0..16 * STEP_LIMIT;
+        let mut functions = (0..self.count).filter_map(|index| self.function(index));
+        functions.any(|function| {
+            let calls = self.inline_table(function).into_iter();
+            let calls = calls.flat_map(|table| self.runs(table)).zip(&mut steps);
+            let mut calls = calls.filter_map(|((call, _), _)| self.call(function, call?));
+            calls.any(|(callee, _)| callee == name.as_bytes())
+        })
+    }
+
+    /// The addresses of the function that holds one.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        let function = self.function_at(address.checked_sub(self.text)?)?;
+        let start = self.text.checked_add(function.entry)?;
+        Some(start..start.checked_add(function.size)?)
+    }
+
+    fn function_at(&self, offset: u64) -> Option<Function<'_>> {
+        let index = &self.functions.as_chunks::<8>().0[..self.count];
+        let after =
+            index.partition_point(|pair| u32_at(pair, 0).is_some_and(|e| e as u64 <= offset));
+        self.function(after.checked_sub(1)?)
     }
 
     fn function(&self, index: usize) -> Option<Function<'_>> {
@@ -209,21 +244,24 @@ impl GoTable {
         })
     }
 
-    /// Runs a table: pairs of a change in value, zigzag coded, and the distance that it holds for.
     fn value(&self, table: usize, at: u64, steps: &mut impl Iterator) -> Option<usize> {
-        let bytes = self.values.get(table..).filter(|_| table != 0)?;
-        let mut reader = gimli::EndianSlice::new(bytes, gimli::LittleEndian);
-        let (mut value, mut end) = (-1_i32, 0);
-        while end <= at {
-            steps.next()?;
-            let change = reader
-                .read_uleb128_u32()
-                .ok()
-                .filter(|&c| c != 0 || end == 0)?;
+        let mut runs = self.runs(table).zip(steps).map(|(run, _)| run);
+        runs.find(|&(_, end)| end > at)?.0
+    }
+
+    /// A table's values, each with where it ends. It holds pairs of a change in value, zigzag coded,
+    /// and the distance that it holds for.
+    fn runs(&self, table: usize) -> impl Iterator<Item = (Option<usize>, u64)> {
+        let bytes = self.values.get(table..).filter(|_| table != 0);
+        let mut reader = gimli::EndianSlice::new(bytes.unwrap_or_default(), gimli::LittleEndian);
+        let (mut value, mut end) = (-1_i32, 0_u64);
+        std::iter::from_fn(move || {
+            let change = (reader.read_uleb128_u32().ok()).filter(|&c| c != 0 || end == 0)?;
             value = value.wrapping_add(((change >> 1) ^ (change & 1).wrapping_neg()).cast_signed());
-            end += u64::from(reader.read_uleb128_u32().ok()?) * self.layout.instruction_size;
-        }
-        value.try_into().ok()
+            let length = u64::from(reader.read_uleb128_u32().ok()?);
+            end = end.saturating_add(length * self.layout.instruction_size);
+            Some((value.try_into().ok(), end))
+        })
     }
 }
 

@@ -7,11 +7,14 @@
 //! stays unnamed, with advice.
 
 mod advice;
+mod clones;
+mod constraints;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod demangle;
 mod dwarf;
 mod file_names;
+mod folding;
 mod function_bounds;
 mod go;
 mod kallsyms;
@@ -21,13 +24,15 @@ mod locate;
 mod plt;
 mod range_map;
 mod root;
+mod sectionless;
 mod subject;
 mod symbol_table;
 mod symbolizer;
 mod unopened;
 mod vdso;
 
-pub use demangle::demangle;
+pub use clones::{Piece, split_clone};
+pub use demangle::{demangle, is_rust};
 pub use file_names::{Defined, FileNames, Frame, Names};
 pub use function_bounds::FunctionBounds;
 pub use kernel::{KernelFrame, KernelNames};

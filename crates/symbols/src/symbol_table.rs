@@ -12,6 +12,7 @@ use crate::demangle::without_version;
 use crate::function_bounds::FunctionBounds;
 use crate::limits::{c_string, read_section};
 use crate::range_map::RangeMap;
+use crate::sectionless::dynamic_symbols;
 
 const MINI_DEBUG_INFO_LIMIT: u64 = 256 << 20;
 
@@ -45,11 +46,20 @@ impl Builder {
     /// Adds the exported symbols.
     pub fn add_dynamic(&mut self, file: &ElfFile) -> Result<(), Error> {
         let Some(table) = section_of_kind(file, elf::SHT_DYNSYM.0) else {
+            if let Some(table) = dynamic_symbols(file).filter(|_| file.sections().is_empty()) {
+                self.add(file, table, &[], false);
+            }
             return Ok(());
         };
         let versions = section_of_kind(file, elf::SHT_GNU_VERSYM.0);
         let versions = versions.and_then(|s| read_section(file, s).ok());
-        self.add(file, table, &versions.unwrap_or_default())
+        self.add(
+            file,
+            read_table(file, table)?,
+            &versions.unwrap_or_default(),
+            false,
+        );
+        Ok(())
     }
 
     /// Adds `.symtab`, or else the compressed one in `.gnu_debugdata`, unless one was added before.
@@ -63,21 +73,20 @@ impl Builder {
             _ => file,
         };
         if let Some(table) = section_of_kind(file, elf::SHT_SYMTAB.0) {
-            self.add(file, table, &[])?;
+            self.add(file, read_table(file, table)?, &[], true);
             self.complete = true;
         }
         Ok(())
     }
 
-    fn add(&mut self, file: &ElfFile, table: &Section, versions: &[u8]) -> Result<(), Error> {
-        let (entries, strings) = read_table(file, table)?;
+    fn add(&mut self, file: &ElfFile, table: (Vec<u8>, Vec<u8>), versions: &[u8], among_all: bool) {
+        let (entries, strings) = table;
         for (index, entry) in symbols_in(&entries).iter().enumerate() {
-            let section = file.sections().get(usize::from(entry.st_shndx.get(LE).0));
-            let Some(section) = section.filter(|s| s.flags & elf::SHF_EXECINSTR.0 != 0) else {
+            let Some(code) = code_around(file, entry) else {
                 continue;
             };
             let (start, size) = (entry.st_value.get(LE), entry.st_size.get(LE));
-            let section_end = section.address.0.saturating_add(section.size);
+            let section_end = code.end;
             let name = entry.st_name.get(LE);
             let spelling = strings.get(name as usize..).unwrap_or_default();
             let is_code = match entry.st_type() {
@@ -86,7 +95,7 @@ impl Builder {
                 _ => false,
             };
             let named = spelling.first().is_some_and(|&byte| byte != 0);
-            if is_code && named && (section.address.0..section_end).contains(&start) {
+            if is_code && named && code.contains(&start) {
                 self.symbols.push(Symbol {
                     start,
                     end: start.saturating_add(size).min(section_end),
@@ -97,12 +106,11 @@ impl Builder {
                     weak: entry.st_bind() == elf::STB_WEAK,
                     superseded: versions.get(index * 2 + 1).is_some_and(|v| v & 0x80 != 0),
                     indirect: entry.st_type() == elf::STT_GNU_IFUNC,
-                    among_all: table.kind == elf::SHT_SYMTAB.0,
+                    among_all,
                 });
             }
         }
         self.strings.push(strings);
-        Ok(())
     }
 
     pub fn build(mut self) -> SymbolTable {
@@ -206,6 +214,21 @@ impl SymbolTable {
         self.best(rest.iter().take_while(same)).unwrap_or_default()
     }
 
+    /// The spellings at a symbol's address that may be functions of their own. C++ makes inline
+    /// functions weak, and C its aliases.
+    pub fn neighbours(&self, id: SymbolId) -> impl Iterator<Item = Cow<'_, str>> {
+        let rest = &self.symbols[id.0 as usize..];
+        let same = |s: &&Symbol| (s.start, s.end) == (rest[0].start, rest[0].end);
+        rest.iter().take_while(same).filter_map(|symbol| {
+            let strings = &self.strings[usize::from(symbol.strings)];
+            let spelling = String::from_utf8_lossy(c_string(strings, symbol.name as usize)?);
+            let is_alias = symbol.weak && !spelling.starts_with("_Z") || symbol.superseded;
+            let is_label = symbol.start == symbol.end;
+            (!is_alias && !is_label && !symbol.indirect && !spelling.contains('@'))
+                .then_some(spelling)
+        })
+    }
+
     /// The function that the IFUNC resolver at `address` chooses.
     pub fn indirect_name(&self, address: u64) -> Option<Cow<'_, str>> {
         let rest = &self.symbols[self.symbols.partition_point(|s| s.start < address)..];
@@ -234,6 +257,19 @@ impl SymbolTable {
         });
         ranked.min().map(|(_, _, spelling)| spelling)
     }
+}
+
+/// The addresses of the executable section that defines a symbol, or else of such a segment.
+fn code_around(file: &ElfFile, symbol: &elf::Sym64<LE>) -> Option<Range<u64>> {
+    let extent = |start: u64, size| start..start.saturating_add(size);
+    let index = usize::from(symbol.st_shndx.get(LE).0);
+    if file.sections().is_empty() && index != 0 {
+        let code = file.loaded_segments().filter(|segment| segment.executable);
+        let mut code = code.map(|segment| extent(segment.address.0, segment.size));
+        return code.find(|code| code.contains(&symbol.st_value.get(LE)));
+    }
+    let section = file.sections().get(index)?;
+    (section.flags & elf::SHF_EXECINSTR.0 != 0).then(|| extent(section.address.0, section.size))
 }
 
 /// The raw entries and the strings of a symbol table.

@@ -48,6 +48,8 @@ pub enum Ending {
     RuntimeLost,
     /// A runtime took too many steps from one frame.
     OverBudget,
+    /// The return address is zero, or follows no call. Only a fiber may be started so.
+    NoCaller,
 }
 
 impl Ending {
@@ -77,6 +79,7 @@ impl Ending {
             Self::RuntimeUnready => "runtime not ready",
             Self::RuntimeLost => "runtime's stack not understood",
             Self::OverBudget => "step budget spent",
+            Self::NoCaller => "return address was overwritten",
         })
     }
 }

@@ -189,6 +189,9 @@ pub struct Cursor {
     pub flags: u32,
     /// How many frames the walk has kept.
     pub frame_count: u32,
+    /// Whether the stack is known not to be the one that the thread began on. It is set only when the
+    /// walk is handed to user space.
+    pub is_on_fiber: u64,
     /// Where it stands in a runtime.
     pub runtime: RuntimeCursor,
 }

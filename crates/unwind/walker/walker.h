@@ -77,6 +77,21 @@ RW_FUNCTION Ending rw_prove_return(Walk *walk, uint64_t pc) {
     return rw_may_be_frame_pointer(&walk->cursor, code) ? ENDING_STEPPED : ENDING_NO_RULES;
 }
 
+// A fiber's entry may be given a function's start to return to. The byte before is then padding,
+// which has no CFI, or a `ret`, which has no frame. True callers are seldom like that.
+RW_INLINE bool rw_may_be_no_caller(const Rule *rule) {
+    return rule->flags & RULE_IS_DERIVED || rule->kind == RULE_DECLINED ||
+           rule->kind == RULE_UNKNOWN || (rule->kind == RULE_OFFSET && rule->cfa_offset == 8);
+}
+
+// A runtime's steps may lead to addresses that it has faked, and generated code may fake its own.
+RW_FUNCTION int rw_follows_no_call(Walk *walk, uint64_t pc) {
+    uint64_t code = 0;
+    if (!walk || walk->cursor.runtime.met || walk->mapping.frame_bias == FRAME_ANONYMOUS)
+        return false;
+    return !rw_env_code_before(walk, &code, pc) && !rw_ends_with_call(code);
+}
+
 // Most steps need only what is at hand. They run in a loop with no calls, since under the kernel's
 // mitigations a return costs more than such a step. Any other is left for the next rw_step.
 // Moving the window here would cost the verifier the square of the count.
@@ -96,8 +111,8 @@ RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
             break;
         const Rule *rule = &entry->rule;
         uint64_t cfa = sp + rule->cfa_offset;
-        if (!rw_is_plain(rule) || !rw_read_window(walk, &caller, cfa + rule->return_offset) ||
-            caller == walk->trampoline)
+        if (!rw_is_plain(rule) || rule->cfa_offset == 8 ||
+            !rw_read_window(walk, &caller, cfa + rule->return_offset) || caller == walk->trampoline)
             break;
         if (rw_likely(cursor->frame_count < EXACT_FRAMES))
             rw_append(walk, frame);
@@ -122,9 +137,8 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
     uint64_t address = pc - 1 + (flags & CURSOR_AT_INSTRUCTION);
 
     if (rw_unlikely(!rw_is_in(&walk->mapping, address))) {
-        // Threads and coroutines may be started with a return address of zero.
         if (!pc && !flags)
-            return ENDING_WHOLE;
+            return ENDING_NO_CALLER;
         Ending ending = rw_change_mapping(walk, address);
         if (ending)
             return unproven && ending == ENDING_OUTSIDE_CODE ? ENDING_NO_RULES : ending;
@@ -139,6 +153,11 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
         else
             ending = rw_fill_cache(walk, frame);
     }
+    bool is_doubtful = ending ? ending == ENDING_UNKNOWN_CODE || ending == ENDING_NO_RULES
+                              : rw_may_be_no_caller(&entry->rule) &&
+                                    !(entry->rule.flags & (RULE_IS_PLANTED | RULE_IS_CLAIMED));
+    if (rw_unlikely(is_doubtful && !flags) && rw_follows_no_call(walk, pc))
+        return ENDING_NO_CALLER;
     if (rw_unlikely(ending)) {
         walk->pending_frame = unproven ? 0 : frame;
         return ending;

@@ -236,3 +236,36 @@ fn a_file_truncated_while_we_read_it_costs_only_its_own_names() {
         );
     }
 }
+
+#[test]
+fn modern_cpp_has_the_names_of_its_source() {
+    let names = [
+        "constrained<int>",
+        "own_concept<shop::Point>",
+        "required<int>",
+        "enabled<int, 0>",
+        "valued<3>",
+        "abbreviated<double>",
+    ];
+    for build in ["modern-gcc", "modern-clang"] {
+        let stacks = Run::of(&["record", "--", &program(build)]).stacks;
+        for name in names {
+            assert!(
+                stacks.with(&format!("shop::{name}")).total() > 0,
+                "{name}: {stacks}"
+            );
+        }
+    }
+}
+
+#[test]
+fn folded_functions_show_the_doubt() {
+    let stacks = Run::of(&["record", "--", &program("folded")]).stacks;
+    assert!(stacks.with("decode or encode").total() > 50, "{stacks}");
+}
+
+#[test]
+fn a_file_without_sections_has_its_dynamic_names() {
+    let stacks = Run::of(&["record", "--", &program("sectionless")]).stacks;
+    stacks.assert_chain("_start;__libc_start_main;*;main;encode");
+}

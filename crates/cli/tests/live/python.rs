@@ -379,3 +379,44 @@ fn an_unknown_version_has_native_frames_and_a_message() {
     assert!(said.contains("has native frames only: it is Python 3.99"));
     assert!(!said.contains("add `--runtime"));
 }
+
+#[test]
+fn a_greenlet_is_whole_at_its_entry() {
+    let run = run("record", DEBIAN, "greenlets.py", &Scene::with(&[]));
+    let has = |frames: &[String], name: &str| frames.iter().any(|it| it.starts_with(name));
+    let inside = run.stacks.filter(|frames| has(frames, "burn ("));
+    assert!(inside.total() > 200);
+    inside.assert_whole(0.99);
+    let true_ones =
+        inside.filter(|frames| frames[1].ends_with("inner_bootstrap") && has(frames, "job ("));
+    assert!(inside.share(&true_ones) >= 0.99, "{inside}");
+    let strangers = ["starter", "resumer", "<module>", "green_switch"];
+    assert_eq!(
+        inside
+            .filter(|frames| strangers.iter().any(|it| has(frames, it)))
+            .total(),
+        0
+    );
+}
+
+#[test]
+fn namesakes_are_told_apart_by_their_packages() {
+    let run = run("record", DEBIAN, "namesakes.py", &Scene::with(&[]));
+    let table = run.report(&["-n", "0"]);
+    for package in ["shop", "blog"] {
+        for (name, file) in [
+            ("work".into(), format!("{package}/__init__.py")),
+            (format!("{package}.work"), "views.py".into()),
+        ] {
+            assert!(
+                run.stacks
+                    .to_string()
+                    .contains(&format!(";{name} ({file}:")),
+                "{}",
+                run.stacks
+            );
+            let is_row = |row: &str| row.contains(&format!(" {name} ")) && row.contains(&file);
+            assert!(table.lines().any(is_row), "{table}");
+        }
+    }
+}

@@ -238,3 +238,21 @@ fn a_waker_outside_the_target_is_named_with_its_stack() {
     assert_eq!(wait["sleeper"]["user_stack"][1], "receive");
     assert_eq!(wait["waker"]["user_stack"][1], "transmit");
 }
+
+#[test]
+fn a_stall_leads_the_idle_workers() {
+    let run = Run::of(&["record", "--off-cpu", "--", &program("stalled")]);
+    let said = run.stderr();
+    let (_, waits) = said.split_once("Longest waits:").unwrap();
+    assert!(
+        waits.lines().nth(2).unwrap().contains("stall < main"),
+        "{said}"
+    );
+}
+
+#[test]
+fn the_table_of_wall_time_leads_with_who_waited() {
+    let said = Run::of(&["record", "--wall", "--", &program("stalled")]).stderr();
+    let (_, table) = said.split_once("Wall time").unwrap();
+    assert!(table.lines().nth(2).unwrap().contains(" idle "), "{said}");
+}

@@ -6,6 +6,7 @@ mod probes;
 mod programs;
 mod tools;
 
+pub(crate) use self::probes::link_event;
 pub use hardware::{BranchRecorders, BranchScope, SnapshotTrial};
 pub use probes::{BranchProbes, ProbePlace};
 pub use programs::{BranchHook, BranchPrograms, BranchRecord, BranchRing};

@@ -142,7 +142,11 @@ pub(super) fn link_uprobes(
 }
 
 /// A uprobe if there is a path, else a kprobe. Its program runs on every CPU, not just the event's.
-fn link_event(program: BorrowedFd<'_>, path: Option<&CStr>, at: ProbePlace) -> io::Result<OwnedFd> {
+pub(crate) fn link_event(
+    program: BorrowedFd<'_>,
+    path: Option<&CStr>,
+    at: ProbePlace,
+) -> io::Result<OwnedFd> {
     let source = if path.is_some() { "uprobe" } else { "kprobe" };
     let mut attributes = perf::software_event((at.site == AFTER_RETURN).into());
     attributes.type_ = event_source(source).ok_or(io::ErrorKind::Unsupported)?;

@@ -81,7 +81,7 @@ fn checked_rate(event: &Event, asked: Option<Rate>, mut limit: u32) -> Result<Ra
     match counter.rate.or(asked) {
         None if counter.kind == PERF_TYPE_BREAKPOINT => Ok(Rate::Period(1)),
         None => Ok(Rate::Frequency(DEFAULT_HZ.min(limit))),
-        Some(Rate::Frequency(0)) => Err(Error::NoRate),
+        Some(Rate::Frequency(0)) => Err(Error::NoRate { limit }),
         Some(Rate::Frequency(wanted)) if wanted > limit => {
             Err(Error::RateTooHigh { wanted, limit })
         }

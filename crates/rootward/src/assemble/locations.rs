@@ -45,6 +45,12 @@ impl Assembler<'_> {
         location
     }
 
+    /// What tells a location apart for a reader: its functions and lines, or else itself.
+    pub(crate) fn source_place(&self, location: u32) -> (Vec<Line>, Option<u32>) {
+        let lines = self.builder.lines(location);
+        (lines.to_vec(), lines.is_empty().then_some(location))
+    }
+
     /// A place in code that has no file. With no address, it goes by its function and line, since
     /// some tools merge the locations that have one address.
     pub(super) fn generated_location(

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rootward_kernel::abi::{Event, KEY_NO_WAKER, KEY_NONE, KEY_SHORT_WAIT, Place, Thread, Weight};
 use rootward_profile::{Profile, ValueType};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Assembler, Origin};
 use crate::weights::Losses;
@@ -39,12 +39,15 @@ pub(crate) fn sample_types(wall: bool) -> Vec<ValueType> {
 /// A thread and its locations, leaf first.
 type Side = (Thread, String, Vec<u32>);
 
+/// A sleeper and its waker.
+type Sides = (Side, Option<Side>);
+
 /// The waits of a recording, as they are added to its profile.
 #[derive(Default)]
 pub(crate) struct WaitLayout {
     wall: bool,
     totals: Waits,
-    distinct: FxHashMap<(Side, Option<Side>), Weight>,
+    distinct: FxHashMap<Sides, Weight>,
 }
 
 impl WaitLayout {
@@ -84,10 +87,7 @@ impl WaitLayout {
 
     /// The totals, and the longest waits with their frames' names.
     pub(crate) fn summarise(self, profile: &Profile) -> Waits {
-        let mut distinct = Vec::from_iter(self.distinct);
-        distinct.sort_unstable_by_key(|(((thread, ..), _), weight)| {
-            Reverse((weight.longest_ns, thread.tid))
-        });
+        let distinct = by_interest(self.distinct);
         let party = |(thread, name, locations): Side| {
             let frames = locations
                 .iter()
@@ -223,6 +223,28 @@ impl WaitLayout {
             false => vec![count, blocked, runnable],
         }
     }
+}
+
+/// Longest first, but a thread that spends nearly all its time in one place is idle, and any stall
+/// of some length comes before it. So does each other stack before one's repeats in a pool.
+fn by_interest(distinct: FxHashMap<Sides, Weight>) -> Vec<(Sides, Weight)> {
+    let mut waits = Vec::from_iter(distinct);
+    waits.sort_unstable_by_key(|(((thread, ..), _), it)| Reverse((it.longest_ns, thread.tid)));
+    let (mut by_thread, mut by_place) = (FxHashMap::default(), FxHashMap::default());
+    for (((thread, _, stack), _), weight) in &waits {
+        *by_thread.entry(thread.tid).or_insert(0) += weight.total;
+        *by_place.entry((thread.tid, stack)).or_insert(0) += weight.total;
+    }
+    let span_ns: u64 = by_thread.into_values().max().unwrap_or(0);
+    let mut met = FxHashSet::default();
+    let ranks = waits.iter().map(|(((thread, _, stack), _), weight)| {
+        let is_idle = by_place[&(thread.tid, stack)] >= span_ns / 10 * 9;
+        let is_brief = weight.longest_ns < span_ns / 100;
+        (is_brief && !is_idle, !met.insert(stack), is_idle)
+    });
+    let mut ranked = Vec::from_iter(Vec::from_iter(ranks).into_iter().zip(waits));
+    ranked.sort_by_key(|(rank, _)| *rank);
+    ranked.into_iter().map(|(_, wait)| wait).collect()
 }
 
 /// A waker's name and stack.

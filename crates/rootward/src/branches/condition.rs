@@ -7,6 +7,7 @@ use rootward_kernel::branches::abi::WantedValues;
 use syscalls::Errno;
 
 use crate::Error;
+use crate::probe::Language;
 use crate::suggestions::suggestions;
 
 const MOST_ERRNO: i64 = 4095;
@@ -47,6 +48,25 @@ impl FromStr for ReturnCondition {
         };
         let text = text.to_owned();
         Ok(Self { text, first, last })
+    }
+}
+
+impl ReturnCondition {
+    /// `error` means C's and the kernel's negative numbers, which other languages do not return.
+    pub(super) fn check_for(&self, language: Language) -> Result<(), Error> {
+        let advice = match language {
+            _ if !self.text.eq_ignore_ascii_case("error") => return Ok(()),
+            Language::Other => return Ok(()),
+            Language::Go => {
+                "a Go `error` is no negative number: use `--returns nonzero` if it is the first \
+                 result, or else trace the function that makes it, such as errors.New"
+            }
+            Language::Rust => {
+                "a Rust `Err` is no negative number, and its form depends on the type: leave \
+                 `--returns` out to see each path with its value, then give the value that fails"
+            }
+        };
+        Err(Error::input(advice))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rootward_symbols::{Piece, split_clone};
 use serde::Serialize;
 
 use super::{BranchQuery, BranchSource};
@@ -47,7 +48,8 @@ pub struct BranchPath {
     pub count: u64,
     /// What they returned, unless that is nothing or they left by a tail call.
     pub value: Option<i64>,
-    /// The name of the error that the value is the negative of, such as `EINVAL`.
+    /// The name of the error that the value is the negative of, such as `EINVAL`. A user
+    /// function's -1 has none.
     pub error: Option<&'static str>,
     /// Whether they left by a tail call to code without probes.
     pub is_tail_call: bool,
@@ -151,8 +153,9 @@ impl CodePlace {
         let innermost = frames.first().cloned().unwrap_or_default();
         let outermost = frames.pop().unwrap_or_default();
         Self {
+            is_cold: outermost.system_name != outermost.name
+                && split_clone(&outermost.system_name).1 == Piece::Cold,
             function: outermost.name,
-            is_cold: outermost.system_name.contains(".cold"),
             inlined: frames.into_iter().map(|frame| frame.name).collect(),
             file: file.into(),
             offset,

@@ -35,8 +35,12 @@ pub(super) fn complete(
     let mut assembler = Assembler::new(types, &harvest.stacks, &mut namer);
 
     let mut merged: BTreeMap<_, (u64, Vec<BranchTally>)> = BTreeMap::new();
+    let mut first_alike = FxHashMap::default();
     for (ending, (count, measures)) in &paths.endings {
         let stack = assembler.locations_of(ending.stack);
+        // An unrolled loop calls from several addresses, which are one place in the source.
+        let in_source = Vec::from_iter(stack.iter().map(|&at| assembler.source_place(at)));
+        let stack = first_alike.entry(in_source).or_insert(stack).clone();
         let sums = merged.entry((ending.is_tail_call, ending.history, ending.value, stack));
         let sums = sums.or_default();
         sums.0 += count;
@@ -47,6 +51,7 @@ pub(super) fn complete(
     let rarest = merged.split_off(merged.len().min(MOST_PATHS));
     let unkept = paths.unkept + rarest.iter().map(|(_, (count, _))| count).sum::<u64>();
 
+    let in_kernel = text.probe_place(u64::MAX).is_some();
     let mut places = Places::default();
     let mut stacks = Vec::new();
     for ((is_tail_call, number, value, stack), (count, measures)) in merged {
@@ -59,7 +64,8 @@ pub(super) fn complete(
         history.paths.push(BranchPath {
             count,
             value,
-            error: value.and_then(error_name),
+            // User code returns -1 for any failure, and leaves the cause in errno.
+            error: (value.filter(|&it| it != -1 || in_kernel)).and_then(error_name),
             is_tail_call,
             steps: steps.collect(),
             stack: Vec::new(),

@@ -15,7 +15,7 @@ use super::plan::Plan;
 use super::site::Site;
 use super::text::{KernelCode, Text, UserCode};
 use super::{BranchQuery, BranchRecorder, BranchSource};
-use crate::probe::ProbedFile;
+use crate::probe::{Language, ProbedFile};
 use crate::recorder::is_forced;
 use crate::target::Followed;
 use crate::{Error, ErrorKind, Recorder};
@@ -35,6 +35,7 @@ pub(super) struct Subject {
     pub(super) file: Option<(PathBuf, Arc<std::fs::File>)>,
     pub(super) return_bits: Option<u32>,
     is_go: bool,
+    pub(super) warnings: Vec<String>,
     /// What keeps its uprobes to the target.
     pub(super) confinement: Option<Confinement>,
 }
@@ -87,16 +88,21 @@ impl Subject {
                 file: None,
                 return_bits: query.return_bits.or(declared.map(|bytes| 8 * bytes)),
                 is_go: false,
+                warnings: Vec::new(),
                 confinement: None,
             });
         };
-        let (code, entries) = UserCode::new(ProbedFile::find(file, target)?, name, &naming)?;
+        let (code, function) = UserCode::new(ProbedFile::find(file, target)?, name, &naming)?;
+        if let Some(condition) = &query.condition {
+            condition.check_for(function.language)?;
+        }
         Ok(Self {
             file: Some((code.file.path.clone(), code.file.file.clone())),
-            is_go: code.is_go(name),
+            is_go: function.language == Language::Go,
             text: Box::new(code),
             name: name.into(),
-            entries,
+            entries: function.entries,
+            warnings: function.warnings,
             return_bits: query.return_bits,
             confinement: None,
         })

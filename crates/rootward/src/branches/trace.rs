@@ -58,6 +58,7 @@ impl Recorder {
         };
         let mut history = BranchHistory::new(query, title, hooked.source);
         history.method = subject.describe(&hooked, &hardware);
+        history.warnings.append(&mut subject.warnings);
         history.warnings.extend(hooked.plan.is_cut.then(|| {
             "there are too many branches to probe, so some callees are not followed".into()
         }));

@@ -151,6 +151,7 @@ impl Engine {
             && settings.waits.is_none()
             && settings.frequency.is_some_and(|hertz| hertz < 100);
         let collector = Collector {
+            bpf: bpf.clone(),
             turn_ns: if is_slow { SLOW_TURN_NS } else { TURN_NS },
             census: census.clone(),
             records: Records::new(&bpf)?,

@@ -29,6 +29,13 @@ impl Told {
         }));
         warnings.extend(memory::take_warning(&mut self.memory_refusals));
         warnings.extend(self.confinement.iter().flat_map(Confinement::warnings));
+        let unraised = bpf.unraised_semaphores();
+        warnings.extend((unraised > 0).then(|| {
+            format!(
+                "the probe could not be switched on in {unraised} processes, whose hits are missing: \
+                 link the file with `-z separate-loadable-segments`"
+            )
+        }));
         warnings
     }
 

@@ -25,8 +25,9 @@ pub(crate) fn spell(listed: &str) -> Frame {
 /// `JS:*name /folder/file.js:LINE:COLUMN`. The name may be empty, and either may hold spaces.
 fn javascript(listed: &str) -> Option<Frame> {
     let rest = V8_TAGS.iter().find_map(|tag| listed.strip_prefix(tag))?;
-    let rest = rest
-        .strip_prefix(V8_TIERS)
+    // From Node 26, an `o` comes first if the code is entered in the middle of a loop.
+    let rest = (rest.strip_prefix(V8_TIERS))
+        .or_else(|| rest.strip_prefix('o')?.strip_prefix(V8_TIERS))
         .unwrap_or(rest)
         .trim_start_matches('\'');
     let (rest, number) = without_number(rest)?;
@@ -78,6 +79,9 @@ mod tests {
             ("int[] a.B.<init>(int, java.lang.String)", "a.B.<init>"),
             ("StubRoutines (1)", "StubRoutines (1)"),
             ("py::main:/a/b.py", "py::main:/a/b.py"),
+            ("JS:o*mid /a.js:1:2", "mid (a.js:1)"),
+            ("JS:o+'mid /a.js:1:2", "mid (a.js:1)"),
+            ("JS:open /a.js:1:2", "open (a.js:1)"),
             ("JS:", "JS:"),
         ] {
             assert_eq!(super::spell(listed).name, shown);

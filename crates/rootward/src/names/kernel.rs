@@ -2,10 +2,11 @@
 //! unloaded for the tail of the one before it.
 
 use std::cell::LazyCell;
+use std::collections::BTreeMap;
 
 use rootward_kernel::Bpf;
 use rootward_symbols::{KernelFrame, KernelNames};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 const BPF: &str = "[bpf]";
 /// What a function whose size the kernel does not give, such as a trampoline, is taken to have.
@@ -15,6 +16,25 @@ pub(super) struct Kernel {
     names: KernelNames,
     /// By address and name, since addresses are used again.
     bpf_sizes: FxHashMap<(u64, Option<String>), u64>,
+    /// The program that was at each address when it was first met.
+    occupants: FxHashMap<u64, Option<u32>>,
+    /// The addresses that have had two, so that a sample there may be of either.
+    reused: FxHashSet<u64>,
+}
+
+/// Each BPF function's size and program, by its start.
+struct Programs(BTreeMap<u64, (u64, u32)>);
+
+impl Programs {
+    fn list() -> Self {
+        let all = Bpf::loaded_functions().into_iter();
+        Self(all.map(|(start, size, id)| (start, (size, id))).collect())
+    }
+
+    fn at(&self, address: u64) -> Option<u32> {
+        let (start, (size, id)) = self.0.range(..=address).next_back()?;
+        (address - start < *size).then_some(*id)
+    }
 }
 
 impl Kernel {
@@ -22,6 +42,8 @@ impl Kernel {
         Self {
             names: KernelNames::load(),
             bpf_sizes: FxHashMap::default(),
+            occupants: FxHashMap::default(),
+            reused: FxHashSet::default(),
         }
     }
 
@@ -30,12 +52,18 @@ impl Kernel {
         addresses.sort_unstable();
         addresses.dedup();
         self.names.refresh(addresses.iter().copied());
-        let sizes = LazyCell::new(|| FxHashMap::from_iter(Bpf::function_sizes()));
+        let programs = LazyCell::new(Programs::list);
         for address in addresses {
             let frame = self.names.name(address);
             if frame.module == BPF {
                 let start = address - frame.offset;
-                let size = || sizes.get(&start).copied().unwrap_or(ASSUMED_SIZE);
+                let size = || {
+                    programs
+                        .0
+                        .get(&start)
+                        .map_or(ASSUMED_SIZE, |(size, _)| *size)
+                };
+                (self.occupants.entry(address)).or_insert_with(|| programs.at(address));
                 self.bpf_sizes
                     .entry((start, frame.name))
                     .or_insert_with(size);
@@ -43,12 +71,25 @@ impl Kernel {
         }
     }
 
+    /// Finds the addresses that another program has taken since they were met.
+    pub(super) fn check_for_reuse(&mut self) {
+        let programs = LazyCell::new(Programs::list);
+        let is_taken = |(address, first): &(&u64, &Option<u32>)| {
+            programs
+                .at(**address)
+                .is_some_and(|now| Some(now) != **first)
+        };
+        let taken = self.occupants.iter().filter(is_taken);
+        self.reused.extend(taken.map(|(address, _)| address));
+    }
+
     pub(super) fn frame(&self, address: u64) -> KernelFrame {
         let frame = self.names.name(address);
         let size = self
             .bpf_sizes
             .get(&(address - frame.offset, frame.name.clone()));
-        if frame.module != BPF || frame.offset < size.copied().unwrap_or(ASSUMED_SIZE) {
+        let is_inside = frame.offset < size.copied().unwrap_or(ASSUMED_SIZE);
+        if frame.module != BPF || is_inside && !self.reused.contains(&address) {
             return frame;
         }
         KernelFrame {
@@ -59,8 +100,9 @@ impl Kernel {
         }
     }
 
-    pub(super) fn has_met_many_programs(&self) -> bool {
-        self.bpf_sizes.len() > 256
+    /// Whether starting afresh would save memory or give more names.
+    pub(super) fn is_worn(&self) -> bool {
+        self.bpf_sizes.len() > 256 || !self.reused.is_empty()
     }
 
     pub(super) fn advice(&self) -> Option<String> {

@@ -107,6 +107,11 @@ impl Namer {
         Some(&mut self.files.get_mut(&id)?.0)
     }
 
+    /// Comes before a profile's kernel frames are named.
+    pub(crate) fn check_kernel_code(&mut self) {
+        self.kernel.iter_mut().for_each(Kernel::check_for_reuse);
+    }
+
     pub(crate) fn kernel_frame(&mut self, address: u64) -> KernelFrame {
         self.kernel().frame(address)
     }
@@ -144,7 +149,7 @@ impl Namer {
         self.files.retain(|id, _| self.idle.contains_key(id));
         if self.renewed.elapsed() > SOURCES_LIFE {
             self.symbolizer = self.naming.as_ref().map(Naming::symbolizer);
-            self.kernel.take_if(|kernel| kernel.has_met_many_programs());
+            self.kernel.take_if(|kernel| kernel.is_worn());
             self.renewed = Instant::now();
         }
     }

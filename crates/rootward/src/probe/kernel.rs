@@ -1,7 +1,7 @@
 //! Finds tracepoints and kernel functions, with no need of tracefs.
 
 use rootward_kernel::{ProbeSite, has_kprobes, tracepoints};
-use rootward_symbols::KernelNames;
+use rootward_symbols::{KernelNames, Piece, split_clone};
 use syscalls::Sysno;
 
 use crate::Error;
@@ -54,16 +54,47 @@ pub(super) fn tracepoint(group: &str, name: &str) -> Result<ProbeSite, Error> {
     )))
 }
 
-pub(super) fn function(name: &str) -> Result<ProbeSite, Error> {
+/// The site, and why its hits may differ from the calls in the source.
+pub(super) fn function(name: &str) -> Result<(ProbeSite, Vec<String>), Error> {
     let names = KernelNames::load();
-    let is_known = names.functions().any(|(_, known)| known == name);
-    if !is_known && names.advice().is_none() && !is_in_a_module(name) {
+    let (copies, is_split) = copies(name, &names);
+    if copies.is_empty() && names.advice().is_none() {
         return Err(no_such_function(name, &names));
     }
-    Ok(match has_kprobes() && !is_forced("fentry") {
-        true => ProbeSite::Kprobe(name.into()),
-        false => ProbeSite::Fentry(name.into()),
-    })
+    let site = match (has_kprobes() && !is_forced("fentry"), &copies[..]) {
+        // Where addresses are hidden from us, the kernel looks the name up.
+        (true, []) => ProbeSite::Kprobe(name.into()),
+        (true, _) => ProbeSite::Kprobes(copies.iter().map(|(address, _)| *address).collect()),
+        (false, []) => ProbeSite::Fentry(name.into()),
+        (false, [(_, only)]) if *only == name => ProbeSite::Fentry(name.into()),
+        (false, _) => {
+            return Err(Error::input(format!(
+                "{name} has several copies or was renamed by the compiler, and only kprobes can \
+                 reach those: this kernel has none (CONFIG_KPROBE_EVENTS), so probe a caller"
+            )));
+        }
+    };
+    let inlined = is_split.then(|| {
+        format!("the compiler inlined {name} in some callers, and those calls cannot be counted")
+    });
+    Ok((site, Vec::from_iter(inlined)))
+}
+
+/// The address and symbol of each copy at which a call begins, and whether the function was split.
+pub(crate) fn copies<'a>(name: &str, names: &'a KernelNames) -> (Vec<(u64, &'a str)>, bool) {
+    let loaded = names.loaded_functions().map(|(at, name)| (at.start, name));
+    let all = names.functions().chain(loaded);
+    let mut found = Vec::from_iter(
+        all.filter(|(_, symbol)| symbol.starts_with(name))
+            .filter(|(_, symbol)| *symbol == name || split_clone(symbol).0 == name),
+    );
+    let piece = |copy: &(u64, &str)| split_clone(copy.1).1;
+    found.retain(|copy| piece(copy) != Piece::Cold);
+    let is_split = found.iter().any(|copy| piece(copy) == Piece::Continuation);
+    let first = found.iter().map(piece).min();
+    found.retain(|copy| Some(piece(copy)) == first);
+    found.dedup_by_key(|(address, _)| *address);
+    (found, is_split)
 }
 
 pub(crate) fn no_such_function(name: &str, names: &KernelNames) -> Error {

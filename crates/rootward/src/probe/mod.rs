@@ -1,5 +1,6 @@
 //! Probes: how they are spelt, and finding what they name.
 
+mod entries;
 mod kernel;
 mod search;
 mod usdt;
@@ -11,10 +12,10 @@ use std::str::FromStr;
 
 use rootward_kernel::ProbeSite;
 
-pub(crate) use self::kernel::no_such_function;
+pub(crate) use self::kernel::{copies, no_such_function};
 #[cfg(fuzzing)]
 pub use self::usdt::fuzz_usdt;
-pub(crate) use self::user::ProbedFile;
+pub(crate) use self::user::{Function, Language, ProbedFile};
 use crate::suggestions::suggestions;
 use crate::target::Followed;
 use crate::{Error, Naming};
@@ -94,30 +95,43 @@ impl fmt::Display for Probe {
     }
 }
 
+/// What a probe names.
+pub(crate) struct Located {
+    pub(crate) site: ProbeSite,
+    pub(crate) file: Option<PathBuf>,
+    pub(crate) warnings: Vec<String>,
+}
+
 impl Probe {
-    /// Finds the site, and the path of its file if it has one.
-    pub(crate) fn locate(
-        &self,
-        target: &Followed,
-        naming: &Naming,
-    ) -> Result<(ProbeSite, Option<PathBuf>), Error> {
-        let (file, sites) = match &self.kind {
+    pub(crate) fn locate(&self, target: &Followed, naming: &Naming) -> Result<Located, Error> {
+        let in_kernel = |site, warnings| Located {
+            site,
+            file: None,
+            warnings,
+        };
+        let (file, sites, warnings) = match &self.kind {
             Kind::Tracepoint { group, name } => {
-                return Ok((kernel::tracepoint(group, name)?, None));
+                return Ok(in_kernel(kernel::tracepoint(group, name)?, Vec::new()));
             }
-            Kind::KernelFunction(name) => return Ok((kernel::function(name)?, None)),
+            Kind::KernelFunction(name) => {
+                return kernel::function(name).map(|(site, warnings)| in_kernel(site, warnings));
+            }
             Kind::Uprobe { file, function } => {
-                let file = user::ProbedFile::find(file, target)?;
-                let sites = file.function(function, &file.names(naming))?;
-                (file, sites)
+                let file = ProbedFile::find(file, target)?;
+                let function = file.function(function, &mut file.names(naming))?;
+                let sites = file.sites(&function);
+                (file, sites, function.warnings)
             }
             Kind::Usdt { file, name } => {
-                let file = user::ProbedFile::find(file, target)?;
+                let file = ProbedFile::find(file, target)?;
                 let sites = usdt::sites(&file, name)?;
-                (file, sites)
+                (file, sites, Vec::new())
             }
         };
-        let path = file.path.clone();
-        Ok((file.into_site(sites)?, Some(path)))
+        Ok(Located {
+            file: Some(file.path.clone()),
+            site: file.into_site(sites)?,
+            warnings,
+        })
     }
 }

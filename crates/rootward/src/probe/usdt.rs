@@ -3,8 +3,8 @@
 use object::LittleEndian;
 use object::elf::FileHeader64;
 use object::read::elf::NoteIterator;
-use rootward_elf::{ElfAddress, ElfFile, Section};
-use rootward_kernel::UserSite;
+use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
+use rootward_kernel::{SemaphoreRepair, UserSite};
 
 use super::user::ProbedFile;
 use crate::Error;
@@ -40,6 +40,41 @@ pub(super) fn sites(file: &ProbedFile, wanted: &str) -> Result<Vec<UserSite>, Er
         "{} has no USDT probe {wanted}{hint}",
         file.path.display()
     )))
+}
+
+/// The kernel raises a semaphore in the first writable mapping of its page of the file. lld and mold
+/// may map that page twice, first as the end of what is made read-only after relocation.
+pub(super) fn repairs(elf: &ElfFile, sites: &[UserSite]) -> Result<Vec<SemaphoreRepair>, Error> {
+    let page = rustix::param::page_size() as u64;
+    let is_shadowed = |semaphore: &u64| {
+        let writable = elf.loaded_segments().filter(|segment| segment.writable);
+        (writable.map(|segment| segment.offset.0.saturating_add(segment.size)))
+            .any(|end| (semaphore / page * page + 1..=*semaphore).contains(&end))
+    };
+    let mut semaphores = Vec::from_iter(sites.iter().map(|site| site.semaphore));
+    semaphores.retain(is_shadowed);
+    semaphores.sort_unstable();
+    let repairs = semaphores.chunk_by(u64::eq).map(|same| {
+        let start = first_code(elf)?;
+        let semaphore = elf.address_of(FileOffset(same[0]))?;
+        Some(SemaphoreRepair {
+            site: elf.offset_of(start)?.0,
+            distance: (semaphore.0.wrapping_sub(start.0) as i64).try_into().ok()?,
+            count: same.len().try_into().ok()?,
+        })
+    });
+    repairs.collect::<Option<_>>().ok_or_else(|| {
+        Error::input(
+            "the kernel cannot switch this probe on, since its semaphore shares a page with another \
+             segment: link the file with `-z separate-loadable-segments`",
+        )
+    })
+}
+
+/// Code that runs once the file is relocated, before its other code does.
+fn first_code(elf: &ElfFile) -> Option<ElfAddress> {
+    let initializer = elf.section(".init").map(|section| section.address);
+    initializer.or(Some(elf.entry()).filter(|entry| entry.0 != 0))
 }
 
 fn declared(elf: &ElfFile) -> Option<Vec<(String, UserSite)>> {

@@ -99,8 +99,9 @@ fn lay_out(
     if counted.is_some() {
         summary.sampling.get_or_insert_default().occurrences = Some(total(1) as u64);
     }
+    let measure = running.filter(|_| !wall);
     summary.hottest =
-        crate::profile::hottest(&profile, running.unwrap_or(profile.default_sample_type), 10);
+        crate::profile::hottest(&profile, measure.unwrap_or(profile.default_sample_type), 10);
     (profile, summary)
 }
 

@@ -52,7 +52,7 @@ impl Recording {
             target.outlast_emptiness();
         }
         let mut settings = recorder.settings(target.follow())?;
-        let mut probed_file = None;
+        let (mut probed_file, mut warnings) = (None, Vec::new());
         let plan = sampling::plan(recorder)?;
         settings.frequency = plan.as_ref().map(Plan::frequency);
         settings.any_event = plan.as_ref().is_some_and(|plan| !plan.is_plain_clock());
@@ -61,13 +61,14 @@ impl Recording {
             settings.waits = Some(waits::settings(recorder)?);
         }
         if let Mode::Trace(probe) = &recorder.mode {
-            let (site, file) =
-                probe.locate(&target, &recorder.naming.clone().unwrap_or_default())?;
-            (settings.probe, probed_file) = (Some(site), file);
+            let found = probe.locate(&target, &recorder.naming.clone().unwrap_or_default())?;
+            (settings.probe, probed_file, warnings) =
+                (Some(found.site), found.file, found.warnings);
         }
 
         settings.has_uprobes = matches!(settings.probe, Some(ProbeSite::User(..)));
         let mut engine = Engine::start(recorder, &settings, &target, Vec::from_iter(probed_file))?;
+        engine.warnings.append(&mut warnings);
         let confinement = settings
             .has_uprobes
             .then(|| engine.confine_uprobes(&target))

@@ -33,6 +33,8 @@ use window::Window;
 const INLINE_LIMIT: usize = 1024;
 /// Enough of a unit to hold its first entry.
 const ROOT_SIZE: u64 = 16 << 10;
+/// How much DWARF is searched for the inlined calls of a function, which takes about a second.
+const SEARCHED_BYTES: u64 = 16 << 20;
 
 type Slice<'a> = gimli::EndianSlice<'a, LittleEndian>;
 
@@ -135,6 +137,23 @@ impl Dwarf {
                 None => return frames,
             }
         }
+    }
+
+    /// Whether a call of the function of this name was inlined. The search starts in the unit that
+    /// has code at `near`, and does not reach all of a large file.
+    pub fn inlines(&mut self, name: &str, near: Option<u64>) -> bool {
+        let units = &self.images[usize::from(MAIN)].units;
+        let others =
+            (units.iter().zip(0..)).take_while(|(unit, _)| unit.bytes.end <= SEARCHED_BYTES);
+        let others = others.filter_map(|(unit, index)| unit.may_hold_code.then_some(index));
+        let own = near.and_then(|address| self.unit_at.get(address));
+        let searched = Vec::from_iter(own.into_iter().chain(others));
+        searched.into_iter().any(|index| {
+            let tables = self.unit(MAIN, index as usize);
+            let tables = self.split_half(&tables.root).unwrap_or(tables);
+            let calls = tables.scopes.scopes.iter().filter(|it| it.caller.is_some());
+            (calls.filter_map(|call| call.function)).any(|at| self.function(at).name == name)
+        })
     }
 
     /// Linkers move the ranges of discarded code to 0, from where they can reach into real code.

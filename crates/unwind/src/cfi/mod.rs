@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod go;
+mod greenlet;
 mod landing;
 mod libc;
 mod reduce;
@@ -66,6 +67,7 @@ impl Cfi {
         }
         let landings = landing::find(file, &cfi.eh_frame, &cfi.code);
         cfi.corrections.extend(landings);
+        cfi.corrections.extend(greenlet::find(file, &cfi.code));
         cfi
     }
 

@@ -63,6 +63,7 @@ impl Cursor {
             in_memory: 0,
             flags: CURSOR_AT_INSTRUCTION,
             frame_count: 0,
+            is_on_fiber: 0,
             runtime: Default::default(),
         }
     }
@@ -103,6 +104,7 @@ impl Walker {
                     walk.cursor.flags |= CURSOR_DECLINED;
                     continue;
                 }
+                Ending::NoCaller if cursor.is_on_fiber != 0 => Err(Ending::Whole),
                 Ending::ComplexRule => evaluate(walk, &mut environment),
                 _ => Err(ending),
             };

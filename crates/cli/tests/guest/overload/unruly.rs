@@ -18,11 +18,11 @@ fn assert_cut(stacks: &Stacks, chain: &str) -> u64 {
 #[test]
 fn a_stack_that_is_scribbled_on_is_cut_at_the_damage() {
     let (count, chain) = (size(120, 6000), format!("{MAIN};scribbles;scribble"));
-    // One round in six writes zeros, which is also how coroutines mark their roots.
-    let without_zeros = |run: Run| run.stacks.filter(|frames| frames[1] != "scribble");
-    let hits = without_zeros(unruly("scribble", count).record(&["trace", &probe_in("unruly")]));
+    let hits = unruly("scribble", count)
+        .record(&["trace", &probe_in("unruly")])
+        .stacks;
     assert_eq!(assert_cut(&hits, &format!("{chain};probed")), count / 6 * 5);
-    let samples = without_zeros(unruly("scribble", count).record(&["record"]));
+    let samples = unruly("scribble", count).record(&["record"]).stacks;
     assert!(assert_cut(&samples, &format!("{chain};work")) > count * 6 / 10);
 }
 

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{LONGEST_INSTRUCTION, Text, Thunk};
 use crate::branches::CodePlace;
-use crate::probe::no_such_function;
+use crate::probe::{copies, no_such_function};
 use crate::{Error, ErrorKind, Naming};
 
 /// A function's call of ftrace comes first, or after an `endbr64` of this size.
@@ -51,8 +51,8 @@ impl KernelCode {
                 .functions()
                 .chain(loaded().map(|(at, name)| (at.start, name)))
         };
-        let entries = symbols().filter_map(|(start, name)| (name == function).then_some(start));
-        let entries = Vec::from_iter(entries);
+        let (copies, _) = copies(function, &names);
+        let entries = Vec::from_iter(copies.iter().map(|(start, _)| *start));
         if entries.is_empty() {
             return Err(no_such_function(function, &names));
         }

@@ -5,13 +5,13 @@ use std::ops::Range;
 use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
 use rootward_elf::flow::{Code, EdgeKind, Graph, Node};
 use rootward_elf::{ElfAddress, FileOffset};
-use rootward_symbols::FileNames;
+use rootward_symbols::{Defined, FileNames, Piece};
 use rustc_hash::FxHashMap;
 
 use super::{LONGEST_INSTRUCTION, Text, Thunk};
 use crate::branches::CodePlace;
 use crate::branches::source_lines::SourceLines;
-use crate::probe::ProbedFile;
+use crate::probe::{Function, ProbedFile};
 use crate::{Error, Naming};
 
 pub(in crate::branches) struct UserCode {
@@ -26,20 +26,18 @@ pub(in crate::branches) struct UserCode {
 }
 
 impl UserCode {
-    /// The code, and the entries of the functions of this name.
+    /// The code, and the functions of this name.
     pub(in crate::branches) fn new(
         file: ProbedFile,
         function: &str,
         naming: &Naming,
-    ) -> Result<(Self, Vec<u64>), Error> {
-        let names = file.names(naming);
+    ) -> Result<(Self, Function), Error> {
+        let mut names = file.names(naming);
         let address = |offset| Some(file.elf.address_of(offset)?.0);
-        let entries = file.function(function, &names)?.into_iter();
-        let entries = Vec::from_iter(entries.filter_map(|site| address(FileOffset(site.offset))));
+        let function = file.function(function, &mut names)?;
 
         let symbols = names.functions();
-        let symbols =
-            Vec::from_iter(symbols.filter_map(|it| Some((it.system_name, address(it.offset)?))));
+        let symbols = Vec::from_iter(symbols.filter_map(|it| Some((address(it.offset)?, it))));
         let mut cold: FxHashMap<&str, Vec<u64>> = FxHashMap::default();
         let stubs = file
             .elf
@@ -48,15 +46,19 @@ impl UserCode {
             .filter(|it| it.name.contains("plt"));
         let mut unfollowed =
             Vec::from_iter(stubs.map(|it| it.address.0..it.address.0.saturating_add(it.size)));
-        for (symbol, address) in &symbols {
-            if let Some((function, _)) = symbol.split_once(".cold") {
+        for (address, defined) in &symbols {
+            let symbol = &defined.system_name;
+            if defined.piece == Piece::Cold
+                && let Some((function, _)) = symbol.rsplit_once(".cold")
+            {
                 cold.entry(function).or_default().push(*address);
             } else if symbol.starts_with("runtime.morestack") {
                 unfollowed.extend(names.extent(*address));
             }
         }
-        let with_cold = |(symbol, at): &(String, u64)| Some((*at, cold.get(&**symbol)?.clone()));
-        let as_thunk = |(symbol, at): &(String, u64)| Some((*at, Thunk::named(symbol)?));
+        let with_cold =
+            |(at, it): &(u64, Defined)| Some((*at, cold.get(&*it.system_name)?.clone()));
+        let as_thunk = |(at, it): &(u64, Defined)| Some((*at, Thunk::named(&it.system_name)?));
         let code = Self {
             cold_parts: symbols.iter().filter_map(with_cold).collect(),
             thunks: symbols.iter().filter_map(as_thunk).collect(),
@@ -66,12 +68,7 @@ impl UserCode {
             names,
             file,
         };
-        Ok((code, entries))
-    }
-
-    /// Go's names have a dot, and those of the C beside it have none.
-    pub(in crate::branches) fn is_go(&self, function: &str) -> bool {
-        self.file.elf.section(".noptrdata").is_some() && function.contains('.')
+        Ok((code, function))
     }
 }
 

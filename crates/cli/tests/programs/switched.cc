@@ -1,0 +1,55 @@
+// Runs `task` on a stack of its own, or under a damaged frame. usage: switched WAY
+// build switched: g++ -O2 -pthread $SOURCE -o $OUTPUT -lboost_context
+
+#include <boost/context/fiber.hpp>
+#include <string>
+#include <thread>
+#include <unistd.h>
+
+#include "spin.h"
+
+extern "C" {
+FRAME void leaf() { spin_for_samples(100); }
+
+FRAME void task() {
+    leaf();
+    _exit(0);
+}
+
+// `after_padding` and `after_ret` never run. One follows padding, and one a function's `ret`.
+void after_padding(), after_ret();
+__asm__(".text\n"
+        "before: .cfi_startproc; ret; .cfi_endproc; .size before, . - before\n"
+        "after_ret: .cfi_startproc; ud2; .cfi_endproc; .size after_ret, . - after_ret\n"
+        ".p2align 5\n"
+        "after_padding: .cfi_startproc; ud2; .cfi_endproc\n");
+
+FRAME void enter(void (*returns_to)()) {
+    auto top = static_cast<void (**)()>(calloc(1, 1 << 18)) + (1 << 15) - 1;
+    *top = returns_to;
+    __asm__ volatile("mov %0, %%rsp; jmp task" : : "r"(top) : "memory");
+}
+
+FRAME void damaged() {
+    static_cast<void *volatile *>(__builtin_frame_address(0))[1] = nullptr;
+    task();
+    STAY();
+}
+}
+
+int main(int, char **words) {
+    std::string way = words[1];
+    if (way == "zero" || way == "padding" || way == "ret")
+        enter(way == "zero" ? nullptr : way == "ret" ? after_ret : after_padding);
+    if (way == "thread")
+        std::thread([] { enter(nullptr); }).join();
+    if (way == "boost")
+        boost::context::fiber([](boost::context::fiber &&home) {
+            task();
+            return std::move(home);
+        }).resume();
+    if (way == "damaged-thread")
+        std::thread(damaged).join();
+    damaged();
+    STAY();
+}

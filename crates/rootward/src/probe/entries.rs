@@ -1,0 +1,78 @@
+//! Picks, among a function's copies and parts, those at which each call in the source is met once.
+
+use rootward_elf::flow::iced_x86::{
+    Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register,
+};
+use rootward_symbols::{Piece, split_clone};
+
+/// Enough for a wrapper to reach its call, and a Go function the end of its check of the stack.
+pub(super) const OPENING_BYTES: u64 = 128;
+
+/// A symbol that is shown under the name that was asked for.
+#[derive(Clone, Debug)]
+pub(super) struct Variant {
+    pub(super) symbol: String,
+    pub(super) piece: Piece,
+    pub(super) address: u64,
+}
+
+/// Leaves out what a call reaches through another variant. A variant's `opening` is its first bytes.
+pub(super) fn counted_once(
+    mut variants: Vec<Variant>,
+    opening: impl Fn(u64) -> Vec<u8>,
+) -> Vec<Variant> {
+    variants.sort_by_key(|variant| variant.address);
+    let is_counted = |variant: &&Variant| {
+        let mut kin = (variants.iter())
+            .filter(|other| other.address != variant.address && are_kin(variant, other));
+        match variant.piece {
+            Piece::Cold => false,
+            Piece::Continuation => !kin.any(|other| other.piece == Piece::Whole),
+            Piece::Whole => {
+                let callee = first_callee(&opening(variant.address), variant.address);
+                !kin.any(|other| other.piece == Piece::Whole && Some(other.address) == callee)
+            }
+        }
+    };
+    let mut counted = Vec::from_iter(variants.iter().filter(is_counted).cloned());
+    counted.dedup_by_key(|variant| variant.address);
+    counted
+}
+
+/// Whether two symbols come from one function in the source. Overloads do not. A constructor's or
+/// destructor's variants differ in one digit.
+fn are_kin(one: &Variant, other: &Variant) -> bool {
+    let [one, other] = [one, other].map(|it| split_clone(&it.symbol).0.trim_end_matches(".abi0"));
+    let same = std::iter::zip(one.bytes(), other.bytes());
+    let (before, rest) = one
+        .as_bytes()
+        .split_at(same.take_while(|(a, b)| a == b).count());
+    one == other
+        || one.starts_with("_Z")
+            && matches!(before, [.., b'C' | b'D'])
+            && rest.get(1..) == other.as_bytes().get(before.len() + 1..)
+}
+
+fn instructions(opening: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, opening, address, DecoderOptions::NONE).into_iter()
+}
+
+/// Where the code calls or jumps before it has made any choice.
+fn first_callee(opening: &[u8], address: u64) -> Option<u64> {
+    let turn = instructions(opening, address).find(|it| it.flow_control() != FlowControl::Next)?;
+    (turn.is_call_near() || turn.is_jmp_short_or_near()).then(|| turn.near_branch_target())
+}
+
+/// A Go function starts again after its stack has grown or it was preempted, but passes its check
+/// of the stack only once.
+pub(super) fn after_go_stack_check(opening: &[u8], address: u64) -> Option<u64> {
+    let is_check = |it: &Instruction| {
+        it.mnemonic() == Mnemonic::Cmp
+            && it.memory_base() == Register::R14
+            && matches!(it.op0_register(), Register::RSP | Register::R12)
+    };
+    let mut first = instructions(opening, address).take(8);
+    first.find(is_check)?;
+    let jump = first.next().filter(|it| it.mnemonic() == Mnemonic::Jbe)?;
+    Some(jump.next_ip())
+}

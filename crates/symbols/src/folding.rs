@@ -1,0 +1,72 @@
+//! Tells functions that were folded into one, since their code is the same, from one's aliases.
+
+use rootward_elf::ElfFile;
+
+use crate::demangle::shown_name;
+
+const LARGEST_COMMENT: u64 = 1 << 16;
+/// Names are compared in pairs, and more would not change what is shown.
+const MOST_COMPARED: usize = 64;
+
+/// Whether the file's linker has `--icf`.
+pub(crate) fn linker_may_fold(file: &ElfFile) -> bool {
+    let comment = file.section(".comment");
+    let comment = comment.and_then(|section| file.section_bytes(section, LARGEST_COMMENT).ok());
+    let comment = String::from_utf8_lossy(&comment.unwrap_or_default()).into_owned();
+    comment.contains("LLD ")
+        || comment.contains("mold ")
+        || file.section(".note.gnu.gold-version").is_some()
+}
+
+/// The shown names of the other functions among the symbols at the address of `chosen`.
+///
+/// Nothing in a file marks an alias. Those of C are commonly weak, versioned, or named after the
+/// function. Those of C++ and Rust are shown under the function's own name.
+pub(crate) fn rivals(
+    chosen: &str,
+    strong_symbols: impl Iterator<Item = impl AsRef<str>>,
+    linker_may_fold: bool,
+) -> Vec<String> {
+    let is_mangled = |symbol: &str| symbol.starts_with("_Z") || symbol.starts_with("_R");
+    let mut names = vec![shown_name(chosen)];
+    for symbol in strong_symbols.take(MOST_COMPARED) {
+        let (symbol, name) = (symbol.as_ref(), shown_name(symbol.as_ref()));
+        let is_rival = |known: &String| match (is_mangled(chosen), is_mangled(symbol)) {
+            (true, true) => *known != name,
+            (false, false) => linker_may_fold && !are_akin(known, &name),
+            _ => false,
+        };
+        if names.iter().all(is_rival) {
+            names.push(name);
+        }
+    }
+    names.split_off(1)
+}
+
+fn are_akin(one: &str, other: &str) -> bool {
+    one.contains(other.trim_start_matches('_')) || other.contains(one.trim_start_matches('_'))
+}
+
+/// A name for code that is any of several functions.
+pub(crate) fn doubtful_name(name: String, rivals: &[String]) -> String {
+    match rivals {
+        [] => name,
+        [other] => format!("{name} or {other}"),
+        _ => format!("{name} or identical code"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::rivals;
+
+    #[test]
+    fn aliases_are_no_rivals() {
+        let of = |chosen, others: &[&str], folds| rivals(chosen, others.iter(), folds);
+        assert_eq!(of("decode", &["decode", "encode"], true), ["encode"]);
+        assert!(of("memcpy", &["memmove"], false).is_empty());
+        assert!(of("free", &["__libc_free", "free.localalias"], true).is_empty());
+        assert!(of("_ZN1AC1Ev", &["_ZN1AC2Ev"], true).is_empty());
+        assert_eq!(of("_ZN1A1fEv", &["_ZN1B1fEv"], false), ["B::f"]);
+    }
+}
