@@ -219,3 +219,20 @@ fn a_bpf_program_loaded_while_we_record_is_identified_by_its_tag() {
     }
     run.assert_identified();
 }
+
+#[test]
+fn a_bpf_program_does_not_get_the_name_of_the_next_at_its_address() {
+    let words = ["record", "--", &program("kernel-work"), "bpf-replaced"];
+    let recording = Background::until("still loaded", &words);
+    recording.signal(Signal::TERM);
+    let run = recording.finish();
+    assert!(
+        !run.frames(|frame| frame.name.ends_with("_later"))
+            .is_empty()
+    );
+    assert!(
+        !run.stacks.to_string().contains("never_ran"),
+        "{}",
+        run.stacks
+    );
+}

@@ -1,8 +1,8 @@
 // Functions that the compiler splits, clones and folds. Each is called 1,000 times.
 // build cloned: gcc -O2 -g $SOURCE -o $OUTPUT
-// build folded: gcc -O2 -fno-ipa-icf -ffunction-sections -fuse-ld=lld -Wl,--icf=all $SOURCE -o
-// $OUTPUT build sectionless: gcc -O2 -rdynamic $SOURCE -o $OUTPUT && llvm-objcopy --strip-sections
-// $OUTPUT
+// build folded: gcc -O2 -ffunction-sections -fuse-ld=lld -Wl,--icf=all $SOURCE -o $OUTPUT
+// build sectionless: gcc -O2 -rdynamic $SOURCE -o $OUTPUT
+// build sectionless: llvm-objcopy --strip-sections $OUTPUT
 
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
-// Spends its time in code that is in no file: kernel_work bpf | bpf-stays | vdso | open PATH.
+// Spends its time in code that is in no file.
+// usage: kernel_work bpf | bpf-stays | bpf-replaced | vdso | open PATH
 // build kernel-work: gcc -O2 $SOURCE -o $OUTPUT
 
 #include <fcntl.h>
@@ -7,18 +8,46 @@
 #include "own_bpf.h"
 #include "spin.h"
 
-FRAME void run_filter(void) {
-    static union bpf_attr run;
-    static char packet[64];
-    if (!run.test.prog_fd) {
-        const struct bpf_insn count_down[] = {
-            SET(0, 1000),
-            INSTRUCTION(BPF_ALU64 | BPF_SUB | BPF_K, 0, 0, 0, 1),
-            INSTRUCTION(BPF_JMP | BPF_JNE | BPF_K, 0, 0, -2, 0),
-            RETURN,
-        };
-        run.test.prog_fd = load_bpf(BPF_PROG_TYPE_SOCKET_FILTER, count_down, sizeof(count_down));
+static union bpf_attr run;
+
+static int load_filter(void) {
+    const struct bpf_insn count_down[] = {
+        SET(0, 1000),
+        INSTRUCTION(BPF_ALU64 | BPF_SUB | BPF_K, 0, 0, 0, 1),
+        INSTRUCTION(BPF_JMP | BPF_JNE | BPF_K, 0, 0, -2, 0),
+        RETURN,
+    };
+    return load_bpf(BPF_PROG_TYPE_SOCKET_FILTER, count_down, sizeof(count_down));
+}
+
+static size_t address_of(int program) {
+    size_t address = 0;
+    struct bpf_prog_info info = {.nr_jited_ksyms = 1, .jited_ksyms = (size_t)&address};
+    static union bpf_attr ask;
+    ask.info.bpf_fd = program, ask.info.info_len = sizeof(info), ask.info.info = (size_t)&info;
+    bpf(BPF_OBJ_GET_INFO_BY_FD, &ask);
+    return address;
+}
+
+// Puts a program that never runs at the filter's address, and runs another elsewhere.
+static void replace_filter(void) {
+    size_t address = address_of(run.test.prog_fd);
+    close(run.test.prog_fd);
+    strcpy(load.prog_name, "never_ran");
+    // Its memory is freed after a grace period, and is then given out at some small random offset.
+    for (int tries = 0; address_of(load_filter()) / 64 != address / 64; tries++) {
+        if (tries == 500)
+            errx(1, "the address was not used again");
+        usleep(10000);
     }
+    strcpy(load.prog_name, "later");
+    run.test.prog_fd = load_filter();
+}
+
+FRAME void run_filter(void) {
+    static char packet[64];
+    if (!run.test.prog_fd)
+        run.test.prog_fd = load_filter();
     run.test.data_in = (size_t)packet;
     run.test.data_size_in = sizeof(packet);
     run.test.repeat = 10;
@@ -45,7 +74,12 @@ int main(int count, char **words) {
                 words[1][0] == 'b' ? run_filter() : read_clock();
         }
     }
-    if (!strcmp(words[1], "bpf-stays")) {
+    if (!strcmp(words[1], "bpf-replaced")) {
+        replace_filter();
+        for (int round = 0; round < 20000; round++)
+            run_filter();
+    }
+    if (!strncmp(words[1], "bpf-", 4)) {
         warnx("still loaded");
         pause();
     }

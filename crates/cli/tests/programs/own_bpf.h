@@ -20,8 +20,9 @@ static inline int bpf(int command, union bpf_attr *arguments) {
     return result;
 }
 
+static union bpf_attr load = {.prog_name = "own_program"};
+
 static inline int load_bpf(int type, const struct bpf_insn *code, size_t size) {
-    static union bpf_attr load = {.prog_name = "own_program"};
     load.prog_type = type;
     load.insns = (size_t)code;
     load.insn_cnt = size / sizeof(*code);

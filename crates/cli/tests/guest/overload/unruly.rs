@@ -1,7 +1,7 @@
 //! Targets that make their own stacks false or unreadable.
 
 use super::{loaded, probe_in, size};
-use crate::harness::{Loaded, MAIN, Run, Stacks, program};
+use crate::harness::{Loaded, MAIN, Stacks, program};
 
 fn unruly(kind: &str, count: u64) -> Loaded {
     loaded(&[&program("unruly"), kind, &count.to_string()])
