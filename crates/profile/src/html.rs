@@ -13,11 +13,13 @@ use serde_json::json;
 use crate::builder::intern;
 use crate::graph::{self, GraphFrame, Style};
 use crate::stacks::{Stacks, Step};
-use crate::{IndexMap, IndexSet, Label, LabelValue, Profile, printable};
+use crate::{IndexMap, IndexSet, Label, LabelValue, Name, Profile, Scale, printable};
 
 const BEFORE_DATA: &str = concat!(
     include_str!("../viewer/head.html"),
-    "<style>\n",
+    "<script>\n",
+    include_str!("../viewer/guard.js"),
+    "</script>\n<style>\n",
     include_str!("../viewer/viewer.css"),
     "</style>\n",
     include_str!("../viewer/body.html"),
@@ -31,7 +33,9 @@ const AFTER_DATA: &str = concat!(
     include_str!("../viewer/tree.js"),
     include_str!("../viewer/search.js"),
     include_str!("../viewer/view.js"),
+    include_str!("../viewer/history.js"),
     include_str!("../viewer/units.js"),
+    include_str!("../viewer/comparison.js"),
     include_str!("../viewer/dom.js"),
     include_str!("../viewer/table.js"),
     include_str!("../viewer/functions.js"),
@@ -44,6 +48,26 @@ const AFTER_DATA: &str = concat!(
     include_str!("../viewer/input.js"),
     "</script>\n",
 );
+
+/// With a sample type's name, the key of the note that says what its base was multiplied by.
+const SCALE_NOTE: &str = "base scale of ";
+
+impl Profile {
+    /// Notes that [`Profile::scale_base`] evened the totals, so the viewer can give the true ones.
+    pub fn note_base_scale(&mut self, Scale(factors): &Scale) {
+        for (each, factor) in self.sample_types.iter().zip(factors) {
+            let key = format!("{SCALE_NOTE}{}", each.name);
+            self.notes.push((key, factor.to_string()));
+        }
+    }
+}
+
+/// What the base of a sample type was multiplied by, if a note says.
+fn base_scale(profile: &Profile, sample_type: &str) -> Option<f64> {
+    let mut notes = profile.notes.iter();
+    let (_, factor) = notes.find(|(key, _)| key.strip_prefix(SCALE_NOTE) == Some(sample_type))?;
+    factor.parse().ok().filter(|&factor| factor > 0.0)
+}
 
 /// A frame at one line of source.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -102,15 +126,30 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         (briefs.iter().zip(&names)).map(|(brief, name)| if brief == name { "" } else { brief });
     let (frame_functions, function_frames) = functions(&frames);
 
-    let sample_types = profile.sample_types.iter().enumerate().map(|(index, each)| {
-        let weights = Vec::from_iter(stacks.rows().map(|(_, values)| values[index]));
-        json!({ "name": printable(&each.name), "unit": printable(&each.unit), "weights": weights })
-    });
+    let sample_types = profile
+        .sample_types
+        .iter()
+        .enumerate()
+        .map(|(index, each)| {
+            let weights = Vec::from_iter(stacks.rows().map(|(_, values)| values[index]));
+            json!({
+                "name": printable(&each.name),
+                "unit": printable(&each.unit),
+                "weights": weights,
+                "baseScale": base_scale(profile, &each.name),
+            })
+        });
     let styles = Style::ALL.map(|style| {
         let is_kernel = matches!(style, Style::Kernel | Style::WakerKernel);
         json!({ "label": style.label(), "fills": style.fills(), "ink": style.ink(), "isKernel": is_kernel })
     });
-    let notes = (profile.notes.iter()).map(|(key, value)| [printable(key), printable(value)]);
+    let are_system_code = frames.iter().map(|frame| {
+        let (text, module) = (frame.name.as_ref().into(), frame.module);
+        u8::from(Name { text, module }.is_system_code())
+    });
+    let notes = (profile.notes.iter())
+        .filter(|(key, _)| !key.starts_with(SCALE_NOTE))
+        .map(|(key, value)| [printable(key), printable(value)]);
     let start = profile
         .start
         .and_then(|start| start.duration_since(UNIX_EPOCH).ok());
@@ -149,6 +188,7 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         "frameStyle": Vec::from_iter(frames.iter().map(|frame| frame.style as u8)),
         "frameShade": Vec::from_iter(frames.iter().map(|frame| frame.shade())),
         "frameModule": Vec::from_iter(frames.iter().map(|frame| modules.get_index_of(frame.module))),
+        "frameIsSystem": Vec::from_iter(are_system_code),
         "frameFunction": frame_functions,
         "functionFrame": function_frames,
         "siteFrame": site_frames,
@@ -160,15 +200,11 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
 }
 
 /// Each frame's function, or -1; and each function's first frame. A function that is both called
-/// and inlined has two frames.
+/// and inlined, or both sleeps and wakes, has several frames.
 fn functions(frames: &IndexSet<&GraphFrame>) -> (Vec<i64>, Vec<usize>) {
     let mut first_frames = IndexMap::default();
     let functions = frames.iter().enumerate().map(|(index, frame)| {
-        if matches!(
-            frame.style,
-            Style::Thread | Style::Waker | Style::WakerKernel
-        ) || frame.is_divider()
-        {
+        if frame.style == Style::Thread || frame.is_divider() {
             return -1;
         }
         let entry = first_frames.entry((&frame.name, frame.module));

@@ -33,6 +33,7 @@ class App {
     this.profile = profile;
     this.view = viewFromUrl(profile);
     this.memo = new Memo();
+    this.steps = new Steps(profile);
     /** @type {Change} */
     this.change = this.change.bind(this);
     this.menus = new FilterMenus(profile, (key, value) => {
@@ -46,23 +47,32 @@ class App {
   /** @param {Partial<View>} changes */
   change(changes) {
     const view = { ...this.view, ...changes };
-    const url = urlOfView(this.profile, view);
-    if (url === urlOfView(this.profile, this.view)) return;
-    // Back should undo a search as a whole, not letter by letter.
-    const typing = this.view.search && changes.search;
+    if (urlOfView(this.profile, view) === urlOfView(this.profile, this.view)) return;
     this.show(view);
-    if (typing) history.replaceState(null, "", url);
-    else history.pushState(null, "", url);
+    this.steps.add(view);
+  }
+
+  /** @param {string} search */
+  editSearch(search) {
+    const before = this.view.search;
+    if (search === before) return;
+    this.show({ ...this.view, search });
+    this.steps.editSearch(this.view, before);
   }
 
   /** @param {View} view */
   show(view) {
     this.view = view;
-    // A control that is made anew keeps the keyboard's place.
-    const { id } = document.activeElement || document.body;
+    const focused = document.activeElement || document.body;
+    const wasInDetails = ui.details.contains(focused);
+    const row = ui.list.querySelector(".chosen");
     this.render();
-    const focused = id ? document.getElementById(id) : null;
-    if (focused) focused.focus({ preventScroll: true });
+    // The keyboard keeps its place, though its control is made anew or goes.
+    if (focused === document.body) return;
+    const pane = view.tab === "graph" ? ui.canvas : ui.list;
+    const places = [focused, document.getElementById(focused.id), ...(wasInDetails ? [ui.details, row] : [])];
+    const place = places.find((each) => each && each.getClientRects().length) || pane;
+    if (place instanceof HTMLElement) place.focus({ preventScroll: true });
   }
 
   get slice() {
@@ -81,23 +91,30 @@ class App {
     return this.memo.of("flame", inputs, () => new FlameGraph(new CallTree(slice, view)));
   }
 
-  /** @param {Stacks} stacks */
-  matchesIn(stacks) {
-    const { search } = this.view;
-    return this.memo.of("matches", [stacks, search], () => findMatches(this.profile, stacks, search));
+  /**
+   * @param {Stacks} stacks
+   * @param {boolean} wakersFirst
+   */
+  matchesIn(stacks, wakersFirst) {
+    const { profile, view } = this;
+    const find = () => findMatches(profile, stacks, view.search, wakersFirst);
+    return this.memo.of("matches", [stacks, view.search], find);
   }
 
   render() {
     const { view, slice } = this;
     document.documentElement.dataset.theme = view.theme || (systemIsDark.matches ? "dark" : "light");
+    const wasHidden = ui.graph.hidden;
     this.renderControls();
+    ui.totals.hidden = !this.profile.isDifferential;
+    if (this.profile.isDifferential) ui.totals.textContent = comparisonText(slice);
     ui.tooltip.hidden = true;
     ui.details.hidden = view.details === null;
     this.memo.of("details", [slice, view.details], () => {
       ui.details.replaceChildren(...(view.details === null ? [] : detailsOf(slice, view.details, this.change)));
       ui.details.scrollTop = 0;
     });
-    const isEmpty = view.tab === "graph" ? this.renderGraph() : this.renderList();
+    const isEmpty = view.tab === "graph" ? this.renderGraph(wasHidden) : this.renderList();
     ui.message.textContent = isEmpty ? `No ${slice.total.size ? "match" : "samples"} to show.` : "";
   }
 
@@ -121,37 +138,43 @@ class App {
     } else if (view.wait !== null) {
       ui.unfocus.textContent = `× ${waitTitle(profile, view.wait)}`;
     }
-    ui.type.hidden = profile.sampleTypes.length < 2 || view.tab === "waits";
-    ui.type.selectedIndex = view.type;
+    ui.increases.hidden = !profile.isDifferential || view.tab === "graph";
+    ui.increases.setAttribute("aria-pressed", String(view.increasesFirst));
+    ui.type.hidden = profile.sampleTypes.length < 2;
+    ui.type.disabled = view.tab === "waits";
+    ui.type.selectedIndex = profile.sampleTypes.indexOf(this.slice.sampleType);
     if (ui.search.value !== view.search) ui.search.value = view.search;
   }
 
-  /** Gives whether there is nothing to show. */
-  renderGraph() {
+  /**
+   * Gives whether there is nothing to show.
+   * @param {boolean} wasHidden
+   */
+  renderGraph(wasHidden) {
     const { flame } = this;
     const { tree } = flame;
     const zoomed = (flame.zoomed = tree.follow(this.view.zoom));
-    flame.matches = this.matchesIn(tree.shape);
+    flame.matches = this.matchesIn(tree.shape, tree.inverted);
     ui.reset.disabled = zoomed === tree.root;
     ui.inspect.hidden = tree.functionOf(zoomed) === null || this.view.details !== null;
     showMatched(tree.slice, tree.root.stacks, zoomed.parent && zoomed, flame.matches);
     showStatus(tree.slice, zoomed.amount, tree.nameOf(zoomed));
-    flame.layOut();
+    flame.layOut(wasHidden);
     flame.draw();
+    ui.details.style.setProperty("--toolbar", `${ui.graph.offsetTop}px`);
     return !tree.root.amount.size;
   }
 
   /** Gives whether there is nothing to show. */
   renderList() {
     const { slice, profile, memo, change } = this;
-    const { tab, sort, details } = this.view;
-    const isWaits = tab === "waits";
-    const sleepers = memo.of("sleepers", [], () => ({ ...profile, ends: profile.sleeperEnds }));
-    const matches = this.matchesIn(isWaits ? profile : sleepers);
-    memo.of("list", [tab, slice, matches, sort], () => {
-      const table = isWaits
-        ? waitTable(slice, memo.of(tab, [slice], () => tallyWaits(slice)), matches, sort, change)
-        : functionTable(slice, memo.of(tab, [slice], () => tallyFunctions(slice)), matches, sort, change);
+    const { tab, sort, increasesFirst, details } = this.view;
+    const order = { sort, increasesFirst };
+    const matches = this.matchesIn(profile, false);
+    memo.of("list", [tab, slice, matches, sort, increasesFirst], () => {
+      const table = tab === "waits"
+        ? waitTable(slice, memo.of(tab, [slice], () => tallyWaits(slice)), matches, order, change)
+        : functionTable(slice, memo.of(tab, [slice], () => tallyFunctions(slice)), matches, order, change);
       ui.list.replaceChildren(table);
       ui.list.scrollTop = 0;
     });

@@ -7,6 +7,7 @@
  * @property {string} name
  * @property {string} unit
  * @property {number[]} weights One a stack. Those of a differential profile's base are negative.
+ * @property {number | null} baseScale What the base's weights were multiplied by, if that is known.
  *
  * @typedef {object} FrameStyle
  * @property {string} label
@@ -40,7 +41,8 @@
  * @property {number[]} frameStyle
  * @property {number[]} frameShade
  * @property {number[]} frameModule
- * @property {number[]} frameFunction -1 for a thread, or a waker's frame.
+ * @property {number[]} frameIsSystem 1 for code of a standard library or a runtime.
+ * @property {number[]} frameFunction -1 for a sleeper's thread, or the divider.
  * @property {number[]} functionFrame The frame that stands for it.
  * @property {number[]} siteFrame
  * @property {number[]} siteFile

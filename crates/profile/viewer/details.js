@@ -1,6 +1,6 @@
 // @ts-check
 // One function: its callers, its callees, and the weight of each of its lines.
-/* exported detailsOf */
+/* exported detailsOf, placeDetails */
 
 const FIRST_NEIGHBOURS = 8;
 const FIRST_LINES = 400;
@@ -18,14 +18,18 @@ const unweighed = () => ({ own: new Amount(), total: new Amount() });
  * @param {number} id
  */
 function examine({ profile, stacks, weights }, id) {
-  const { steps, sites, starts, sleeperEnds, frameFunction, siteFile, siteLine } = profile;
+  const { steps, sites, starts, sleeperEnds, ends, frameFunction, siteFile, siteLine } = profile;
   const whole = unweighed();
+  const woke = new Amount();
   /** @type {Map<number, Amount>[]} By function. */
   const [callers, callees] = [new Map(), new Map()];
   /** @type {Map<number, Map<number, Weighed>>} By file, then by line. */
   const files = new Map();
   for (const stack of stacks) {
     const [start, end, weight] = [starts[stack], sleeperEnds[stack], weights[stack]];
+    for (let step = end; step < ends[stack]; step++) {
+      if (frameFunction[steps[step]] === id) woke.addOnce(stack, weight);
+    }
     for (let step = start; step < end; step++) {
       if (frameFunction[steps[step]] !== id) continue;
       const lines = entryOf(files, siteFile[sites[step]], () => new Map());
@@ -39,7 +43,7 @@ function examine({ profile, stacks, weights }, id) {
       if (callee >= 0) entryOf(callees, callee, () => new Amount()).addOnce(stack, weight);
     }
   }
-  return { whole, callers, callees, files };
+  return { whole, woke, callers, callees, files };
 }
 
 /**
@@ -51,7 +55,7 @@ function examine({ profile, stacks, weights }, id) {
 function detailsOf(slice, id, change) {
   const { profile } = slice;
   const frame = profile.functionFrame[id];
-  const { whole, callers, callees, files } = examine(slice, id);
+  const { whole, woke, callers, callees, files } = examine(slice, id);
   /** @type {(label: string, amount: Amount) => HTMLElement} */
   const figure = (label, amount) => {
     const text = `${formatAmount(slice, amount)} (${shareOf(slice, amount)})`;
@@ -65,14 +69,30 @@ function detailsOf(slice, id, change) {
     return section(heading, amounts.size ? [graph] : [], [amounts.size ? table : quiet("None.")]);
   };
   const close = button(["×"], "Close (d)", () => change({ details: null }), "close");
-  return [
+  const figures = [figure("Self", whole.own), figure("Total", whole.total)];
+  if (woke.size) figures.push(figure("Woke", woke));
+  const summary = [
     element("div", [element("h2", [profile.frameName[frame]]), close], "heading"),
     originOf(profile, frame),
-    element("dl", [figure("Self", whole.own), figure("Total", whole.total)]),
+    element("dl", figures),
+  ];
+  if (woke.size && !whole.total.size) return [...summary, quiet("It ended waits, and is in no other stack.")];
+  return [
+    ...summary,
     neighbours("Callers", callers, true),
     neighbours("Callees", callees, false),
     section("Lines", [], lineTables(slice, files)),
   ];
+}
+
+/**
+ * The details lie over the graph, so that no box moves. This keeps them off a point of it.
+ * @param {{clientX: number, clientY: number}} point
+ */
+function placeDetails({ clientX, clientY }) {
+  const { left, top, width, height } = ui.graph.getBoundingClientRect();
+  ui.details.classList.toggle("left", clientX > left + width / 2);
+  ui.details.classList.toggle("below", clientY < top + height / 2);
 }
 
 /** @type {(text: string) => HTMLElement} */

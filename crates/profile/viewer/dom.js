@@ -30,6 +30,7 @@ const ui = {
   wakers: byId("wakers", HTMLButtonElement),
   unfocus: byId("unfocus", HTMLButtonElement),
   reset: byId("reset", HTMLButtonElement),
+  increases: byId("increases", HTMLButtonElement),
   matched: byId("matched", HTMLElement),
   search: byId("search", HTMLInputElement),
   theme: byId("theme", HTMLButtonElement),
@@ -41,6 +42,7 @@ const ui = {
   message: byId("message", HTMLElement),
   status: byId("status", HTMLElement),
   inspect: byId("inspect", HTMLButtonElement),
+  totals: byId("totals", HTMLElement),
   legend: byId("legend", HTMLElement),
   tooltip: byId("tooltip", HTMLElement),
 };

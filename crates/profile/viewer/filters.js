@@ -7,6 +7,50 @@ const MOST_CHOICES = 1000;
 /** The labels that have a name of their own, in the order of their menus. */
 const ALL_OF = new Map([["pid", "All processes"], ["thread", "All threads"], ["tid", "All thread IDs"]]);
 
+/** @typedef {{labels: Map<string, string>, weight: number}} Labelled */
+
+/**
+ * The value of a label that has the most weight.
+ * @param {Labelled[]} sets
+ * @param {string} key
+ */
+function heaviestValue(sets, key) {
+  /** @type {Map<string | undefined, number>} */
+  const sums = new Map();
+  for (const { labels, weight } of sets) sums.set(labels.get(key), (sums.get(labels.get(key)) || 0) + weight);
+  return [...sums].sort((a, b) => b[1] - a[1]).map(([value]) => value)[0];
+}
+
+/**
+ * A process has its parent's name from fork to exec, so it goes by the program that did most.
+ * @param {Labelled[]} sets
+ */
+function processName(sets) {
+  const path = heaviestValue(sets, "executable");
+  const ofProgram = sets.filter(({ labels }) => labels.get("executable") === path);
+  const ofMainThread = ofProgram.filter(({ labels }) => labels.get("pid") === labels.get("tid"));
+  const [file, main] = [path && path.replace(/.*\//, ""), heaviestValue(ofMainThread, "thread")];
+  // The kernel cuts a thread's name to 15 bytes.
+  if (file && main && main.length === 15 && file.startsWith(main)) return file;
+  return main || file || heaviestValue(ofProgram, "thread");
+}
+
+/**
+ * The names that go with `pid 7` and `tid 7`.
+ * @param {Slice} slice
+ */
+function namesOfIds({ profile, labelAmounts }) {
+  /** @type {Map<string, Labelled[]>} */
+  const byId = new Map();
+  profile.labelSets.forEach((pairs, index) => {
+    const set = { labels: new Map(pairs), weight: labelAmounts[index].size };
+    for (const key of ["pid", "tid"]) entryOf(byId, `${key} ${set.labels.get(key)}`, () => []).push(set);
+  });
+  return new Map([...byId].map(([id, sets]) => {
+    return [id, id.startsWith("pid") ? processName(sets) : heaviestValue(sets, "thread")];
+  }));
+}
+
 class FilterMenus {
   /**
    * @param {Profile} profile
@@ -14,16 +58,10 @@ class FilterMenus {
    */
   constructor(profile, choose) {
     this.choose = choose;
-    /** @type {Map<string, string>} The thread name that goes with `pid 7` or `tid 7`. */
-    this.names = new Map();
     /** @type {Map<string, {values: Set<string>, uses: number}>} */
     const keys = new Map([...ALL_OF.keys()].map((key) => [key, { values: new Set(), uses: 0 }]));
     for (const labels of profile.labelSets) {
-      const byKey = new Map(labels);
-      const [pid, name, tid] = [...ALL_OF.keys()].map((key) => byKey.get(key));
-      if (name && (pid === tid || !this.names.has(`pid ${pid}`))) this.names.set(`pid ${pid}`, name);
-      if (name) this.names.set(`tid ${tid}`, name);
-      for (const [key, value] of byKey) {
+      for (const [key, value] of new Map(labels)) {
         const known = entryOf(keys, key, () => ({ values: new Set(), uses: 0 }));
         known.values.add(value);
         known.uses++;
@@ -55,6 +93,7 @@ class FilterMenus {
   /** @param {Slice} slice */
   show(slice) {
     const chosen = new Map(slice.filters);
+    const names = namesOfIds(slice);
     // A filter from the URL must not work unseen.
     for (const key of chosen.keys()) if (!this.menus.has(key)) this.addMenu(key);
     for (const [key, menu] of this.menus) {
@@ -65,7 +104,7 @@ class FilterMenus {
       menu.replaceChildren(new Option(ALL_OF.get(key) || `Any ${key}`));
       choices.forEach(([value, amount], rank) => {
         if (rank >= MOST_CHOICES && value !== current) return;
-        const name = this.names.get(`${key} ${value}`);
+        const name = names.get(`${key} ${value}`);
         const text = `${name ? `${name} ` : ""}${value} (${formatAmount(slice, amount)})`;
         menu.add(new Option(text, value, false, value === current));
       });

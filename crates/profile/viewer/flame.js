@@ -5,6 +5,7 @@
 
 const ROW_PX = 20;
 const MIN_BOX_PX = 1;
+const MARK_PX = 2;
 const TEXT_INSET_PX = 4;
 
 /** @typedef {{node: CallNode, x: number, width: number}} Box */
@@ -18,6 +19,10 @@ class FlameGraph {
     this.rows = [];
     /** @type {Box[][]} By depth: runs of boxes too narrow to draw, each under its parent's node. */
     this.crowds = [];
+    /** @type {number[][]} By depth: where a box that is too narrow to draw leads to a match. */
+    this.marks = [];
+    /** @type {{zoomed: CallNode, height: number} | null} What the scrolling was last set for. */
+    this.placed = null;
     /** @type {Matches | null} */
     this.matches = null;
     /** @type {CallNode | null} */
@@ -35,12 +40,17 @@ class FlameGraph {
     ui.graph.scrollTop = this.tree.inverted ? px : scrollHeight - clientHeight - px;
   }
 
-  /** Places the boxes, so that `zoomed` and its callers fill the width. */
-  layOut() {
+  /**
+   * Places the boxes, so that `zoomed` and its callers fill the width.
+   * @param {boolean} wasHidden Whether the browser has lost the scrolling since the last call.
+   */
+  layOut(wasHidden) {
+    if (wasHidden) this.placed = null;
     const width = ui.extent.clientWidth;
-    const scrolledPx = this.rows.length ? this.scrolledPx : 0;
+    const scrolledPx = this.placed ? this.scrolledPx : 0;
     this.rows = [];
     this.crowds = [];
+    this.marks = [];
     /** @type {CallNode | null} */
     let node = this.zoomed;
     for (; node && node.amount.size; node = node.parent) this.rows[node.depth] = [{ node, x: 0, width }];
@@ -56,6 +66,8 @@ class FlameGraph {
     if (ui.canvas.width !== across) ui.canvas.width = across;
     if (ui.canvas.height !== down) ui.canvas.height = down;
     this.scrolledPx = scrolledPx;
+    if (this.placed && this.placed.zoomed === this.zoomed && this.placed.height === height) return;
+    this.placed = { zoomed: this.zoomed, height };
     // A zoom is for what lies beyond the box, so some of that must be in sight too.
     const inSight = Math.floor(height / ROW_PX / 2);
     this.reveal(Math.min(this.zoomed.depth + inSight, this.rows.length - 1));
@@ -69,6 +81,8 @@ class FlameGraph {
   layOutRow(depth, pxPerWeight) {
     const boxes = [];
     const crowds = [];
+    const marks = [];
+    const { matches } = this;
     for (const parent of this.rows[depth - 1]) {
       let { x } = parent;
       let crowd = null;
@@ -83,11 +97,14 @@ class FlameGraph {
           crowd = { node: parent.node, x, width };
           crowds.push(crowd);
         }
+        const isMarked = marks[marks.length - 1] === Math.floor(x);
+        if (crowd && matches && !isMarked && this.tree.leadsToMatch(node, matches)) marks.push(Math.floor(x));
         x += width;
       }
     }
     if (boxes.length) this.rows[depth] = boxes;
     this.crowds[depth] = crowds;
+    this.marks[depth] = marks;
   }
 
   /** @param {number} depth */
@@ -113,15 +130,36 @@ class FlameGraph {
       match: theme.getPropertyValue("--match"),
       pageInk: theme.color,
     };
+    const lastMarkX = ui.extent.clientWidth - MARK_PX;
     const first = Math.floor(scrolledPx / ROW_PX);
     for (let depth = first; depth * ROW_PX < scrolledPx + height; depth++) {
-      const fromRoot = Math.round(depth * ROW_PX - scrolledPx);
-      const y = this.tree.inverted ? fromRoot : height - fromRoot - ROW_PX;
+      const y = this.topOf(depth, scrolledPx, height);
       context.globalAlpha = 1;
       context.fillStyle = theme.getPropertyValue("--crowd");
       for (const { x, width } of this.crowds[depth] || []) context.fillRect(x, y, width, ROW_PX - 1);
       for (const box of this.rows[depth] || []) this.drawBox(paint, box, y);
+      context.fillStyle = paint.match;
+      for (const x of this.marks[depth] || []) context.fillRect(Math.min(x, lastMarkX), y, MARK_PX, ROW_PX - 1);
     }
+  }
+
+  /**
+   * How far down the canvas a row begins.
+   * @param {number} depth
+   */
+  topOf(depth, scrolledPx = this.scrolledPx, height = ui.graph.clientHeight) {
+    const fromRoot = Math.round(depth * ROW_PX - scrolledPx);
+    return this.tree.inverted ? fromRoot : height - fromRoot - ROW_PX;
+  }
+
+  /**
+   * Where in the window a box's name begins.
+   * @param {CallNode} node
+   */
+  pointOf(node) {
+    const { left, top } = ui.canvas.getBoundingClientRect();
+    const box = (this.rows[node.depth] || []).find((each) => each.node === node);
+    return { clientX: left + (box ? box.x : 0), clientY: top + this.topOf(node.depth) + ROW_PX / 2 };
   }
 
   /**

@@ -7,10 +7,17 @@ class Input {
     this.app = app;
     /** @type {Map<string, HTMLElement>} The control that each key presses, while it is in sight. */
     this.shortcuts = new Map([["i", ui.invert], ["r", ui.fold], ["w", ui.wakers], ["t", ui.theme]]);
+    this.shortcuts.set("+", ui.increases);
+    /** Whether the selected box was reached by the arrow keys. */
+    this.isByKey = false;
     this.listenToControls();
+    this.listenToSearch();
     this.listenToPointer();
     addEventListener("keydown", (event) => this.onKey(event) && event.preventDefault());
-    addEventListener("popstate", () => app.show(viewFromUrl(app.profile)));
+    addEventListener("popstate", () => {
+      app.steps.endSearch();
+      app.show(viewFromUrl(app.profile));
+    });
     systemIsDark.addEventListener("change", () => app.render());
     new ResizeObserver(() => app.render()).observe(ui.graph);
   }
@@ -26,12 +33,29 @@ class Input {
     ui.wakers.onclick = () => app.change({ noWakers: !app.view.noWakers, zoom: [] });
     ui.unfocus.onclick = () => app.change({ focus: null, wait: null, zoom: [] });
     ui.reset.onclick = () => app.change({ zoom: [] });
-    ui.inspect.onclick = () => this.inspect(app.flame.zoomed);
+    ui.inspect.onclick = () => this.inspect(app.flame.zoomed) && ui.details.focus();
+    ui.increases.onclick = () => {
+      const { sort, increasesFirst } = app.view;
+      app.change({ increasesFirst: !increasesFirst, sort: ["total", "woke"].includes(sort) ? sort : "" });
+    };
+    // A click with no count comes from a key.
+    ui.list.onclick = ({ detail, target }) => {
+      if (!detail && target instanceof HTMLElement && target.dataset.function) ui.details.focus();
+    };
     ui.type.onchange = () => app.change({ type: ui.type.selectedIndex });
-    ui.search.oninput = () => app.change({ search: ui.search.value });
     ui.theme.onclick = () => {
       app.change({ theme: document.documentElement.dataset.theme === "dark" ? "light" : "dark" });
     };
+  }
+
+  listenToSearch() {
+    const { app } = this;
+    ui.search.oninput = () => app.editSearch(ui.search.value);
+    ui.search.onblur = () => app.steps.endSearch();
+    ui.search.addEventListener("beforeinput", ({ isComposing }) => {
+      const { value, selectionStart, selectionEnd } = ui.search;
+      if (value && !isComposing && selectionStart === 0 && selectionEnd === value.length) app.steps.endSearch();
+    });
   }
 
   listenToPointer() {
@@ -40,6 +64,7 @@ class Input {
     ui.canvas.oncontextmenu = (event) => !this.inspect(app.flame.nodeAt(event));
     ui.canvas.onmousemove = (event) => {
       const node = app.flame.nodeAt(event);
+      this.isByKey = false;
       if (node !== app.flame.selected) this.select(node);
       ui.canvas.style.cursor = node ? "pointer" : "";
       if (node) showTooltip(app.flame.tree, node, event);
@@ -50,8 +75,12 @@ class Input {
       if (app.view.tab === "graph") this.select(null);
     };
     ui.graph.onscroll = () => {
+      if (app.view.tab !== "graph") return;
+      const { flame } = app;
       ui.tooltip.hidden = true;
-      app.flame.draw();
+      const node = this.isByKey && flame.selected;
+      if (node) showTooltip(flame.tree, node, flame.pointOf(node));
+      flame.draw();
     };
   }
 
@@ -81,9 +110,30 @@ class Input {
    * @param {CallNode | null} node
    */
   inspect(node) {
-    const details = node && this.app.flame.tree.functionOf(node);
-    if (details !== null) this.app.change({ details });
-    return details !== null;
+    const { flame } = this.app;
+    const details = node && flame.tree.functionOf(node);
+    if (!node || details === null) return false;
+    placeDetails(flame.pointOf(node));
+    this.app.change({ details });
+    return true;
+  }
+
+  /**
+   * Moves into the details of the box or row that the keyboard is at, or else closes them.
+   * @param {EventTarget | null} target
+   */
+  toggleDetails(target) {
+    const { app } = this;
+    const isOutside = !(target instanceof Node && ui.details.contains(target));
+    const row = target instanceof HTMLElement && target.dataset.function;
+    if (isOutside && app.view.tab === "graph") {
+      const node = app.flame.selected || (app.view.details === null ? app.flame.zoomed : null);
+      if (this.inspect(node)) return ui.details.focus();
+    } else if (isOutside && row) {
+      app.change({ details: Number(row) });
+      return ui.details.focus();
+    }
+    app.change({ details: null });
   }
 
   /**
@@ -93,23 +143,23 @@ class Input {
   onKey({ key, target, ctrlKey, metaKey, altKey }) {
     const { app } = this;
     const isGraph = app.view.tab === "graph";
+    const isInDetails = target instanceof Node && ui.details.contains(target);
     const control = this.shortcuts.get(key);
     if (ctrlKey || metaKey || altKey || target instanceof HTMLSelectElement) return false;
     if (target === ui.search) {
       if (key !== "Escape" && key !== "Enter") return false;
       if (key === "Escape") app.change({ search: "" });
+      app.steps.endSearch();
       (isGraph ? ui.canvas : ui.list).focus({ preventScroll: true });
     } else if (key.startsWith("Arrow")) {
-      const isInDetails = target instanceof Node && ui.details.contains(target);
       if (isInDetails || !isGraph) return moveAmongRows(isInDetails ? ui.details : ui.list, key);
       this.moveAmongBoxes(key);
-    } else if (key === "Enter" && isGraph && !(target instanceof HTMLButtonElement)) {
+    } else if (key === "Enter" && isGraph && !isInDetails && !(target instanceof HTMLButtonElement)) {
       this.zoomTo(app.flame.selected);
     } else if (key === "Escape") {
       this.stepBack();
     } else if (key === "d") {
-      if (app.view.details !== null) app.change({ details: null });
-      else if (isGraph) this.inspect(app.flame.selected || app.flame.zoomed);
+      this.toggleDetails(target);
     } else if (key === "/") {
       ui.search.focus();
       ui.search.select();
@@ -126,15 +176,18 @@ class Input {
     const { flame } = this.app;
     const node = flame.neighbour(flame.selected || flame.zoomed, key);
     ui.canvas.focus({ preventScroll: true });
-    ui.tooltip.hidden = true;
     flame.reveal(node.depth);
     this.select(node);
+    this.isByKey = true;
+    placeDetails(flame.pointOf(node));
+    showTooltip(flame.tree, node, flame.pointOf(node));
   }
 
   /** Undoes the first of these that there is: zoom, search, focus, details. */
   stepBack() {
     const { view, change } = this.app;
     const isGraph = view.tab === "graph";
+    ui.tooltip.hidden = true;
     if (isGraph) this.select(null);
     if (isGraph && view.zoom.length) change({ zoom: [] });
     else if (view.search) change({ search: "" });
@@ -157,9 +210,11 @@ function moveAmongRows(within, key) {
   return Boolean(link);
 }
 
+// guard.js looks for this.
+document.documentElement.dataset.started = "yes";
 loadProfile(ui.tables.text, ui.stacks.text)
   .then((profile) => new Input(new App(profile)))
   .catch((error) => {
-    ui.message.textContent = `This profile cannot be shown: ${error}`;
+    ui.message.textContent = `This profile cannot be shown, and the file may be damaged: ${error}`;
   })
   .finally(() => performance.mark("drawn"));

@@ -56,7 +56,15 @@ function showProfileFacts(profile, change) {
  * @param {string} name
  */
 function showStatus(slice, amount, name) {
-  ui.status.textContent = `${formatAmount(slice, amount)} (${shareOf(slice, amount)}) ${name}`;
+  let text = `${formatAmount(slice, amount)} (${shareOf(slice, amount)}) ${name}`;
+  // Scaling leaves the whole with no change, whatever happened.
+  if (name === "all" && amount.size === slice.total.size && isScaled(slice)) {
+    const total = trueTotal(slice);
+    text = total
+      ? `${formatAmount(slice, total)} (${shareOf(slice, total, total)}) all, before scaling`
+      : `${formatWeight(amount.after, slice.sampleType)} all`;
+  }
+  ui.status.textContent = text;
 }
 
 /**
@@ -70,11 +78,18 @@ function showMatched(slice, stacks, zoomed, matches) {
     ui.matched.textContent = ui.search.value ? "Not a valid expression" : "";
     return;
   }
-  /** @param {number[]} among */
-  const matchedIn = (among) => slice.sum(among, (stack) => matches.stacks[stack] === 1);
-  const amount = matchedIn(stacks);
-  const inZoom = zoomed ? `, ${shareOf(slice, matchedIn(zoomed.stacks), zoomed.amount)} of zoom` : "";
-  ui.matched.textContent = `Matched ${formatAmount(slice, amount)} (${shareOf(slice, amount)}${inZoom})`;
+  /** @type {(among: number[], side: number) => Amount} */
+  const matchedIn = (among, side) => slice.sum(among, (stack) => matches.stacks[stack] === side);
+  /** @param {number} side */
+  const figures = (side) => {
+    const amount = matchedIn(stacks, side);
+    const inZoom = zoomed ? `, ${shareOf(slice, matchedIn(zoomed.stacks, side), zoomed.amount)} of zoom` : "";
+    return `${formatAmount(slice, amount)} (${shareOf(slice, amount)}${inZoom})`;
+  };
+  const [inSleepers, inWakers] = [IN_SLEEPER, IN_WAKER].map((side) => matchedIn(stacks, side).size);
+  const parts = inSleepers || !inWakers ? [figures(IN_SLEEPER)] : [];
+  if (inWakers) parts.push(`${figures(IN_WAKER)} in wakers`);
+  ui.matched.textContent = `Matched ${parts.join(", and ")}`;
 }
 
 /**
@@ -101,17 +116,19 @@ function tooltipFigures(tree, node) {
     const weight = node.amount[side];
     return [label, formatWeight(weight, slice.sampleType), formatShare(weight, slice.total[side])];
   };
-  const rows = [row("Total", node.amount)];
+  const rows = [row(tree.isWaker(node) ? "Woke" : "Total", node.amount)];
   const own = tree.ownAmount(node);
   if (own) rows.push(row("Self", own));
-  if (tree.profile.isDifferential) rows.push(sideRow("Base", "before"), sideRow("Now", "after"));
+  if (tree.profile.isDifferential) {
+    rows.push(sideRow(isScaled(slice) ? "Base, scaled" : "Base", "before"), sideRow("Now", "after"));
+  }
   return element("table", rows.map((cells) => element("tr", cells.map((cell) => element("td", [cell])))));
 }
 
 /**
  * @param {CallTree} tree
  * @param {CallNode} node
- * @param {MouseEvent} pointer
+ * @param {{clientX: number, clientY: number}} point
  */
 function showTooltip(tree, node, { clientX, clientY }) {
   const { tooltip } = ui;

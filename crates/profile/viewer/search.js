@@ -1,25 +1,36 @@
 // @ts-check
 // Which frames and stacks a search matches.
-/* exported findMatches */
+/* exported findMatches, IN_SLEEPER, IN_WAKER */
 
-/** @typedef {{frames: Uint8Array, stacks: Uint8Array}} Matches 1 for each that matches. */
+/**
+ * @typedef {object} Matches
+ * @property {Uint8Array} frames 1 for each that matches.
+ * @property {Uint8Array} stacks For each, 0 or the side that matches: the sleeper's, if both do.
+ */
+
+const IN_SLEEPER = 1;
+const IN_WAKER = 2;
 
 /**
  * @param {Profile} profile
  * @param {Stacks} stacks
  * @param {string} query
+ * @param {boolean} wakersFirst Whether each stack's waker stands before its sleeper.
  * @returns {Matches | null} Null if the query is empty or not a valid expression.
  */
-function findMatches(profile, { steps, starts, ends }, query) {
+function findMatches(profile, { steps, starts, ends }, query, wakersFirst) {
   const test = query ? frameTest(profile, query) : null;
   if (!test) return null;
   const frames = new Uint8Array(profile.frameName.length).map((_, frame) => Number(test(frame)));
   const stacks = new Uint8Array(profile.stackCount);
   for (let stack = 0; stack < stacks.length; stack++) {
-    const end = ends[stack];
-    let step = starts[stack];
-    while (step < end && !frames[steps[step]]) step++;
-    if (step < end) stacks[stack] = 1;
+    const [start, end] = [starts[stack], ends[stack]];
+    let side = IN_SLEEPER;
+    for (let depth = 0; depth < end - start && !stacks[stack]; depth++) {
+      const frame = steps[wakersFirst ? end - 1 - depth : start + depth];
+      if (frame === profile.divider) side = IN_WAKER;
+      if (frames[frame]) stacks[stack] = side;
+    }
   }
   return { frames, stacks };
 }

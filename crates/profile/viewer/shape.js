@@ -20,7 +20,24 @@ function shapeStacks({ profile, stacks }, view) {
   }
   let shape = { stacks, steps, starts, ends: view.noWakers ? profile.sleeperEnds : profile.ends };
   if (view.focus !== null) shape = focusOn(profile, shape, view.focus, view.inverted);
-  return view.folded ? foldRecursion(profile, shape) : shape;
+  if (view.folded) shape = foldRecursion(profile, shape);
+  return view.inverted && profile.divider !== null ? withWakersFirst(profile.divider, shape) : shape;
+}
+
+/**
+ * Turns each waker round and puts it first. Read backwards, a stack then starts at the sleeper's
+ * leaf, whose weight is the Self of the table.
+ * @param {number} divider
+ * @param {Shape} shape
+ */
+function withWakersFirst(divider, shape) {
+  const steps = shape.steps.slice();
+  for (const stack of shape.stacks) {
+    const frames = steps.subarray(shape.starts[stack], shape.ends[stack]);
+    const sleeperLength = frames.indexOf(divider);
+    if (sleeperLength >= 0) frames.reverse().subarray(frames.length - sleeperLength).reverse();
+  }
+  return { ...shape, steps };
 }
 
 /**

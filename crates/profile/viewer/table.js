@@ -10,7 +10,10 @@
  * @property {string} className
  * @property {(row: Row) => Content} cell
  * @property {(row: Row) => number | string} rank Numbers sort downwards at first, and text upwards.
+ * @property {(row: Row) => number} [growth] The rank when increases come first.
  */
+
+/** @typedef {Pick<View, "sort" | "increasesFirst">} Order */
 
 const FIRST_ROWS = 200;
 
@@ -41,6 +44,7 @@ function amountColumn(slice, heading, amountOf) {
     className: "figure",
     cell: (row) => figures(amountOf(row)),
     rank: (row) => Math.abs(amountOf(row).change),
+    growth: (row) => amountOf(row).change,
   };
 }
 
@@ -96,13 +100,14 @@ function plainTable(columns, rows, firstRows) {
  * @template Row
  * @param {Column<Row>[]} columns The first is the one to sort by, unless `sort` names another.
  * @param {Row[]} rows Those that tie keep this order.
- * @param {string} sort
+ * @param {Order} order
  * @param {Change} change
  */
-function sortableTable(columns, rows, sort, change) {
+function sortableTable(columns, rows, { sort, increasesFirst }, change) {
   const isReversed = sort.startsWith("-");
   const sorted = columns.find(({ key }) => key === sort.replace(/^-/, "")) || columns[0];
-  const ranked = rows.map((row) => ({ row, rank: sorted.rank(row) }));
+  const rankOf = (increasesFirst && sorted.growth) || sorted.rank;
+  const ranked = rows.map((row) => ({ row, rank: rankOf(row) }));
   const isAscending = (ranked.length > 0 && typeof ranked[0].rank === "string") !== isReversed;
   const direction = isAscending ? 1 : -1;
   ranked.sort((a, b) => direction * (Number(a.rank > b.rank) - Number(a.rank < b.rank)));

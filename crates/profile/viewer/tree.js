@@ -67,11 +67,31 @@ class CallTree {
    * @param {CallNode} node
    */
   ownAmount(node) {
-    if (this.inverted || this.functionOf(node) === null) return null;
+    if (this.inverted || this.functionOf(node) === null || this.isWaker(node)) return null;
     const { steps, starts, ends } = this.shape;
     return this.slice.sum(node.stacks, (stack) => {
       const next = starts[stack] + node.depth;
       return next === ends[stack] || steps[next] === this.profile.divider;
+    });
+  }
+
+  /** @param {CallNode} node */
+  isWaker(node) {
+    return this.pathTo(node).slice(0, -1).some((frame) => frame === this.profile.divider);
+  }
+
+  /**
+   * Whether a search matches `node`, or anything beyond it.
+   * @param {CallNode} node
+   * @param {Matches} matches
+   */
+  leadsToMatch({ stacks, depth }, matches) {
+    const { steps, starts, ends } = this.shape;
+    return stacks.some((stack) => {
+      if (!matches.stacks[stack]) return false;
+      const [cutStart, cutEnd] = this.inverted ? [0, depth - 1] : [depth - 1, 0];
+      const beyond = steps.subarray(starts[stack] + cutStart, ends[stack] - cutEnd);
+      return beyond.some((frame) => matches.frames[frame]);
     });
   }
 

@@ -51,6 +51,7 @@ function signOf({ profile }, { change }) {
  */
 function formatAmount(slice, amount, isBare = false) {
   const weight = Math.abs(amount.change);
+  if (slice.profile.isDifferential && amount.size && !weight && !isBare) return "no change";
   const isCount = !UNIT_SCALES.has(slice.sampleType.unit);
   const text = isBare && isCount ? NUMBERS.format(weight) : formatWeight(weight, slice.sampleType);
   return signOf(slice, amount) + text;

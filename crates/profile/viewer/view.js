@@ -12,6 +12,7 @@
  * @property {boolean} inverted
  * @property {boolean} folded
  * @property {boolean} noWakers
+ * @property {boolean} increasesFirst Whether tables rank changes with their signs.
  * @property {number | null} focus The function that the graph starts from.
  * @property {number | null} wait A stack. The graph has only those of its row in the table of waits.
  * @property {number | null} details The function whose callers, callees and lines are shown.
@@ -21,7 +22,7 @@
  * @property {string} theme Empty follows the system.
  */
 
-const SWITCHES = /** @type {const} */ (["inverted", "folded", "noWakers"]);
+const SWITCHES = /** @type {const} */ (["inverted", "folded", "noWakers", "increasesFirst"]);
 const FILTER_PREFIX = "only.";
 
 /**
@@ -43,6 +44,7 @@ function viewFromUrl(profile) {
     inverted: fields.has("inverted"),
     folded: fields.has("folded"),
     noWakers: fields.has("noWakers"),
+    increasesFirst: fields.has("increasesFirst"),
     focus: index("focus", profile.functionFrame),
     wait: index("wait", profile.starts),
     details: index("details", profile.functionFrame),

@@ -4,17 +4,19 @@
 
 /** Ours, and that of Go's block and mutex profiles. */
 const WAIT_TYPES = ["blocked", "delay"];
-/** How many of a party's frames a row names. */
-const PLACE_FRAMES = 6;
+/** How many of a party's functions, and of a row's thread IDs, the row names. */
+const PLACE_FRAMES = 7;
+const SHOWN_IDS = 3;
 
 /**
- * @typedef {object} WaitRow The waits whose sleepers and wakers read the same.
+ * @typedef {object} WaitRow The waits that have the same sleeper and waker.
  * @property {number} stack One that stands for all.
+ * @property {number[]} stacks
  * @property {number} shared How many frames from the root they all have in common.
  * @property {Amount} amount
  * @property {number} count
  *
- * @typedef {{thread: string, place: number[]}} Party A thread, and its last frames, leaf first.
+ * @typedef {{thread: string, place: number[]}} Party A thread, and its functions, leaf first.
  */
 
 /**
@@ -32,13 +34,18 @@ function tabsOf(profile) {
 }
 
 /**
- * A party's own code if it has any, since the kernel's end of every wait looks the same.
+ * The library's function that the user's code called, then the user's own, since the rest of every
+ * wait looks the same. `Profile::waits` does the same, so that both tables have the same rows.
  * @param {Profile} profile
  * @param {Uint32Array} frames Leaf first.
+ * @returns {number[]} The frame that stands for each function.
  */
-function placeOf({ styles, frameStyle }, frames) {
-  const first = Math.max(frames.findIndex((frame) => !styles[frameStyle[frame]].isKernel), 0);
-  return Array.from(frames.subarray(first, first + PLACE_FRAMES));
+function placeOf({ styles, frameStyle, frameIsSystem, frameFunction, functionFrame }, frames) {
+  const user = Array.from(frames).filter((frame) => !styles[frameStyle[frame]].isKernel);
+  const first = user.findIndex((frame) => !frameIsSystem[frame]);
+  const own = user.filter((frame, index) => index === first - 1 || !frameIsSystem[frame]);
+  const place = own.length ? own : user.length ? user : Array.from(frames);
+  return place.map((frame) => (frameFunction[frame] < 0 ? frame : functionFrame[frameFunction[frame]]));
 }
 
 /**
@@ -49,7 +56,8 @@ function placeOf({ styles, frameStyle }, frames) {
 function sleeperOf(profile, stack) {
   const { steps, starts, sleeperEnds, frameStyle, threadStyle, frameName } = profile;
   const root = steps[starts[stack]];
-  const hasThread = frameStyle[root] === threadStyle;
+  // Folded stacks have no labels, and open with the thread's name.
+  const hasThread = frameStyle[root] === threadStyle || !profile.modules[profile.frameModule[root]];
   const frames = steps.slice(starts[stack] + Number(hasThread), sleeperEnds[stack]).reverse();
   return { thread: hasThread ? frameName[root] : "", place: placeOf(profile, frames) };
 }
@@ -81,7 +89,9 @@ function waitKey(profile, stack) {
  */
 function waitTitle(profile, stack) {
   const [{ thread, place }, waker] = [sleeperOf(profile, stack), wakerOf(profile, stack).thread];
-  return `Waits of ${thread || "a thread"} in ${profile.frameName[place[0]]}${waker && `, woken by ${waker}`}`;
+  const own = place.find((frame) => !profile.frameIsSystem[frame]);
+  const where = place.length ? ` in ${profile.frameName[own === undefined ? place[0] : own]}` : "";
+  return `Waits of ${thread || "a thread"}${where}${waker && `, woken by ${waker}`}`;
 }
 
 /**
@@ -95,12 +105,13 @@ function tallyWaits({ profile, stacks, weights }) {
   const rows = new Map();
   for (const stack of stacks) {
     const [start, length] = [starts[stack], ends[stack] - starts[stack]];
-    const first = () => ({ stack, shared: length, amount: new Amount(), count: 0 });
+    const first = () => ({ stack, stacks: [], shared: length, amount: new Amount(), count: 0 });
     const row = entryOf(rows, waitKey(profile, stack), first);
     const most = Math.min(row.shared, length);
     let shared = 0;
     while (shared < most && steps[start + shared] === steps[starts[row.stack] + shared]) shared++;
     row.shared = shared;
+    row.stacks.push(stack);
     row.amount.add(weights[stack]);
     if (counts) row.count += counts.weights[stack];
   }
@@ -108,25 +119,46 @@ function tallyWaits({ profile, stacks, weights }) {
 }
 
 /**
+ * The IDs of a row's sleepers, heaviest first, as in ` (7, 9)`.
+ * @param {Slice} slice
+ * @param {WaitRow} row
+ */
+function threadIds({ profile, weights }, { stacks }) {
+  /** @type {Map<string, Amount>} */
+  const amounts = new Map();
+  for (const stack of profile.isDifferential ? [] : stacks) {
+    const label = profile.labelSets[profile.stackLabels[stack]].find(([key]) => key === "tid");
+    if (label) entryOf(amounts, label[1], () => new Amount()).add(weights[stack]);
+  }
+  const ids = [...amounts].sort((a, b) => b[1].size - a[1].size).map(([id]) => id);
+  const more = ids.length > SHOWN_IDS ? ` and ${NUMBERS.format(ids.length - SHOWN_IDS)} more` : "";
+  return ids.length ? ` (${ids.slice(0, SHOWN_IDS).join(", ")}${more})` : "";
+}
+
+/**
  * A column of sleepers or wakers. Each leads to a graph of its row's stacks alone.
- * @param {Profile} profile
+ * @param {Slice} slice
  * @param {"sleeper" | "waker"} side
  * @param {Change} change
  * @returns {Column<WaitRow>}
  */
-function partyColumn(profile, side, change) {
+function partyColumn(slice, side, change) {
+  const { profile } = slice;
   const { steps, starts } = profile;
   const [heading, partyOf, ends] =
     side === "sleeper" ? ["Sleeper", sleeperOf, profile.sleeperEnds] : ["Woken by", wakerOf, profile.ends];
   /** @param {WaitRow} row */
-  const cell = ({ stack, shared }) => {
+  const cell = (row) => {
+    const { stack, shared } = row;
     const { thread, place } = partyOf(profile, stack);
     if (!thread && !place.length) return [];
     const zoom = [...steps.subarray(starts[stack], Math.min(starts[stack] + shared, ends[stack]))];
     const plain = { inverted: false, folded: false, noWakers: false, focus: null };
     const show = () => change({ ...plain, tab: "graph", type: waitType(profile), wait: stack, zoom });
-    const frames = element("span", [place.map((frame) => nameInTable(profile, frame)).join(" ← ")]);
-    return [button([element("b", [thread]), " ", frames], "Show in the graph", show)];
+    const names = place.slice(0, PLACE_FRAMES).map((frame) => nameInTable(profile, frame));
+    const frames = element("span", [names.join(" ← "), place.length > PLACE_FRAMES ? " ← …" : ""]);
+    const who = element("b", [thread, side === "sleeper" ? threadIds(slice, row) : ""]);
+    return [button([who, " ", frames], "Show in the graph", show)];
   };
   return { key: side, heading, className: "party", cell, rank: ({ stack }) => partyOf(profile, stack).thread };
 }
@@ -135,10 +167,10 @@ function partyColumn(profile, side, change) {
  * @param {Slice} slice
  * @param {WaitRow[]} rows
  * @param {Matches | null} matches
- * @param {string} sort
+ * @param {Order} order
  * @param {Change} change
  */
-function waitTable(slice, rows, matches, sort, change) {
+function waitTable(slice, rows, matches, order, change) {
   const { profile, sampleType } = slice;
   /** @type {Column<WaitRow>[]} */
   const columns = amountColumns(slice, { Time: (row) => row.amount }, true);
@@ -153,7 +185,8 @@ function waitTable(slice, rows, matches, sort, change) {
     add("Waits", (row) => row.count, NUMBERS.format);
     add("Mean", mean, (weight) => formatWeight(weight, sampleType));
   }
-  columns.push(partyColumn(profile, "sleeper", change));
-  if (profile.divider !== null) columns.push(partyColumn(profile, "waker", change));
-  return sortableTable(columns, matches ? rows.filter((row) => matches.stacks[row.stack]) : rows, sort, change);
+  columns.push(partyColumn(slice, "sleeper", change));
+  if (profile.divider !== null) columns.push(partyColumn(slice, "waker", change));
+  const shown = matches ? rows.filter(({ stacks }) => stacks.some((stack) => matches.stacks[stack])) : rows;
+  return sortableTable(columns, shown, order, change);
 }

@@ -21,8 +21,31 @@ pub struct WaitWeight<'a> {
 pub struct WaitParty<'a> {
     /// The name of its thread.
     pub thread: Option<Name<'a>>,
-    /// Its functions, leaf first: without inlined ones, and without the kernel's if it has others.
+    /// Leaf first: the library's function that the user's code called, then the user's own. With
+    /// none of those, it is all that are outside the kernel, or else the kernel's.
     pub stack: Vec<Name<'a>>,
+}
+
+/// How the files of C libraries and language runtimes begin.
+const SYSTEM_FILES: &str = "libc.so libc-2. libc.musl ld-linux ld-musl ld-2. libpthread librt.so \
+    librt-2. libstdc++ libc++ libgcc_s libgomp libstd- libpython python3. libjvm libHSrts libHSbase \
+    [vdso] threading.py selectors.py";
+
+/// How their functions begin, for those that are inlined or linked statically.
+const SYSTEM_FUNCTIONS: &str = "std:: core:: alloc:: __rust_ __gnu_cxx:: __gthread_ __libc_ __GI_ \
+    __futex_ __lll_ __pthread_ pthread_ __clone runtime. sync. syscall. internal/ os.( net.( \
+    time.Sleep java. jdk. sun.";
+
+impl Name<'_> {
+    /// Whether it belongs to a standard library or a runtime, through which every wait passes.
+    pub fn is_system_code(&self) -> bool {
+        let opens = |text: &str, starts: &str| starts.split(' ').any(|it| text.starts_with(it));
+        // Folded stacks name the file only where they have no function.
+        let file = (self.text.split_once("+0x")).map_or(self.module, |(file, _)| file);
+        opens(file, SYSTEM_FILES)
+            || opens(self.text.trim_start_matches(['<', '&']), SYSTEM_FUNCTIONS)
+            || ["_start", "start_thread"].contains(&&*self.text)
+    }
 }
 
 impl Profile {
@@ -33,16 +56,24 @@ impl Profile {
             let module = self.locations[location as usize].module;
             module.is_some_and(|index| self.modules[index as usize].kind == CodeKind::Kernel)
         };
-        let hosts = |leaf_first: &mut dyn Iterator<Item = u32>| {
+        let is_system = Vec::from_iter(names.all.iter().map(Name::is_system_code));
+        let is_own = |&name: &u32| !is_system[name as usize];
+        // `placeOf` in the viewer's waits.js does the same.
+        let place = |leaf_first: &mut dyn Iterator<Item = u32>| {
             let mut locations = Vec::from_iter(leaf_first);
-            if !locations.iter().all(is_kernel) {
+            let has_user_code = !locations.iter().all(is_kernel);
+            if has_user_code {
                 locations.retain(|location| !is_kernel(location));
             }
-            Vec::from_iter(
-                locations
-                    .iter()
-                    .filter_map(|&at| names.at(at).last().copied()),
-            )
+            let all = Vec::from_iter(locations.iter().flat_map(|&at| names.at(at)).copied());
+            match all.iter().position(is_own).filter(|_| has_user_code) {
+                Some(first) => {
+                    let called = all[..first].last().copied();
+                    let own = all[first..].iter().copied().filter(is_own);
+                    Vec::from_iter(called.into_iter().chain(own))
+                }
+                None => all,
+            }
         };
         let is_counted = self.default_sample_type != 0 && self.sample_types[0].unit == "count";
         let weights = self.weights(self.default_sample_type).zip(self.weights(0));
@@ -60,11 +91,11 @@ impl Profile {
                 }
                 (thread, _) => (thread, sleeper),
             };
-            let sleeper = (thread, hosts(&mut sleeper.iter().copied()));
+            let sleeper = (thread, place(&mut sleeper.iter().copied()));
             let waker = waker.split_first().map(|(&name, root_first)| {
                 (
                     names.at(name).last().copied(),
-                    hosts(&mut root_first.iter().rev().copied()),
+                    place(&mut root_first.iter().rev().copied()),
                 )
             });
             let sum = sums.entry((sleeper, waker)).or_default();

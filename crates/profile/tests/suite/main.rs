@@ -11,4 +11,7 @@ mod round_trip;
 mod swelling;
 mod text_formats;
 mod viewer;
+mod viewer_comparison;
+mod viewer_controls;
 mod viewer_tables;
+mod viewer_waits;

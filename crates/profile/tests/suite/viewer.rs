@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use rootward_profile::{Builder, ValueType, printable};
 
-use crate::browser::Browser;
-use crate::profiles::{HOSTILE_NAMES, changed, deep, hostile, mixed, polyglot};
-
-const MATCH_COLOUR: &str = "#f78fe0ff";
+use crate::browser::{Browser, MATCH_COLOUR};
+use crate::profiles::{HOSTILE_NAMES, deep, hostile, mixed, polyglot};
 
 // From left to right, `mixed` has 4% lost, 70% in thread `app` and 26% in `worker`.
 
@@ -54,9 +52,7 @@ fn zoom_search_and_the_url() {
         assert_eq!(page.hover(0.68, 4), read);
         page.reload();
     }
-    page.eval(
-        "new Promise(done => { addEventListener('popstate', () => done()); history.back() })",
-    );
+    page.back();
     assert!(page.hover(0.1, 3).starts_with("pack "));
 }
 
@@ -137,33 +133,6 @@ fn recursion_folds_and_keeps_the_leaf() {
 }
 
 #[test]
-fn a_differential_profile_shows_what_grew_and_what_went() {
-    let mut page = Browser::showing(&changed());
-    assert_eq!(page.text("legend"), "more than the base less unchanged");
-    assert_eq!(page.text("status"), "+20 samples (+20.00%) all");
-    // Of 220 in all, `gone` has 20, `grown` 30 + 70 and `same` 50 + 50.
-    let grown = "grown native · app Total +40 samples +40.00% Self +40 samples +40.00% \
-        Base 30 samples 30.00% Now 70 samples 58.33%";
-    assert_eq!(page.hover(0.3, 2), grown);
-    assert!(
-        page.hover(0.05, 2)
-            .starts_with("gone native · app Total −20 samples −20.00% ")
-    );
-    let (less, same, more) = ("#7fb6f0ff", "#dcdee2ff", "#f58f80ff");
-    let colours = [15.0, 75.0, 85.0, 215.0].map(|at| page.colour(at / 220.0, 2));
-    assert_eq!(colours, [less, same, more, same]);
-    assert_eq!(page.search("/^g/"), "Matched +20 samples (+20.00%)");
-    page.press(&["Escape", "2"]);
-    let rows = [
-        "+40 +40.00% +40 +40.00% 30.00% 58.33% grown app",
-        "−20 −20.00% −20 −20.00% 20.00% 0.00% gone app",
-        "+20 +20.00% 100.00% 100.00% main app",
-        "0 0.00% 0 0.00% 50.00% 41.67% same app",
-    ];
-    assert_eq!(page.texts("#list tbody tr"), rows);
-}
-
-#[test]
 fn hostile_names_stay_text() {
     let mut page = Browser::showing(&hostile());
     let mut names = HOSTILE_NAMES;
@@ -191,7 +160,7 @@ fn hostile_names_stay_text() {
     assert_eq!(page.texts("td.name"), [script]);
     assert_eq!(
         page.eval("[typeof broken, document.images.length, document.scripts.length].join()"),
-        "undefined,0,3"
+        "undefined,0,4"
     );
 }
 

@@ -1,4 +1,4 @@
-//! The viewer's tables of functions, lines and waits, in a real browser.
+//! The viewer's tables of functions and lines, in a real browser.
 
 use rootward_profile::{Builder, CodeKind, Label, Line, Profile, ValueType};
 
@@ -133,73 +133,4 @@ fn the_table_agrees_with_the_ranking_of_functions() {
         .into_iter()
         .map(|each| (each.name.text.into_owned(), each.own.now, each.total.now));
     assert_eq!(Vec::from_iter(figures), Vec::from_iter(ranked));
-}
-
-/// `consumer` waits 60 ms to read, by two paths in the kernel, and `clock` sleeps 40 ms.
-fn waiting() -> Profile {
-    let mut builder = Builder::new(vec![
-        ValueType::new("waits", "count"),
-        ValueType::new("blocked", "nanoseconds"),
-    ]);
-    let [main, read, write, nap] = ["main", "read", "write", "nap"]
-        .map(|name| code(&mut builder, "/bin/app", CodeKind::Native, &[name]));
-    let [pipe, socket, wake] = ["pipe_read", "sock_read", "wake_up"]
-        .map(|name| code(&mut builder, "[kernel]", CodeKind::Kernel, &[name]));
-    let [divider, producer, timer] = ["--", "producer", "[timer]"].map(|text| builder.marker(text));
-    for (thread, stack, waits, milliseconds) in [
-        (
-            "consumer",
-            &[producer, main, write, wake, divider, pipe, read, main][..],
-            3,
-            45,
-        ),
-        (
-            "consumer",
-            &[producer, main, write, wake, divider, socket, read, main],
-            2,
-            15,
-        ),
-        ("clock", &[timer, wake, divider, nap, main], 1, 40),
-    ] {
-        let labels = builder.label_set(vec![Label::text(Label::THREAD, thread)]);
-        builder.add(stack, labels, &[waits, milliseconds * 1_000_000]);
-    }
-    builder.finish()
-}
-
-#[test]
-fn a_row_of_waits_leads_to_its_stacks_in_the_graph() {
-    let mut page = Browser::showing(&waiting());
-    page.press(&["3"]);
-    let rows = [
-        "60 ms 60.00% 5 12 ms consumer read ← main producer write ← main",
-        "40 ms 40.00% 1 40 ms clock nap ← main [timer] wake_up",
-    ];
-    assert_eq!(page.texts(ROWS), rows);
-    page.follow("th button", "Mean");
-    assert_eq!(page.texts(ROWS), [rows[1], rows[0]]);
-
-    page.follow("td button", "producer");
-    page.reload();
-    assert_eq!(
-        page.text("unfocus"),
-        "× Waits of consumer in read, woken by producer"
-    );
-    assert_eq!(page.text("status"), "60 ms (60.00%) read");
-    assert!(
-        page.hover(0.5, 4)
-            .starts_with("pipe_read kernel · [kernel] Total 45 ms 45.00% Self 45 ms")
-    );
-    assert!(page.hover(0.5, 2).starts_with("main native "));
-    assert!(page.hover(0.5, 8).starts_with("main waker "));
-    assert_ne!(page.colour(0.5, 2), page.colour(0.5, 8));
-    page.press(&["w"]);
-    assert_eq!(page.hover(0.5, 5), "");
-
-    // A wait counts for its sleeper alone.
-    page.press(&["2"]);
-    assert_eq!(
-        page.texts("td.name"),
-        ["pipe_read", "nap", "sock_read", "main", "read"]
-    );
 }
