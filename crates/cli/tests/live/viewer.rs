@@ -1,15 +1,17 @@
 //! `--open` and `--source`.
 
 use std::fs::{self, Permissions};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rootward_profile::{Builder, Format, Function, Line, Location, ValueType};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::harness::{Run, program, refusal, rootward};
+use crate::harness::{Run, program, refusal, rootward, wait_until};
 
 /// The page's lines of source, by file.
 fn embedded(page: &Path) -> Vec<(String, Value)> {
@@ -107,6 +109,91 @@ fn a_recording_opens_as_the_invoking_user_with_its_source() {
             assert_eq!(text.lines().nth(number - 1), Some(&*line));
         }
     }
+}
+
+/// An X server, and a home whose default browser is Chromium with no network.
+struct Desktop {
+    server: Child,
+    display: String,
+    home: PathBuf,
+}
+
+impl Desktop {
+    const BROWSER: &str = "#!/bin/sh\ncut -d' ' -f5 /proc/$$/stat >~/group\n\
+        exec chromium --no-sandbox --disable-gpu --no-first-run --disable-background-networking \
+        --host-resolver-rules='MAP * ~NOTFOUND' --no-proxy-server \"$@\"";
+
+    fn start(home: &Path) -> Self {
+        let (browser, menu) = (home.join("browser"), home.join("applications"));
+        fs::write(&browser, Self::BROWSER).unwrap();
+        fs::set_permissions(&browser, Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir(&menu).unwrap();
+        let entry = format!("[Desktop Entry]\nExec={} %U\n", browser.display());
+        fs::write(menu.join("test.desktop"), entry).unwrap();
+        let defaults = "[Default Applications]\ntext/html=test.desktop\n";
+        fs::write(menu.join("mimeapps.list"), defaults).unwrap();
+
+        // Without -noreset, the server starts again whenever its last client leaves.
+        let mut server = Command::new("Xvfb")
+            .args(["-displayfd", "1", "-nolisten", "tcp", "-noreset"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("apt-get install xvfb");
+        let mut number = String::new();
+        let mut output = BufReader::new(server.stdout.as_mut().unwrap());
+        output.read_line(&mut number).unwrap();
+        assert!(!number.is_empty(), "Xvfb did not start");
+        Self {
+            server,
+            display: format!(":{}", number.trim()),
+            home: home.into(),
+        }
+    }
+
+    fn enter<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env_clear().env("PATH", "/usr/bin:/bin");
+        for name in ["HOME", "TMPDIR", "XDG_DATA_DIRS", "XDG_CONFIG_DIRS"] {
+            command.env(name, &self.home);
+        }
+        // In other locales, xwininfo cannot print the title.
+        command.env("LC_ALL", "C.UTF-8");
+        command.env("DISPLAY", &self.display)
+    }
+
+    fn windows(&self) -> String {
+        let mut command = Command::new("xwininfo");
+        let listed = self.enter(&mut command).args(["-root", "-tree"]).output();
+        String::from_utf8_lossy(&listed.expect("apt-get install x11-utils").stdout).into()
+    }
+}
+
+impl Drop for Desktop {
+    fn drop(&mut self) {
+        let group = fs::read_to_string(self.home.join("group")).unwrap_or_default();
+        if let Some(group) = group.trim().parse().ok().and_then(Pid::from_raw) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        let _ = kill_process(Pid::from_child(&self.server), Signal::TERM);
+        let _ = self.server.wait();
+    }
+}
+
+#[test]
+fn a_report_opens_in_the_desktops_browser() {
+    let folder = tempfile::tempdir().unwrap();
+    let desktop = Desktop::start(folder.path());
+    let mut command = report(folder.path(), &["a.c"]);
+    let said = said(
+        desktop
+            .enter(&mut command)
+            .args(["--open", "-o", "a page #1.html"]),
+    );
+    assert!(!said.contains("cannot open"), "{said}");
+    // The page's script gives it this title, once it has read the profile.
+    wait_until("the viewer's window", || {
+        desktop.windows().contains("Flame graph")
+    });
+    assert!(folder.path().join("group").exists());
 }
 
 #[test]
