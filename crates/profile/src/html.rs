@@ -143,9 +143,10 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         let is_kernel = matches!(style, Style::Kernel | Style::WakerKernel);
         json!({ "label": style.label(), "fills": style.fills(), "ink": style.ink(), "isKernel": is_kernel })
     });
+    let system = profile.system_functions();
     let are_system_code = frames.iter().map(|frame| {
         let (text, module) = (frame.name.as_ref().into(), frame.module);
-        u8::from(Name { text, module }.is_system_code())
+        u8::from(system.contains(&Name { text, module }))
     });
     let notes = (profile.notes.iter())
         .filter(|(key, _)| !key.starts_with(SCALE_NOTE))

@@ -31,6 +31,6 @@ function comparisonText(slice) {
   const meaning = "to the same total, so a box shows how its share changed.";
   if (!total) return `Now ${now}. The base is scaled ${meaning}`;
   const totals = `Base ${formatWeight(total.before, sampleType)}, now ${now}.`;
-  if (!isScaled(slice)) return `${totals} Weights are compared as they are.`;
+  if (!isScaled(slice)) return `${totals} A box shows how its weight changed.`;
   return `${totals} The base is scaled ×${Number(Number(sampleType.baseScale).toPrecision(3))} ${meaning}`;
 }

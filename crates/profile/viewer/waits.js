@@ -2,8 +2,8 @@
 // The table of waits: who slept where, who woke them, and for how long.
 /* exported tabsOf, waitType, waitKey, waitTitle, tallyWaits, waitTable */
 
-/** Ours, and that of Go's block and mutex profiles. */
-const WAIT_TYPES = ["blocked", "delay"];
+/** Ours, perf's, and that of Go's block and mutex profiles. */
+const WAIT_TYPES = ["blocked", "offcpu-time", "delay"];
 /** How many of a party's functions, and of a row's thread IDs, the row names. */
 const PLACE_FRAMES = 7;
 const SHOWN_IDS = 3;

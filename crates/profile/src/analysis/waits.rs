@@ -1,7 +1,7 @@
 //! Sums waits by who slept where, and who woke them from where.
 
 use super::names::Names;
-use crate::{CodeKind, IndexMap, Name, Profile, Weight};
+use crate::{CodeKind, IndexMap, IndexSet, Language, Name, Profile, ShownFrame, Weight};
 
 /// The waits that have the same sleeper and waker.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,28 +27,45 @@ pub struct WaitParty<'a> {
 }
 
 /// How the files of C libraries and language runtimes begin.
-const SYSTEM_FILES: &str = "libc.so libc-2. libc.musl ld-linux ld-musl ld-2. libpthread librt.so \
-    librt-2. libstdc++ libc++ libgcc_s libgomp libstd- libpython python3. libjvm libHSrts libHSbase \
-    [vdso] threading.py selectors.py";
+const SYSTEM_FILES: &str = "[vdso] ld-2. ld-linux ld-musl libc- libc. libc++ libgcc_s. libgomp. \
+    libHSbase libHSrts libjvm. libpthread libpython librt. libstd- libstdc++. python2 python3";
+/// How their functions and sources begin, for those that are inlined or linked statically.
+const SYSTEM_FUNCTIONS: &str = "__ alloc:: core:: internal/ net.( os.( pthread_ runtime. runtime/ \
+    std:: sync. syscall. time.Sleep";
+const SYSTEM_SOURCES: &str = "/rustc/ /usr/include/";
 
-/// How their functions begin, for those that are inlined or linked statically.
-const SYSTEM_FUNCTIONS: &str = "std:: core:: alloc:: __rust_ __gnu_cxx:: __gthread_ __libc_ __GI_ \
-    __futex_ __lll_ __pthread_ pthread_ __clone runtime. sync. syscall. internal/ os.( net.( \
-    time.Sleep java. jdk. sun.";
-
-impl Name<'_> {
+impl ShownFrame<'_> {
     /// Whether it belongs to a standard library or a runtime, through which every wait passes.
-    pub fn is_system_code(&self) -> bool {
+    pub(crate) fn is_system_code(&self) -> bool {
         let opens = |text: &str, starts: &str| starts.split(' ').any(|it| text.starts_with(it));
-        // Folded stacks name the file only where they have no function.
-        let file = (self.text.split_once("+0x")).map_or(self.module, |(file, _)| file);
-        opens(file, SYSTEM_FILES)
-            || opens(self.text.trim_start_matches(['<', '&']), SYSTEM_FUNCTIONS)
-            || ["_start", "start_thread"].contains(&&*self.text)
+        match (self.kind, self.language) {
+            (_, Some(Language::Python)) => {
+                self.file.contains("/lib/python") && !self.file.contains("-packages/")
+            }
+            (Some(CodeKind::Native), _) => {
+                // Folded stacks name the file only where they have no function.
+                let unnamed = self.name.split_once("+0x").map(|(file, _)| file);
+                opens(unnamed.unwrap_or(self.module_name()), SYSTEM_FILES)
+                    || opens(self.name.trim_start_matches(['<', '&']), SYSTEM_FUNCTIONS)
+                    || opens(self.file, SYSTEM_SOURCES)
+                    || ["_start", "start_thread"].contains(&&*self.name)
+            }
+            _ => false,
+        }
     }
 }
 
 impl Profile {
+    /// The functions that a table of waits leaves out.
+    pub(crate) fn system_functions(&self) -> IndexSet<Name<'_>> {
+        let frames = (0..self.locations.len() as u32).flat_map(|at| self.frames(at));
+        let names = frames.filter(ShownFrame::is_system_code).map(|frame| Name {
+            module: frame.module_name(),
+            text: frame.name,
+        });
+        names.collect()
+    }
+
     /// The `n` waits of the greatest `size` in the default sample type.
     pub fn waits(&self, size: &dyn Fn(Weight) -> f64, n: usize) -> Vec<WaitWeight<'_>> {
         let names = Names::new(self);
@@ -56,7 +73,8 @@ impl Profile {
             let module = self.locations[location as usize].module;
             module.is_some_and(|index| self.modules[index as usize].kind == CodeKind::Kernel)
         };
-        let is_system = Vec::from_iter(names.all.iter().map(Name::is_system_code));
+        let system = self.system_functions();
+        let is_system = Vec::from_iter(names.all.iter().map(|name| system.contains(name)));
         let is_own = |&name: &u32| !is_system[name as usize];
         // `placeOf` in the viewer's waits.js does the same.
         let place = |leaf_first: &mut dyn Iterator<Item = u32>| {

@@ -36,7 +36,7 @@ fn the_footer_has_the_true_totals_and_says_how_the_base_is_scaled() {
     let mut page = Browser::showing(&profile);
     assert_eq!(
         page.text("totals"),
-        "Base 100 samples, now 120 samples. Weights are compared as they are."
+        "Base 100 samples, now 120 samples. A box shows how its weight changed."
     );
 
     let scale = profile.normal_scale();
