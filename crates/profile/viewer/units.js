@@ -9,6 +9,9 @@ const UNIT_SCALES = new Map([
   ["nanoseconds", [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]]],
   ["microseconds", [[1e6, "s"], [1e3, "ms"], [1, "µs"]]],
   ["thousandths", [[1e3, "samples"]]],
+  ["millionths", [[1e6, "samples"]]],
+  ["billionths", [[1e9, "samples"]]],
+  ["trillionths", [[1e12, "samples"]]],
   ["bytes", [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"], [1, "B"]]],
 ]);
 

@@ -81,6 +81,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
     if let Some(scale) = &scale {
         profile.scale_base(scale);
+        if matches!(scaling, Some(Scaling::SameTotal)) {
+            profile.note_base_scale(scale);
+        }
     }
     let mut profile = profile.into();
     terminal::say(&summary::warnings(&viewer.embed_source(&mut profile)));

@@ -156,3 +156,15 @@ fn a_small_file_cannot_fill_memory_with_its_table() {
     store(&desk, "r.pb.gz", &profile);
     desk.assert_refuses("r.pb.gz --tree --waits", &["would pass"]);
 }
+
+#[test]
+fn a_scaled_comparison_keeps_what_its_base_was_scaled_by() {
+    let desk = Desk::new();
+    desk.write("old.folded", "app;work 10\n");
+    desk.write("new.folded", "app;work 40\n");
+    desk.print("rootward report new.folded --diff old.folded -o d.pb.gz");
+    assert!(
+        desk.print("gzip -dc d.pb.gz | strings")
+            .contains("base scale of")
+    );
+}

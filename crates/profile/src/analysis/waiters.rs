@@ -1,7 +1,7 @@
 //! Charges a wait to the program's own function, since every wait ends in the scheduler.
 
 use super::names::Names;
-use crate::{CodeKind, Language, Profile, Ranked, Sample, ShownFrame, Weight};
+use crate::{CodeKind, Profile, Ranked, Sample, ShownFrame, Weight};
 
 /// The sample types that are time spent waiting: ours, perf's, and that of Go's block and mutex profiles.
 const WAITING: [&str; 3] = ["blocked", "offcpu-time", "delay"];
@@ -11,40 +11,6 @@ const SCHEDULER: [&str; 4] = [
     "finish_task_switch",
     "context_switch",
 ];
-
-/// How the names of the files that hold a system library or an interpreter open.
-const SYSTEM_FILES: &[&str] = &[
-    "[vdso]",
-    "ld-linux",
-    "ld-musl",
-    "libc-",
-    "libc.",
-    "libc++",
-    "libgcc_s.",
-    "libjvm.",
-    "libpthread",
-    "libpython",
-    "librt.",
-    "libstd-",
-    "libstdc++.",
-    "python2",
-    "python3",
-];
-/// Likewise the functions of a standard library that is linked into the program.
-const SYSTEM_FUNCTIONS: &[&str] = &[
-    "__",
-    "alloc::",
-    "core::",
-    "internal/",
-    "pthread_",
-    "runtime.",
-    "runtime/",
-    "std::",
-    "sync.",
-    "syscall.",
-    "time.Sleep",
-];
-const SYSTEM_SOURCES: &[&str] = &["/rustc/", "/usr/include/"];
 
 /// How well a frame tells who waited, best first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -109,27 +75,16 @@ impl Profile {
 }
 
 fn role(frame: &ShownFrame) -> Role {
-    let opens = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
-    let is_system = match (frame.kind, frame.language) {
-        (None, _) => return Role::Marker,
-        (Some(CodeKind::Kernel), _) => {
+    match frame.kind {
+        None => Role::Marker,
+        Some(CodeKind::Kernel) => {
             let name = frame.name.split('.').next().unwrap_or_default();
-            let is_scheduler = SCHEDULER.contains(&name) || name.starts_with("schedule_");
-            return if is_scheduler {
-                Role::Scheduler
-            } else {
-                Role::Kernel
-            };
+            match SCHEDULER.contains(&name) || name.starts_with("schedule_") {
+                true => Role::Scheduler,
+                false => Role::Kernel,
+            }
         }
-        (_, Some(Language::Python)) => {
-            frame.file.contains("/lib/python") && !frame.file.contains("-packages/")
-        }
-        (Some(CodeKind::Jit), _) => false,
-        (Some(CodeKind::Native), _) => {
-            opens(frame.module_name(), SYSTEM_FILES)
-                || opens(frame.name.trim_start_matches(['<', '&']), SYSTEM_FUNCTIONS)
-                || opens(frame.file, SYSTEM_SOURCES)
-        }
-    };
-    if is_system { Role::System } else { Role::Own }
+        _ if frame.is_system_code() => Role::System,
+        _ => Role::Own,
+    }
 }
