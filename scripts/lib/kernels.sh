@@ -100,22 +100,26 @@ images() {
 offered_kernels() (
     lock_cache
     update_package_lists
+    local name
     {
         images cloud | sed -E 's/^linux-image-([0-9]+\.[0-9]+).*/\1/'
         images rt | sed -E 's/^linux-image-([0-9]+\.[0-9]+).*/\1-rt/'
-    } | sort -uV
+    } | sort -uV | while read -r name; do
+        [[ -z $(package_of "$name") ]] || echo "$name"
+    done
 )
 
 # package_of NAME: the latest image whose version begins with NAME, less any -rt.
 package_of() {
-    local version=${1%-rt} flavour=cloud package
+    local version=${1%-rt} flavour=cloud package needed
     [[ $1 != *-rt ]] || flavour=rt
     if [[ $version == newest ]]; then
         versioned_dependencies "linux-image-$flavour-amd64/trixie-backports" | grep -m1 ^linux-image-
     else
         for package in $(images "$flavour" | grep -E "^linux-image-${version//./\\.}[-.+]" | tac); do
-            # An archive may have dropped a part of it.
-            if [[ $(private_apt cache depends "$package") != *'<linux-'[bm][io]* ]]; then
+            # An archive may have dropped a part of it. A cloud kernel boots without its modules.
+            [[ $flavour == cloud ]] && needed='<linux-binary' || needed='<linux-[bm][io]'
+            if ! private_apt cache depends "$package" | grep "$needed" >/dev/null; then
                 echo "$package"
                 break
             fi
@@ -138,6 +142,12 @@ unpack_kernel() {
     file=$(find "$files" -type f \( -name vmlinuz -o -name "vmlinuz-$release" \) -print -quit)
     [[ -n $file ]] || die "$package holds no kernel image"
     mv "$file" "$kernel/vmlinuz"
+    if [[ -z $(find "$files" -name '*.ko*' -print -quit) ]]; then
+        echo "guest: the archives no longer have its modules, so tests that load one will fail" >&2
+        mv "$kernel" "$2"
+        rm -rf "$files"
+        return
+    fi
     for module in "${kernel_modules[@]}"; do
         file=$(find "$files" -type f -name "$module.ko*" -print -quit)
         [[ -n $file ]] || die "$package holds no module $module"

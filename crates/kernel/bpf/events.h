@@ -3,6 +3,7 @@
 #pragma once
 
 #include "counts.h"
+#include "semaphores.h"
 #include "stack_key.h"
 
 // A function of its own, so that the record is off the stack during the walk.
@@ -89,20 +90,6 @@ int rw_on_uprobe(void *context) {
     rootward_use_task_stack();
     if (rw_in_target())
         rw_count_here(rootward_user_stack_key_sleepable(), 1, 0);
-    return 0;
-}
-
-// Raises a USDT semaphore that the kernel raised in another mapping of its page. The kernel will
-// lower this one in every process that has the probe, and keeps its breakpoints if it cannot.
-SEC("?uprobe")
-int rw_repair_semaphore(struct pt_regs *registers) {
-    uint64_t cookie = bpf_get_attach_cookie(registers);
-    void *semaphore = (void *)(registers->ip + (int32_t)(cookie >> 32));
-    uint16_t count = cookie, now;
-    if (!bpf_probe_read_user(&now, sizeof now, semaphore) && now >= count)
-        return 0;
-    if (bpf_probe_write_user(semaphore, &count, sizeof count) && rw_in_target())
-        __sync_fetch_and_add(&rw_state.unraised_semaphores, 1);
     return 0;
 }
 

@@ -92,7 +92,7 @@ pub const GENERATION_SHIFT: u32 = 28;
 /// The most kernel frames that the kernel gives by default.
 pub const KERNEL_FRAMES: usize = 127;
 /// The most pages of stack in a snapshot.
-pub const SNAPSHOT_PAGES: u32 = 128;
+pub const SNAPSHOT_PAGES: u32 = 256;
 
 /// Tables live in chunks of two to the power of this many 32-bit words.
 pub const CHUNK_BITS: u32 = 20;
@@ -194,6 +194,20 @@ pub struct DirectoryEntry {
 
 /// Spreads a table's position over a word.
 pub const DIRECTORY_CHECK_FACTOR: u64 = 0x1e37_79b9_7f4a_7c15;
+
+/// A thread that waits for a USDT semaphore of its process to be raised.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes)]
+pub struct SemaphoreRequest {
+    /// Where the semaphore is.
+    pub address: u64,
+    /// When the thread gives up, by `CLOCK_MONOTONIC`.
+    pub until_ns: u64,
+    /// The thread, in our namespace.
+    pub tid: u32,
+    /// The value that it should have.
+    pub count: u32,
+}
 
 /// What some events add up to.
 #[repr(C)]
@@ -361,7 +375,7 @@ pub struct State {
     pub lacked_timeline: u64,
     /// How often a target has run a program that makes the kernel drop its perf events.
     pub privileged_execs: u64,
-    /// How many processes of the target missed a USDT probe, as its semaphore could not be written.
+    /// How many processes of the target missed a USDT probe, as its semaphore was not raised in time.
     pub unraised_semaphores: u64,
     /// How full user space's room for snapshots is.
     pub sixteenths_of_backlog: u64,

@@ -30,6 +30,7 @@ mod records;
 mod release;
 pub mod sample_abi;
 mod sampler;
+mod semaphores;
 mod settings;
 mod side_band;
 mod switches;

@@ -51,10 +51,14 @@ pub(crate) fn cause_of_refusal() -> Option<Error> {
 
 /// Where securityfs is not mounted, a lockdown shows only as a helper that has gone.
 pub(crate) fn explain_log(log: String) -> Error {
-    let signs = ["unknown func", "cannot use helper"];
-    match signs.map(|sign| log.contains(&format!("{sign} bpf_probe_read"))) {
-        [false, false] => Error::Refused(log),
-        _ => Error::LockedDown,
+    let signs = [
+        "unknown func bpf_probe_read",
+        "cannot use helper bpf_probe_read",
+        "call bpf_probe_read#",
+    ];
+    match signs.iter().any(|sign| log.contains(sign)) {
+        false => Error::Refused(log),
+        true => Error::LockedDown,
     }
 }
 

@@ -14,7 +14,7 @@ use crate::branches::{ProbePlace, link_event};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 use crate::target_uprobes::TargetUprobes;
-use crate::{Bpf, Confinement};
+use crate::{Bpf, Confinement, semaphores};
 
 /// Where hits are counted.
 #[derive(Clone, Debug)]
@@ -82,6 +82,10 @@ impl AttachedProbe {
         let link = match site {
             ProbeSite::User(file, sites, repairs) => {
                 attached.add_uprobes(confinement, (file, sites), (&program, 0))?;
+                if !repairs.is_empty() {
+                    let serving = semaphores::serve(bpf).during("watch the USDT semaphores")?;
+                    attached.links.push(Box::new(serving));
+                }
                 for repair in repairs {
                     let site = UserSite {
                         offset: repair.site,

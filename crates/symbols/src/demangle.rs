@@ -139,7 +139,7 @@ mod tests {
             ("pool.cold.drain", "pool.cold.drain"),
             ("_ZN4shop1fITkSt8integraliEEvT_", "shop::f<int>"),
             (
-                "_ZN4shop1fITkNS_5SmallENS_5PointES2_EEvT_",
+                "_ZN4shop1fITkNS_5SmallENS_5PointES1_EEvT_",
                 "shop::f<shop::Point, shop::Point>",
             ),
             (

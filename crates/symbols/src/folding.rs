@@ -32,7 +32,8 @@ pub(crate) fn rivals(
     for symbol in strong_symbols.take(MOST_COMPARED) {
         let (symbol, name) = (symbol.as_ref(), shown_name(symbol.as_ref()));
         let is_rival = |known: &String| match (is_mangled(chosen), is_mangled(symbol)) {
-            (true, true) => *known != name,
+            // A shim only passes its call on to a closure or a function, and is folded with that.
+            (true, true) => *known != name && !name.contains("{shim"),
             (false, false) => linker_may_fold && !are_akin(known, &name),
             _ => false,
         };

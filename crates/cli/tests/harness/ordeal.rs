@@ -150,7 +150,12 @@ impl Run {
         let mut told = 0;
         for (fate, marker) in [("cut", "incomplete"), ("lost", "lost")] {
             for (reason, count) in self.reasons(fate) {
-                let marked = incomplete.with(&format!("[{marker}: {reason}]"));
+                // Where both sides of a wake-up are incomplete, the sleeper's reason counts.
+                let marked = incomplete.filter(|frames| {
+                    let is_reason =
+                        |it: &&String| it.starts_with("[incomplete: ") || it.starts_with("[lost: ");
+                    frames.iter().find(is_reason) == Some(&format!("[{marker}: {reason}]"))
+                });
                 assert_eq!(marked.total(), count, "{reason}");
                 told += count;
             }

@@ -35,7 +35,7 @@ fn so_has_a_go_function_whatever_its_name_and_though_stripped() {
             assert_eq!(run.stacks.total(), count, "{function}");
         }
         let path = program(build);
-        refusal(&["trace", &format!("uprobe:{path}:main"), "--", &path], 125);
+        refusal(&["trace", &format!("uprobe:{path}:main"), "--", &path], 1);
     }
 }
 
@@ -46,7 +46,7 @@ fn a_function_that_is_inlined_everywhere_is_said_to_be() {
         ("named-go-stripped", "main.vanished"),
     ] {
         let probe = format!("uprobe:{}:{function}", program(build));
-        let said = refusal(&["trace", &probe, "--", "true"], 125);
+        let said = refusal(&["trace", &probe, "--", "true"], 1);
         assert!(said.contains("inlined at every call"), "{said}");
     }
 }
@@ -87,7 +87,7 @@ fn every_copy_of_a_kernel_function_is_probed_or_the_cause_is_given() {
             let total = Run::of(&words).stacks.total();
             assert!(hits.contains(&total), "{total} hits of {function}");
         } else {
-            assert!(refusal(&words, 125).contains("kprobe"));
+            assert!(refusal(&words, 1).contains("kprobe"));
         }
     }
 }
@@ -115,7 +115,7 @@ fn errors_of_go_and_rust_are_refused_with_what_to_use() {
         let function = format!("{}:{function}", program(build));
         let said = refusal(
             &["branches", &function, "--returns", "error", "--", "true"],
-            125,
+            1,
         );
         assert!(said.contains(advice), "{said}");
     }

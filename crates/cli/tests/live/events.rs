@@ -124,7 +124,7 @@ fn what_cannot_be_sampled_is_refused_before_the_command_runs() {
 #[test]
 fn a_frequency_of_zero_is_refused_with_the_true_range() {
     let limit = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate").unwrap();
-    let said = refusal(&["record", "-F", "0", "--", "true"], 125);
+    let said = refusal(&["record", "-F", "0", "--", "true"], 1);
     let most = limit.trim().parse::<u32>().unwrap().min(100_000);
     assert!(said.contains(&format!("from 1 to {most} Hz")), "{said}");
 }

@@ -402,7 +402,7 @@ fn a_greenlet_is_whole_at_its_entry() {
 #[test]
 fn namesakes_are_told_apart_by_their_packages() {
     let run = run("record", DEBIAN, "namesakes.py", &Scene::with(&[]));
-    let table = run.report(&["-n", "0"]);
+    let table = run.profile().hottest(usize::MAX);
     for package in ["shop", "blog"] {
         for (name, file) in [
             ("work".into(), format!("{package}/__init__.py")),
@@ -415,8 +415,10 @@ fn namesakes_are_told_apart_by_their_packages() {
                 "{}",
                 run.stacks
             );
-            let is_row = |row: &str| row.contains(&format!(" {name} ")) && row.contains(&file);
-            assert!(table.lines().any(is_row), "{table}");
+            assert!(
+                table.iter().any(|row| row.name == name && row.file == file),
+                "{name}"
+            );
         }
     }
 }

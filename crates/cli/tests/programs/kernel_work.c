@@ -34,8 +34,11 @@ static void replace_filter(void) {
     size_t address = address_of(run.test.prog_fd);
     close(run.test.prog_fd);
     strcpy(load.prog_name, "never_ran");
-    // Its memory is freed after a grace period, and is then given out at some small random offset.
-    for (int tries = 0; address_of(load_filter()) / 64 != address / 64; tries++) {
+    // Its memory is freed after a grace period. Code starts at a small random offset in it.
+    for (int tries = 0;; tries++) {
+        int program = load_filter();
+        if (labs((long)(address_of(program) - address)) < 64)
+            break;
         if (tries == 500)
             errx(1, "the address was not used again");
         usleep(10000);

@@ -111,7 +111,7 @@ impl Engine {
         if !bpf.finds_mappings() && !settings.snapshots_only {
             warnings.push(
                 "BPF cannot find mappings on this kernel, so every walk is a snapshot, which costs \
-                 more and ends 512 KiB up the stack"
+                 more and ends 1 MiB up the stack"
                     .into(),
             );
         }
