@@ -164,7 +164,7 @@ fn sampling_rows(text: &mut String, sampling: &Sampling) {
 fn paging(way: &str) -> &str {
     match way {
         "task work" => "by task work, before each thread goes on",
-        "syscall exit" => "at syscall exit; best effort for events outside a system call",
+        "syscall exit" => "at syscall exit; a stack that may have changed by then is cut",
         "uprobes only" => {
             "this kernel allows it for uprobes only; Linux 6.18 and later, everywhere"
         }

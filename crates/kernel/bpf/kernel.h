@@ -14,6 +14,7 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#define PF_FORKNOEXEC 0x00000040
 #define PF_KTHREAD 0x00200000
 #define TASK_DEAD 0x80
 #define BINPRM_FLAGS_ENFORCE_NONDUMP 0x1

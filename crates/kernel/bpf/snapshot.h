@@ -8,6 +8,8 @@
 // Leaf functions keep data this far below the stack pointer.
 #define RW_RED_ZONE 128
 #define RW_ROOT_MARKS 32
+// The least room that the kernel leaves for the first thread's stack.
+#define RW_STACK_GAP (128 << 20)
 // Where mappings cannot be looked up, no thread's own stack is taken to be larger.
 #define RW_LARGEST_STACK (1ull << 30)
 // What a page of a snapshot is charged when nothing waits. It doubles with each eighth of the room.
@@ -80,16 +82,25 @@ RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
     return end;
 }
 
-// A first thread began on the stack that holds its arguments, and any other below its thread
-// pointer. There, only the outermost words may be a root's marks.
-RW_INLINE bool rw_is_on_fiber(struct rw_lookup *lookup, struct task_struct *task, uint64_t sp) {
-    uint64_t first_frame = RW_READ(mm_struct, lookup->mm, start_stack);
-    uint64_t top = task->pid == task->tgid ? first_frame : task->thread.fsbase;
+// Whether the stack at `sp` is one that ends at `top`. Its outermost words may be a root's marks.
+RW_INLINE bool rw_leads_up_to(struct rw_lookup *lookup, uint64_t sp, uint64_t top) {
     if (sp + RW_ROOT_MARKS > top)
-        return true;
+        return false;
     if (rw_state.snapshots_only)
-        return top - sp > RW_LARGEST_STACK;
-    return !rw_find_vma(lookup, sp) && top >= lookup->vma.end;
+        return top - sp < RW_LARGEST_STACK;
+    return rw_find_vma(lookup, sp) || top < lookup->vma.end;
+}
+
+// A first thread began on the stack that holds its arguments, and any other below its thread
+// pointer. A forked child has the stack of whichever thread forked.
+RW_INLINE bool rw_is_on_fiber(struct rw_lookup *lookup, struct task_struct *task, uint64_t sp) {
+    uint64_t top = RW_READ(mm_struct, lookup->mm, start_stack);
+    // Locking a page splits a mapping, but nothing else is placed this near to the first stack.
+    if (top - sp < RW_STACK_GAP)
+        return top - sp < RW_ROOT_MARKS;
+    if (task->pid != task->tgid || task->flags & PF_FORKNOEXEC)
+        top = task->thread.fsbase;
+    return !rw_leads_up_to(lookup, sp, top);
 }
 
 // Whether a snapshot would hold all that is left of the walk.

@@ -26,10 +26,10 @@ pub struct ShownFrame<'a> {
 }
 
 impl<'a> ShownFrame<'a> {
-    /// The base name of its module, or empty.
+    /// The base name of its module, or empty. Python's has its package too.
     pub fn module_name(&self) -> &'a str {
         match (self.module, self.language) {
-            (Some(module), Some(Language::Python)) => python_file_name(&module.path),
+            (Some(module), Some(Language::Python)) => last_parts(&module.path, 2),
             (module, _) => module.map_or("", Module::base_name),
         }
     }
@@ -46,9 +46,13 @@ impl<'a> ShownFrame<'a> {
 }
 
 /// A Python file's base name, behind its package's if every package has a file of that name.
-pub fn python_file_name(path: &str) -> &str {
+fn python_file_name(path: &str) -> &str {
     let is_common = path.ends_with("/__init__.py") || path.ends_with("/__main__.py");
-    let slash = path.rmatch_indices('/').nth(is_common.into());
+    last_parts(path, if is_common { 2 } else { 1 })
+}
+
+fn last_parts(path: &str, count: usize) -> &str {
+    let slash = path.rmatch_indices('/').nth(count - 1);
     slash.map_or(path, |(at, _)| &path[at + 1..])
 }
 

@@ -117,8 +117,8 @@ fn absent_pages() -> Check {
     let finding = match Deferral::best() {
         Deferral::TaskWork => Ok("brought in by task work, before the thread goes on".into()),
         Deferral::SyscallExit => Err(
-            "brought in at syscall exit, which is exact inside a system call and \
-             best effort elsewhere; this kernel has no task work that atomic hooks can rely on"
+            "brought in at syscall exit, and cut if the thread may have changed its \
+             stack by then; this kernel has no task work that atomic hooks can rely on"
                 .into(),
         ),
         Deferral::None => Err(

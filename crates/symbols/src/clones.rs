@@ -38,6 +38,7 @@ pub fn split_clone(mut symbol: &str) -> (&str, Piece) {
 fn last_suffix(symbol: &str) -> Option<(&str, Piece)> {
     let is_number = |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit());
     match symbol.rsplit_once('.')? {
+        (rest, "warm") if rest.starts_with('_') => Some((rest, Piece::Cold)),
         (rest, "cold") => Some((rest, Piece::Cold)),
         (rest, "localalias") => Some((rest, Piece::Whole)),
         (rest, word) if rest.starts_with("_Z") && OF_COROUTINES.contains(&word) => {

@@ -44,8 +44,13 @@ pub(crate) fn rivals(
     names.split_off(1)
 }
 
+/// As `free` and `__libc_free` are, or `open` and `open64`.
 fn are_akin(one: &str, other: &str) -> bool {
-    one.contains(other.trim_start_matches('_')) || other.contains(one.trim_start_matches('_'))
+    let is_inner_name = |inner: &str, public: &str| {
+        inner.starts_with('_') && inner.ends_with(public.trim_start_matches('_'))
+    };
+    let [one, other] = [one, other].map(|name| name.trim_end_matches("64"));
+    one == other || is_inner_name(one, other) || is_inner_name(other, one)
 }
 
 /// A name for code that is any of several functions.
@@ -65,6 +70,7 @@ mod tests {
     fn aliases_are_no_rivals() {
         let of = |chosen, others: &[&str], folds| rivals(chosen, others.iter(), folds);
         assert_eq!(of("decode", &["decode", "encode"], true), ["encode"]);
+        assert_eq!(of("read", &["read_all"], true), ["read_all"]);
         assert!(of("memcpy", &["memmove"], false).is_empty());
         assert!(of("free", &["__libc_free", "free.localalias"], true).is_empty());
         assert!(of("_ZN1AC1Ev", &["_ZN1AC2Ev"], true).is_empty());

@@ -20,9 +20,11 @@ fn a_split_or_cloned_function_has_one_hit_for_each_call() {
 }
 
 #[test]
-fn so_has_a_destructor() {
+fn so_has_a_destructor_a_coroutine_and_each_overload() {
     for build in ["modern-gcc", "modern-clang"] {
         assert_eq!(trace(build, "shop::Order::~Order").stacks.total(), 100);
+        assert_eq!(trace(build, "shop::job").stacks.total(), 50);
+        assert_eq!(trace(build, "shop::draw").stacks.total(), 100);
     }
 }
 
@@ -53,7 +55,7 @@ fn a_function_that_is_inlined_everywhere_is_said_to_be() {
 
 #[test]
 fn a_folded_function_is_said_to_share_its_hits() {
-    let said = trace("folded", "decode").stderr();
+    let said = trace("folded", "decode or encode").stderr();
     assert!(said.contains("shares its code with encode"), "{said}");
 }
 

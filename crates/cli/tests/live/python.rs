@@ -404,20 +404,17 @@ fn namesakes_are_told_apart_by_their_packages() {
     let run = run("record", DEBIAN, "namesakes.py", &Scene::with(&[]));
     let table = run.profile().hottest(usize::MAX);
     for package in ["shop", "blog"] {
-        for (name, file) in [
-            ("work".into(), format!("{package}/__init__.py")),
-            (format!("{package}.work"), "views.py".into()),
-        ] {
+        let folded = run.stacks.to_string();
+        assert!(
+            folded.contains(&format!(";work ({package}/__init__.py:")),
+            "{folded}"
+        );
+        for file in ["__init__.py", "views.py"].map(|file| format!("{package}/{file}")) {
             assert!(
-                run.stacks
-                    .to_string()
-                    .contains(&format!(";{name} ({file}:")),
-                "{}",
-                run.stacks
-            );
-            assert!(
-                table.iter().any(|row| row.name == name && row.file == file),
-                "{name}"
+                table
+                    .iter()
+                    .any(|row| row.name == "work" && row.file == file),
+                "{file}"
             );
         }
     }

@@ -23,7 +23,7 @@ fn profile_of(run: &Run) -> String {
 #[test]
 fn perfs_call_chains_are_named_and_counted_as_perf_does() {
     let scene = Scene::with(&["shares-1"]);
-    let work = "sh -c './shares-1 0.1 0.05; head -c 100M /dev/zero >/dev/null'";
+    let work = "sh -c './shares-1 0.1 0.05; head -c 1G /dev/zero >/dev/null'";
     for how in [
         "-o perf.data",
         "--buildid-mmap -z -o perf.data",
@@ -58,8 +58,10 @@ fn perfs_call_chains_are_named_and_counted_as_perf_does() {
         assert_eq!(has_no_caller.total(), 0, "{how}");
         let (parse, in_kernel) = (stacks.with("parse"), stacks.with("vfs_read_[k]"));
         assert!(
-            parse.total() > 30 && parse.share(&parse.with("main")) > 0.9 && in_kernel.total() > 0
+            parse.total() > 30 && parse.share(&parse.with("main")) > 0.9,
+            "{parse}"
         );
+        assert!(in_kernel.total() > 0, "{stacks}");
     }
 }
 

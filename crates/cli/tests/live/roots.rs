@@ -36,3 +36,16 @@ fn a_zero_on_a_threads_own_stack_cuts_it() {
         assert!(all.share(&cut) > 0.9, "{all}");
     }
 }
+
+#[test]
+fn also_where_that_stack_was_split_or_forked() {
+    for way in ["damaged-locked", "damaged-forked"] {
+        let all = Run::of(&["record", "--", &program("switched"), way])
+            .stacks
+            .with("leaf");
+        assert!(
+            all.total() >= 20 && all.incomplete().total() == all.total(),
+            "{all}"
+        );
+    }
+}

@@ -3,6 +3,7 @@
 // build modern-clang: clang++-19 -O2 -std=c++20 $SOURCE -o $OUTPUT
 
 #include <concepts>
+#include <coroutine>
 #include <type_traits>
 
 #include "spin.h"
@@ -29,6 +30,25 @@ FRAME void abbreviated(std::floating_point auto) { spin(0.026); }
 struct Order {
     FRAME virtual ~Order() { sink = sink + 1; }
 };
+
+struct Task {
+    struct promise_type {
+        Task get_return_object() {
+            return {std::coroutine_handle<promise_type>::from_promise(*this)};
+        }
+        std::suspend_always initial_suspend() { return {}; }
+        std::suspend_never final_suspend() noexcept { return {}; }
+        void return_void() {}
+        void unhandled_exception() {}
+    };
+    std::coroutine_handle<> handle;
+};
+FRAME Task job() { co_return; }
+
+// One overload passes its calls to the other, and their symbols differ as constructors' do.
+struct Point2D {};
+FRAME void draw(Point2D, long by) { sink = by; }
+FRAME void draw(Point2D at, int by) { draw(at, long{by}); }
 } // namespace shop
 
 int main() {
@@ -37,5 +57,7 @@ int main() {
     for (int round = 0; round < 50; round++) {
         Order local, *volatile owned = new Order;
         delete owned;
+        job().handle.resume();
+        draw({}, round);
     }
 }

@@ -3,6 +3,8 @@
 
 #include <boost/context/fiber.hpp>
 #include <string>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
 
@@ -35,6 +37,12 @@ FRAME void damaged() {
     task();
     STAY();
 }
+
+FRAME void damaged_below_a_page() {
+    volatile char room[20000];
+    damaged();
+    room[0] = room[1];
+}
 }
 
 int main(int, char **words) {
@@ -48,6 +56,10 @@ int main(int, char **words) {
             task();
             return std::move(home);
         }).resume();
+    if (way == "damaged-locked")
+        mlock(&way, 1), damaged_below_a_page();
+    if (way == "damaged-forked")
+        std::thread([] { fork() ? _exit(wait(nullptr) < 0) : damaged(); }).join();
     if (way == "damaged-thread")
         std::thread(damaged).join();
     damaged();

@@ -2,7 +2,6 @@
 
 mod jit;
 mod locations;
-mod namesakes;
 mod runtimes;
 mod samples;
 pub(crate) mod waits;
@@ -166,7 +165,7 @@ impl<'a> Assembler<'a> {
 
     /// The profile, and a summary of its stacks and names.
     pub(crate) fn finish(self, warnings: Vec<String>) -> (Profile, Summary) {
-        let (mut profile, mut summary) = (self.builder.finish(), self.summary);
+        let (profile, mut summary) = (self.builder.finish(), self.summary);
         let total = self.whole + self.cut.values().chain(self.lost.values()).sum::<u64>();
         let reasons = |counts: BTreeMap<&str, u64>| {
             let reasons = counts.into_iter().map(|(reason, count)| Reason {
@@ -183,7 +182,6 @@ impl<'a> Assembler<'a> {
         summary.cut = reasons(self.cut);
         summary.lost = reasons(self.lost);
 
-        namesakes::qualify(&mut profile);
         let namer = &*self.namer;
         let files: FxHashMap<_, _> = self
             .modules

@@ -240,7 +240,13 @@ fn by_interest(distinct: FxHashMap<Sides, Weight>) -> Vec<(Sides, Weight)> {
     let ranks = waits.iter().map(|(((thread, _, stack), _), weight)| {
         let is_idle = by_place[&(thread.tid, stack)] >= span_ns / 10 * 9;
         let is_brief = weight.longest_ns < span_ns / 100;
-        (is_brief && !is_idle, !met.insert(stack), is_idle)
+        let is_repeat = !met.insert(stack);
+        (
+            is_repeat && is_idle,
+            is_brief && !is_idle,
+            is_repeat,
+            is_idle,
+        )
     });
     let mut ranked = Vec::from_iter(Vec::from_iter(ranks).into_iter().zip(waits));
     ranked.sort_by_key(|(rank, _)| *rank);

@@ -1,5 +1,7 @@
 //! Picks, among a function's copies and parts, those at which each call in the source is met once.
 
+use std::collections::HashSet;
+
 use rootward_elf::flow::iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register,
 };
@@ -7,6 +9,7 @@ use rootward_symbols::{Piece, split_clone};
 
 /// Enough for a wrapper to reach its call, and a Go function the end of its check of the stack.
 pub(super) const OPENING_BYTES: u64 = 128;
+const MOST_ALIASES: usize = 8;
 
 /// A symbol that is shown under the name that was asked for.
 #[derive(Clone, Debug)]
@@ -16,22 +19,34 @@ pub(super) struct Variant {
     pub(super) address: u64,
 }
 
+impl Variant {
+    fn own_symbol(&self) -> &str {
+        split_clone(&self.symbol).0.trim_end_matches(".abi0")
+    }
+}
+
 /// Leaves out what a call reaches through another variant. A variant's `opening` is its first bytes.
 pub(super) fn counted_once(
     mut variants: Vec<Variant>,
     opening: impl Fn(u64) -> Vec<u8>,
 ) -> Vec<Variant> {
     variants.sort_by_key(|variant| variant.address);
-    let is_counted = |variant: &&Variant| {
-        let mut kin = (variants.iter())
-            .filter(|other| other.address != variant.address && are_kin(variant, other));
-        match variant.piece {
-            Piece::Cold => false,
-            Piece::Continuation => !kin.any(|other| other.piece == Piece::Whole),
-            Piece::Whole => {
-                let callee = first_callee(&opening(variant.address), variant.address);
-                !kin.any(|other| other.piece == Piece::Whole && Some(other.address) == callee)
-            }
+    let wholes = || variants.iter().filter(|it| it.piece == Piece::Whole);
+    let heads = HashSet::<_>::from_iter(wholes().map(Variant::own_symbol));
+    let is_counted = |variant: &&Variant| match variant.piece {
+        Piece::Cold => false,
+        // GCC names a coroutine's parts after its frame's type.
+        Piece::Continuation if variant.symbol.contains(".Frame.") => heads.is_empty(),
+        Piece::Continuation => !heads.contains(variant.own_symbol()),
+        // A clone that calls the function recurses.
+        Piece::Whole if split_clone(&variant.symbol).0 != variant.symbol => true,
+        Piece::Whole => {
+            let callee = first_callee(&opening(variant.address), variant.address);
+            let callee = callee.filter(|&address| address != variant.address);
+            let mut there = wholes()
+                .filter(|it| Some(it.address) == callee)
+                .take(MOST_ALIASES);
+            !there.any(|other| are_kin(variant, other))
         }
     };
     let mut counted = Vec::from_iter(variants.iter().filter(is_counted).cloned());
@@ -42,14 +57,17 @@ pub(super) fn counted_once(
 /// Whether two symbols come from one function in the source. Overloads do not. A constructor's or
 /// destructor's variants differ in one digit.
 fn are_kin(one: &Variant, other: &Variant) -> bool {
-    let [one, other] = [one, other].map(|it| split_clone(&it.symbol).0.trim_end_matches(".abi0"));
+    let [one, other] = [one, other].map(Variant::own_symbol);
     let same = std::iter::zip(one.bytes(), other.bytes());
     let (before, rest) = one
         .as_bytes()
         .split_at(same.take_while(|(a, b)| a == b).count());
     one == other
         || one.starts_with("_Z")
-            && matches!(before, [.., b'C' | b'D'])
+            && matches!(
+                (before, rest),
+                ([.., b'C' | b'D'], [b'0'..=b'5', b'E' | b'I' | b'B', ..])
+            )
             && rest.get(1..) == other.as_bytes().get(before.len() + 1..)
 }
 

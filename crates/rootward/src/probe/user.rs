@@ -69,6 +69,8 @@ impl ProbedFile {
     /// The functions of this name, mangled or not.
     pub(crate) fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
         let path = self.path.display();
+        // A profile names folded code `decode or encode`.
+        let name = name.split(" or ").next().unwrap_or(name);
         let entries = || names.functions().filter(|each| each.piece != Piece::Cold);
         let is_named = |each: &Defined| each.name == name || each.system_name == name;
         let mut found = Vec::from_iter(entries().filter(is_named));
