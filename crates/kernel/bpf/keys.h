@@ -35,7 +35,7 @@ RW_FUNCTION int rw_send_walk(struct rw_scratch *scratch, uint32_t kind) {
     if (count > FRAME_CAPACITY)
         return false;
     uint64_t size = sizeof(*record) + sizeof(Cursor) + count * sizeof(uint64_t);
-    // A file must be opened while it is there, and a parked walk may need the sweeper.
+    // A file must be opened while it is there, and a parked walk may need user space.
     return rw_send(record, size, kind == RECORD_SNAPSHOT || (record->rest && !scratch->may_sleep));
 }
 

@@ -138,9 +138,9 @@ RW_INLINE Ending rw_keep_place(Walk *walk, uint64_t address) {
 RW_INLINE bool rw_does_without_text(struct rw_scratch *scratch, Ending ending, uint64_t address) {
     if (ending != ENDING_PAGE_ABSENT)
         return false;
-    bool has_finisher = scratch->may_sleep || rw_config.deferral == DEFERRAL_TASK_WORK ||
-                        rw_config.deferral == DEFERRAL_SYSCALL_EXIT;
-    return !(address && rw_config.pages_in && has_finisher && rw_resumes_before_user_mode(scratch));
+    bool will_resume = scratch->may_sleep || rw_config.deferral == DEFERRAL_TASK_WORK ||
+                       rw_config.deferral == DEFERRAL_SYSCALL_EXIT;
+    return !(address && rw_config.pages_in && will_resume && rw_resumes_before_user_mode(scratch));
 }
 
 RW_INLINE Ending rw_keep_string(struct rw_scratch *scratch, uint32_t naming, uint64_t address) {

@@ -3,7 +3,7 @@
 // on with it.
 //
 // A parked walk is the rest of a stack, under a key of its own. Whoever swaps that key for 0 owns
-// the walk: a finisher in the task itself, the guard, or user space's sweeper.
+// the walk: a hook in the task itself, the guard, or user space.
 #pragma once
 
 #include "snapshot.h"
@@ -11,7 +11,7 @@
 
 // A task's walks lie in this many neighbouring entries.
 #define RW_PARKING_WAYS 4
-// The sweeper could not finish a very deep stack, so it leaves one to its thread for this long.
+// User space could not finish a very deep stack, so it leaves one to its thread for this long.
 #define RW_OVERDUE_GRACE_NS 1000000000
 
 struct {
@@ -71,12 +71,12 @@ RW_INLINE uint64_t rw_readable_stack_end(struct rw_lookup *lookup, uint64_t sp) 
 }
 
 // The hooks at syscall exit tax every process, so user space attaches them only when asked.
-RW_INLINE bool rw_has_finisher(void) {
+RW_INLINE bool rw_can_resume(void) {
     if (rw_config.deferral != DEFERRAL_SYSCALL_EXIT)
         return rw_config.deferral == DEFERRAL_TASK_WORK;
-    if (!__sync_lock_test_and_set(&rw_state.finisher_wanted, 1) && !rw_state.finisher_attached)
+    if (!__sync_lock_test_and_set(&rw_state.exit_hook_wanted, 1) && !rw_state.exit_hook_attached)
         rw_wake_user_space();
-    return rw_state.finisher_attached;
+    return rw_state.exit_hook_attached;
 }
 
 // A runtime's stack lies where no fault guards it, so it must be read before the task runs again.
@@ -123,7 +123,7 @@ RW_FUNCTION uint64_t rw_park_anew(struct rw_scratch *scratch, uint64_t stack_end
     if (!parked)
         return 0;
     parked->task = task->pid;
-    parked->has_finisher = scratch->may_sleep;
+    parked->will_resume = scratch->may_sleep;
     rw_task_numbers(task, &parked->pid, &parked->tid);
     parked->time_ns = bpf_ktime_get_ns() + (scratch->is_overdue ? RW_OVERDUE_GRACE_NS : 0);
     parked->address_space = RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
@@ -144,7 +144,7 @@ RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
         return 0;
     uint64_t absent = scratch->absent, sp = scratch->walk.cursor.registers[REGISTER_SP];
     if (absent == scratch->paged_in || !rw_is_plain_memory(&scratch->lookup, absent) ||
-        !(scratch->may_sleep || rw_has_finisher()))
+        !(scratch->may_sleep || rw_can_resume()))
         return 0;
     if (!rw_resumes_before_user_mode(scratch)) {
         if (scratch->walk.cursor.flags & CURSOR_IN_RUNTIME)

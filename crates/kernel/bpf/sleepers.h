@@ -92,7 +92,7 @@ int rw_close_waits(struct bpf_iter__task *context) {
     }
     if (timeline->pool.count) {
         open.event.place.stack = KEY_SHORT_WAIT;
-        open.event.waker = (Place){.stack = KEY_NO_WAKER};
+        open.event.waker = (ThreadStack){.stack = KEY_NO_WAKER};
         open.weight = timeline->pool;
         bpf_seq_write(context->meta->seq, &open, sizeof(open));
     }

@@ -61,8 +61,8 @@ RW_INLINE bool rw_has_newly_parked(void) {
     for (uint32_t way = 0; way < RW_PARKING_WAYS; way++) {
         uint64_t key = 0;
         Parked *parked = rw_own_parked(way, &key);
-        if (parked && !parked->has_finisher)
-            any = parked->has_finisher = true;
+        if (parked && !parked->will_resume)
+            any = parked->will_resume = true;
     }
     return any;
 }

@@ -20,7 +20,7 @@ struct rw_timeline {
     uint64_t since_ns;
     // A wake-up from another CPU often comes before the switch that it undoes.
     uint64_t woken_ns;
-    Place waker;
+    ThreadStack waker;
     uint32_t off_cpu, blocked;
     // The wait in `counted` has ended, and lacks its stack.
     uint32_t unwalked;
@@ -140,7 +140,8 @@ RW_INLINE bool rw_end_wait(struct rw_timeline *timeline, uint64_t since, uint64_
     weight->count = wall || timeline->blocked;
     bool deserves = weight->count && (wall ? length : weight->total) >= rw_config.min_wait_ns;
     bool has_waker = deserves && timeline->blocked && timeline->waker.stack;
-    timeline->counted.event.waker = has_waker ? timeline->waker : (Place){.stack = KEY_NO_WAKER};
+    timeline->counted.event.waker =
+        has_waker ? timeline->waker : (ThreadStack){.stack = KEY_NO_WAKER};
     return deserves;
 }
 
@@ -205,7 +206,7 @@ RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32
         // A dead thread may have lost its numbers in our namespace.
         if (!timeline->counted.event.place.thread.tid)
             rw_describe_thread(task, &timeline->counted.event.place.thread);
-        timeline->counted.event.waker = (Place){.stack = KEY_NO_WAKER};
+        timeline->counted.event.waker = (ThreadStack){.stack = KEY_NO_WAKER};
         rw_count_held(timeline);
         rw_sum_weight(&timeline->counted.weight, &timeline->pool);
         timeline->closed = RW_CLOSED_BY_HOOK;

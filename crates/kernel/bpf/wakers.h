@@ -84,14 +84,14 @@ RW_FUNCTION int rw_interrupt_frames(int slot, int kernel_bytes) {
 }
 
 // An interrupt is no thread's doing, so the thread that it landed in is neither read nor named.
-RW_INLINE void rw_describe_waker(void *context, Place *waker) {
+RW_INLINE void rw_describe_waker(void *context, ThreadStack *waker) {
     uint64_t place = rw_waking_place(context), stack = rw_recall_waking(place);
     if (!stack) {
         int slot = rootward__claim(), kernel_bytes = rootward__take_kernel_frames(context, slot);
         int interrupt_frames = rw_interrupt_frames(slot, kernel_bytes);
         if (interrupt_frames) {
             rw_begin_without_user_stack(slot);
-            *waker = (Place){.stack = rootward__key(slot, interrupt_frames * 8)};
+            *waker = (ThreadStack){.stack = rootward__key(slot, interrupt_frames * 8)};
             return;
         }
         stack = rootward__finish(slot, kernel_bytes, false);

@@ -258,7 +258,7 @@ impl Thread {
 /// A thread, and the key of the stack that it had.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
-pub struct Place {
+pub struct ThreadStack {
     /// The stack's key.
     pub stack: u64,
     /// The thread.
@@ -270,9 +270,9 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 pub struct Event {
     /// Where it happened.
-    pub place: Place,
+    pub place: ThreadStack,
     /// What ended a wait; an interrupt has no thread. The stack is [`KEY_NONE`] if it is no wait.
-    pub waker: Place,
+    pub waker: ThreadStack,
 }
 
 /// A walk that waits for a page.
@@ -284,12 +284,12 @@ pub struct Parked {
     /// The thread's number in the first namespace.
     pub task: u32,
     /// Whether something in the thread itself is already on its way to finish the walk.
-    pub has_finisher: u32,
+    pub will_resume: u32,
     /// The process, in our namespace.
     pub pid: u32,
     /// The thread, likewise.
     pub tid: u32,
-    /// When the sweeper's patience with it begins, by `CLOCK_MONOTONIC`.
+    /// From when user space waits for the thread to resume it, by `CLOCK_MONOTONIC`.
     pub time_ns: u64,
     /// The kernel's number for the address space, which an exec changes.
     pub address_space: u64,
@@ -364,9 +364,9 @@ pub struct State {
     /// How many walks are parked.
     pub parked_count: u64,
     /// BPF sets this when a walk needs the hooks at syscall exit.
-    pub finisher_wanted: u64,
+    pub exit_hook_wanted: u64,
     /// Whether they are attached.
-    pub finisher_attached: u64,
+    pub exit_hook_attached: u64,
     /// When waits began to be recorded, by `CLOCK_MONOTONIC`, or 0.
     pub started_ns: u64,
     /// When that ended, or 0.

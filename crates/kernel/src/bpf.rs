@@ -15,7 +15,7 @@ use crate::abi::State;
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 use crate::switches::switched;
-use crate::syscall_finisher::Relocated;
+use crate::syscall_exit::Relocated;
 use crate::{Deferral, Follow, LocatorObject, ProbeSite, Settings, locators, preconditions};
 
 /// The compiled object of this name, in the build that suits a way of deferring walks.
@@ -56,7 +56,7 @@ pub struct Bpf {
     pub(crate) state: MemoryMap,
     /// Held while a program answers a question through a shared variable.
     pub(crate) question: Mutex<()>,
-    pub(crate) syscall_finisher: Option<OwnedFd>,
+    pub(crate) syscall_exit_hook: Option<OwnedFd>,
     _following: Vec<Link>,
 }
 
@@ -71,7 +71,7 @@ impl Bpf {
             open_object(&linked).map_err(|error| blame_locators(settings).unwrap_or(error))?;
         settings.apply(&mut open)?;
         let loaded = load_programs(open, settings.deferral);
-        let (object, syscall_finisher) = loaded.map_err(|error| refusal(&error, settings))?;
+        let (object, syscall_exit_hook) = loaded.map_err(|error| refusal(&error, settings))?;
 
         let variables = find_map(&object, ".data.rootward");
         let state = MemoryMap::shared(variables.as_fd(), size_of::<State>());
@@ -82,7 +82,7 @@ impl Bpf {
             locators: settings.locators.clone(),
             python: settings.python,
             question: Mutex::new(()),
-            syscall_finisher,
+            syscall_exit_hook,
             _following: Vec::new(),
         };
         bpf.test_lookup(settings.snapshots_only)?;
@@ -112,8 +112,8 @@ impl Bpf {
 
     fn loaded_programs(&self) -> impl Iterator<Item = libbpf_sys::bpf_prog_info> {
         let loaded = self.object.progs().filter(|program| program.autoload());
-        let finisher = self.syscall_finisher.iter().map(AsRawFd::as_raw_fd);
-        let descriptors = loaded.map(|it| it.as_fd().as_raw_fd()).chain(finisher);
+        let hook = self.syscall_exit_hook.iter().map(AsRawFd::as_raw_fd);
+        let descriptors = loaded.map(|it| it.as_fd().as_raw_fd()).chain(hook);
         descriptors.map(|descriptor| {
             let mut info = libbpf_sys::bpf_prog_info::default();
             let mut size = size_of_val(&info) as u32;
@@ -164,12 +164,12 @@ fn load_programs(
     if deferral != Some(Deferral::SyscallExit) {
         return Ok((open.load()?, None));
     }
-    let finisher = Relocated::take_from(&mut open)?;
+    let hook = Relocated::take_from(&mut open)?;
     std::thread::scope(|scope| {
-        let loading = std::thread::Builder::new().spawn_scoped(scope, || finisher.load())?;
+        let loading = std::thread::Builder::new().spawn_scoped(scope, || hook.load())?;
         let object = open.load()?;
-        let finisher = loading.join().unwrap_or_else(|panic| resume_unwind(panic));
-        Ok((object, Some(finisher?)))
+        let hook = loading.join().unwrap_or_else(|panic| resume_unwind(panic));
+        Ok((object, Some(hook?)))
     })
 }
 

@@ -17,14 +17,14 @@ pub fn online_cpus() -> Vec<u32> {
 /// Notices the CPUs that come online, however short their absence.
 pub struct Hotplug {
     /// By CPU: an event that does nothing, and how long it had lived at the last look.
-    witnesses: HashMap<u32, (OwnedFd, u64)>,
+    sentinels: HashMap<u32, (OwnedFd, u64)>,
 }
 
 impl Hotplug {
     /// Starts from the CPUs that are online now.
     pub fn watch() -> Self {
         let mut hotplug = Self {
-            witnesses: HashMap::new(),
+            sentinels: HashMap::new(),
         };
         hotplug.arrivals();
         hotplug
@@ -32,7 +32,7 @@ impl Hotplug {
 
     /// The CPUs that have come online. Each shows in the first or the second call after that.
     pub fn arrivals(&mut self) -> Vec<u32> {
-        self.witnesses.retain(|_, (event, lived_ns)| {
+        self.sentinels.retain(|_, (event, lived_ns)| {
             let now_ns = Reading::of(event).enabled_ns;
             std::mem::replace(lived_ns, now_ns) < now_ns
         });
@@ -40,9 +40,9 @@ impl Hotplug {
         attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED.into();
         let mut arrived = online_cpus();
         arrived.retain(|&cpu| {
-            !self.witnesses.contains_key(&cpu)
+            !self.sentinels.contains_key(&cpu)
                 && perf::open(&attributes, Scope::Everyone, cpu)
-                    .is_ok_and(|event| self.witnesses.insert(cpu, (event, 0)).is_none())
+                    .is_ok_and(|event| self.sentinels.insert(cpu, (event, 0)).is_none())
         });
         arrived
     }

@@ -8,7 +8,7 @@ use rootward_unwind::state::Walk;
 use zerocopy::IntoBytes;
 
 use crate::abi::{
-    ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Place, WAITS_BLOCKED,
+    ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, ThreadStack, WAITS_BLOCKED,
     WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
 };
 use crate::error::{During, Error};
@@ -133,7 +133,7 @@ impl Settings {
                 }
                 "rw_counts_0" | "rw_counts_1" => map
                     .set_max_entries(events)
-                    .and(map.set_key_size(size_of::<Place>() as u32)),
+                    .and(map.set_key_size(size_of::<ThreadStack>() as u32)),
                 _ => Ok(()),
             }
             .during("size a BPF map")?;

@@ -1,8 +1,8 @@
 //! The ways in for `fuzz/`, to parsers that are otherwise reached only through a live process.
 
 pub use crate::branches::fuzzing::branch_paths;
-pub use crate::files::fuzz_linking as linking;
-pub use crate::jit::fuzzing::{jit_listing, jit_texts};
-pub use crate::probe::fuzz_usdt as usdt;
-pub use crate::processes::fuzz_maps as proc_maps;
+pub use crate::modes::probe::fuzz_usdt as usdt;
+pub use crate::modules::fuzz_linking as linking;
+pub use crate::process::fuzz_maps as proc_maps;
+pub use crate::process::jit::fuzzing::{jit_listing, jit_texts};
 pub use crate::runtimes::fuzzing::*;

@@ -1,8 +1,7 @@
 //! How good a recording is, and what stands out in it.
 
+use rootward_profile as model;
 use serde::Serialize;
-
-use crate::Sampling;
 
 /// How good a recording is, and what stands out in it. Shares run from 0 to 1.
 ///
@@ -180,6 +179,34 @@ pub struct Party {
     pub user_stack: Vec<String>,
 }
 
+/// How the samples were taken, and what kept others from being.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// The event as it was opened on each PMU, such as `cycles:ppp`.
+    pub event: String,
+    /// How many occurrences the samples stand for, unless the event is a clock.
+    pub occurrences: Option<u64>,
+    /// For a precise event, the share of samples that the CPU marked as exact.
+    pub exact_share: Option<f64>,
+    /// How many samples named an instruction from before their interrupt, and were spliced.
+    pub spliced: u64,
+    /// How many more could not be placed, and have a `[skid]` frame.
+    pub skid: u64,
+    /// How many samples have branch records.
+    pub with_branches: u64,
+    /// How many samples were not walked, since their threads' stacks were dear. Others stand for them.
+    pub passed_over: u64,
+    /// How many of a clock's ticks never came while the target ran, as far as that can be totals.
+    pub missed_ticks: Option<u64>,
+    /// How long the kernel kept the event stopped for sampling too fast, summed over the CPUs.
+    pub throttled_seconds: Option<f64>,
+    /// The share of the time in which the event had a counter.
+    pub scheduled_share: f64,
+    /// The share of the counted occurrences that no sample stands for, where that can be totals.
+    pub unsampled_share: Option<f64>,
+}
+
 impl Summary {
     /// Follows each change of the CPU times.
     pub(crate) fn weigh_overhead(&mut self) {
@@ -216,4 +243,24 @@ impl Summary {
 /// A share of nothing is 0.
 pub(crate) fn share(part: u64, total: u64) -> f64 {
     part as f64 / total.max(1) as f64
+}
+
+pub(crate) fn hottest(profile: &model::Profile, measure: usize, limit: usize) -> Vec<HotFunction> {
+    let weights = profile
+        .samples
+        .iter()
+        .map(|sample| sample.values[measure].unsigned_abs());
+    let total = weights.fold(0, u64::saturating_add);
+    let by_own = |own: model::Weight, total: model::Weight| [own.now as f64, total.now as f64];
+    let hot = (profile.ranked_by_waiter(measure, &by_own))
+        .unwrap_or_else(|| profile.hottest(measure, limit))
+        .into_iter()
+        .take(limit)
+        .map(|function| HotFunction {
+            name: function.name.text.into_owned(),
+            file: function.name.module.to_owned(),
+            self_share: share(function.own.now.unsigned_abs(), total),
+            total_share: share(function.total.now.unsigned_abs(), total),
+        });
+    hot.collect()
 }

@@ -1,14 +1,14 @@
 //! Names addresses in one file: `name FILE [DEBUG-DIR...] < ADDRESSES`.
 //!
 //! Addresses are hex, one a line, as the file states them. Each gets two lines for each frame,
-//! innermost first, and an empty line, as from `llvm-symbolizer`. FILE may be `[kernel]`.
+//! innermost first, and an empty line, as from `llvm-loader`. FILE may be `[kernel]`.
 
 use std::error::Error;
 use std::fs::File;
 use std::io::{BufRead, BufWriter, Write, stdin, stdout};
 
 use rootward_elf::{ElfAddress, ElfFile};
-use rootward_symbols::{Frame, KernelNames, Options, Subject, Symbolizer};
+use rootward_symbols::{Frame, KernelNames, Options, Subject, SymbolLoader};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let path = std::env::args_os()
@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             debug_dirs: std::env::args_os().skip(2).map(Into::into).collect(),
             ..Options::default()
         };
-        let mut names = Symbolizer::new(options).load(&Subject {
+        let mut names = SymbolLoader::new(options).load(&Subject {
             path: std::fs::canonicalize(path)?,
             elf: Some(elf.clone()),
             ..Subject::default()

@@ -2,7 +2,7 @@
 //!
 //! Internal to rootward: any release may change any of it.
 //!
-//! A [`Symbolizer`] finds the files that hold a [`Subject`]'s names and gives a [`FileNames`].
+//! A [`SymbolLoader`] finds the files that hold a [`Subject`]'s names and gives a [`FileNames`].
 //! [`KernelNames`] does the same for the running kernel. Nothing here fails: what cannot be named
 //! stays unnamed, with advice.
 
@@ -20,6 +20,7 @@ mod go;
 mod kallsyms;
 mod kernel;
 mod limits;
+mod loader;
 mod locate;
 mod plt;
 mod range_map;
@@ -27,7 +28,6 @@ mod root;
 mod sectionless;
 mod subject;
 mod symbol_table;
-mod symbolizer;
 mod unopened;
 mod vdso;
 
@@ -36,7 +36,7 @@ pub use demangle::{demangle, is_rust};
 pub use file_names::{Defined, FileNames, Frame, Names};
 pub use function_bounds::FunctionBounds;
 pub use kernel::{KernelFrame, KernelNames};
+pub use loader::{Download, Options, Progress, SymbolLoader};
 pub use subject::{CodeSegment, Subject};
-pub use symbolizer::{Download, Options, Progress, Symbolizer};
 pub use unopened::Unopened;
 pub use vdso::own_vdso;

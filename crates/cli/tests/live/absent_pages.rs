@@ -106,7 +106,7 @@ fn a_uprobe_pages_in_on_every_kernel() {
 
 #[test]
 fn returning_through_evicted_frames_gives_right_or_cut_stacks() {
-    // The first returns before the sweeper comes, and the second after.
+    // The first returns before user space takes over, and the second after.
     for length in ["2000", "60000"] {
         let stacks = evicted(&["record"], &["memfd", "rush", length]).stacks;
         let (exact, all) = stacks.judge_chain(&chain("rush"));

@@ -145,7 +145,7 @@ RW_INLINE uint64_t python_string_key(Walk *walk, bool *is_told, uint64_t string)
 // Whether a walk that stopped at the absent page would be finished.
 RW_INLINE bool python_can_wait(struct rw_scratch *scratch) {
     return rw_config.pages_in && scratch->absent != scratch->paged_in &&
-           rw_resumes_before_user_mode(scratch) && (scratch->may_sleep || rw_has_finisher());
+           rw_resumes_before_user_mode(scratch) && (scratch->may_sleep || rw_can_resume());
 }
 
 // Gives a code object's key, and has the memo remember it if nothing is missing.

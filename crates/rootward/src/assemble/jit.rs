@@ -6,7 +6,7 @@ use rootward_profile::{Function, Line, Profile};
 use rustc_hash::FxHashMap;
 
 use super::Assembler;
-use crate::jit::{History, JitProcess, Maker, Moment, Period, address_of, spell};
+use crate::process::jit::{History, JitProcess, Maker, Moment, Period, address_of, spell};
 
 const MOST_ADVICE: usize = 3;
 const NO_FRAME_POINTERS: &str = "JVM keeps no frame pointers";
@@ -28,10 +28,10 @@ struct Known {
 }
 
 /// The process and the time of one stack that has generated code.
-pub(super) struct Occasion(usize, Period);
+pub(super) struct JitEpoch(usize, Period);
 
 impl Assembler<'_> {
-    pub(super) fn occasion(&mut self, packed: &[u64], moment: Moment) -> Option<Occasion> {
+    pub(super) fn epoch(&mut self, packed: &[u64], moment: Moment) -> Option<JitEpoch> {
         packed.iter().find_map(|&frame| address_of(frame))?;
         let process = self.stacks.jit().process(moment)?;
         let key = Arc::as_ptr(&process).addr();
@@ -43,16 +43,16 @@ impl Assembler<'_> {
                 unnamed: 0,
             }
         });
-        Some(Occasion(key, moment.generation()))
+        Some(JitEpoch(key, moment.generation()))
     }
 
-    /// As [`Self::user_location`], for a frame of a stack with this occasion.
-    pub(super) fn location_on(&mut self, occasion: Option<&Occasion>, packed: u64) -> u32 {
-        let named = occasion.and_then(|it| self.named_location(it, address_of(packed)?));
+    /// As [`Self::user_location`], for a frame of a stack with this epoch.
+    pub(super) fn location_on(&mut self, epoch: Option<&JitEpoch>, packed: u64) -> u32 {
+        let named = epoch.and_then(|it| self.named_location(it, address_of(packed)?));
         named.unwrap_or_else(|| self.user_location(packed))
     }
 
-    fn named_location(&mut self, Occasion(key, period): &Occasion, address: u64) -> Option<u32> {
+    fn named_location(&mut self, JitEpoch(key, period): &JitEpoch, address: u64) -> Option<u32> {
         let met = self.generated.0.get_mut(key)?;
         let known = met.addresses.entry(address).or_insert_with(|| Known {
             history: met.process.history(address),
@@ -84,10 +84,10 @@ impl Generated {
     /// pointer often leads to a true frame further up, so the walk itself cannot tell.
     pub(super) fn trusted<'a>(
         &self,
-        occasion: Option<&Occasion>,
+        epoch: Option<&JitEpoch>,
         packed: &'a [u64],
     ) -> (&'a [u64], Option<&'static str>) {
-        let met = occasion.and_then(|Occasion(key, _)| self.0.get(key));
+        let met = epoch.and_then(|JitEpoch(key, _)| self.0.get(key));
         let frameless = met.filter(|met| met.process.maker == Maker::FramelessJvm);
         match frameless.and_then(|_| packed.iter().position(|&it| address_of(it).is_some())) {
             Some(first) => (&packed[..=first], Some(NO_FRAME_POINTERS)),

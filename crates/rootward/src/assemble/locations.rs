@@ -6,7 +6,8 @@ use rootward_symbols::Names;
 use rootward_unwind::{FileId, Frame};
 
 use super::Assembler;
-use crate::names::{lines_of, stand_in, stored_segments};
+use super::stored::stored_segments;
+use crate::symbolize::{lines_of, stand_in};
 
 /// Stands for generated code with no name, and for its module.
 pub(super) const ANONYMOUS: &str = "[anon]";
@@ -14,7 +15,7 @@ pub(super) const ANONYMOUS: &str = "[anon]";
 impl Assembler<'_> {
     pub(super) fn kernel_location(&mut self, address: u64) -> u32 {
         *self.kernel_frames.entry(address).or_insert_with(|| {
-            let frame = self.namer.kernel_frame(address);
+            let frame = self.symbolizer.kernel_frame(address);
             let module = self.builder.module(Module {
                 path: frame.module,
                 build_id: frame.identity.map(|id| id.to_string()).unwrap_or_default(),
@@ -80,8 +81,8 @@ impl Assembler<'_> {
         names: Option<Names>,
         language: Option<Language>,
     ) -> u32 {
-        let namer = &mut *self.namer;
-        let Some(contents) = namer.catalog.get(id) else {
+        let symbolizer = &mut *self.symbolizer;
+        let Some(contents) = symbolizer.catalog.get(id) else {
             return self.builder.marker("[unknown]");
         };
         let module = Module {
@@ -94,7 +95,7 @@ impl Assembler<'_> {
             kind: CodeKind::Native,
         };
         let lines = if contents.identity.is_some() {
-            let names = names.unwrap_or_else(|| namer.names(&contents, offset));
+            let names = names.unwrap_or_else(|| symbolizer.names(&contents, offset));
             lines_of(names, &module, |function| {
                 self.builder.function(Function {
                     language,

@@ -4,20 +4,28 @@ mod jit;
 mod locations;
 mod runtimes;
 mod samples;
+mod splice;
+mod stored;
+#[cfg(test)]
+mod tests;
 pub(crate) mod waits;
 
 use std::collections::BTreeMap;
+use std::sync::MutexGuard;
 
-use rootward_kernel::abi::{Place, Thread, Weight};
+use rootward_kernel::abi::{Thread, ThreadStack, Weight};
 use rootward_profile::{BranchCount, Builder, CodeKind, Label, Profile, ValueType};
 use rootward_unwind::FileId;
 use rustc_hash::FxHashMap;
 
-use crate::names::{Namer, coverage};
-use crate::stacks::{FinishedBy, Stacks};
+pub(crate) use self::splice::CallGraph;
+pub(crate) use self::stored::name_stored;
+use crate::pipeline::Resolver;
+use crate::runtimes::Runtimes;
+use crate::store::{FinishedBy, Losses, Stacks};
 use crate::summary::share;
-use crate::weights::Losses;
-use crate::{Reason, Summary};
+use crate::symbolize::{Symbolizer, coverage};
+use crate::{Reason, Summary, lock};
 
 /// How the kernel's functions that lead into a BPF program begin, and how deep they can lie.
 const HOOK_FRAMES: [&str; 7] = [
@@ -42,7 +50,10 @@ const INTERRUPT_ENTRIES: [&str; 5] = [
 pub(crate) struct Assembler<'a> {
     builder: Builder,
     stacks: &'a Stacks,
-    namer: &'a mut Namer,
+    symbolizer: MutexGuard<'a, Symbolizer>,
+    runtimes: &'a Runtimes,
+    /// It is dear to build, so a caller that assembles often can keep it between profiles.
+    pub(crate) call_graph: CallGraph,
     /// Locations, by packed frame and by kernel address.
     user_frames: FxHashMap<u64, u32>,
     kernel_frames: FxHashMap<u64, u32>,
@@ -54,7 +65,7 @@ pub(crate) struct Assembler<'a> {
     generated: jit::Generated,
     summary: Summary,
     whole: u64,
-    cut: BTreeMap<&'static str, u64>,
+    truncated: BTreeMap<&'static str, u64>,
     lost: BTreeMap<&'static str, u64>,
 }
 
@@ -75,30 +86,30 @@ enum Role {
 }
 
 #[derive(Clone, Copy)]
-enum Fate {
+enum Outcome {
     Whole,
-    Cut(&'static str),
+    Truncated(&'static str),
     Lost(&'static str),
 }
 
-/// A key's stack, with the marker of its fate if it is not whole.
+/// A key's stack, with the marker of its outcome if it is not whole.
 struct Resolved {
     /// Leaf first.
     locations: Vec<u32>,
     /// What runtimes said of it.
     labels: Vec<Label>,
-    fate: Fate,
+    outcome: Outcome,
     finished_by: FinishedBy,
     is_interrupt: bool,
     sampled: samples::Sampled,
 }
 
 impl Resolved {
-    fn new(locations: Vec<u32>, fate: Fate) -> Self {
+    fn new(locations: Vec<u32>, outcome: Outcome) -> Self {
         Self {
             locations,
             labels: Vec::new(),
-            fate,
+            outcome,
             finished_by: FinishedBy::Bpf,
             is_interrupt: false,
             sampled: Default::default(),
@@ -108,16 +119,15 @@ impl Resolved {
 
 impl<'a> Assembler<'a> {
     /// The first sample type must count events.
-    pub(crate) fn new(
-        sample_types: Vec<ValueType>,
-        stacks: &'a Stacks,
-        namer: &'a mut Namer,
-    ) -> Self {
-        namer.check_kernel_code();
+    pub(crate) fn new(sample_types: Vec<ValueType>, resolver: &'a Resolver) -> Self {
+        let mut symbolizer = lock(&resolver.symbolizer);
+        symbolizer.check_kernel_code();
         Self {
             builder: Builder::new(sample_types),
-            stacks,
-            namer,
+            stacks: &resolver.stacks,
+            symbolizer,
+            runtimes: &resolver.runtimes,
+            call_graph: CallGraph::default(),
             user_frames: FxHashMap::default(),
             kernel_frames: FxHashMap::default(),
             kernel_roles: FxHashMap::default(),
@@ -127,26 +137,26 @@ impl<'a> Assembler<'a> {
             generated: Default::default(),
             summary: Summary::default(),
             whole: 0,
-            cut: BTreeMap::new(),
+            truncated: BTreeMap::new(),
             lost: BTreeMap::new(),
         }
     }
 
     /// Adds `count` samples that a thread had under one key.
-    pub(crate) fn add_samples(&mut self, place: &Place, count: u64, values: &[u64]) {
+    pub(crate) fn add_samples(&mut self, place: &ThreadStack, count: u64, values: &[u64]) {
         self.add(place, Origin::Sample, count, values);
     }
 
     /// Likewise the hits of a probe.
-    pub(crate) fn add_hits(&mut self, place: &Place, count: u64, values: &[u64]) {
+    pub(crate) fn add_hits(&mut self, place: &ThreadStack, count: u64, values: &[u64]) {
         self.add(place, Origin::Hook, count, values);
     }
 
     /// The locations of a hook's stack, leaf first. It adds no sample.
     pub(crate) fn locations_of(&mut self, stack: u64) -> Vec<u32> {
-        let place = Place {
+        let place = ThreadStack {
             stack,
-            ..Place::default()
+            ..ThreadStack::default()
         };
         self.stack(&place, Origin::Hook).locations
     }
@@ -166,7 +176,12 @@ impl<'a> Assembler<'a> {
     /// The profile, and a summary of its stacks and names.
     pub(crate) fn finish(self, warnings: Vec<String>) -> (Profile, Summary) {
         let (profile, mut summary) = (self.builder.finish(), self.summary);
-        let total = self.whole + self.cut.values().chain(self.lost.values()).sum::<u64>();
+        let total = self.whole
+            + self
+                .truncated
+                .values()
+                .chain(self.lost.values())
+                .sum::<u64>();
         let reasons = |counts: BTreeMap<&str, u64>| {
             let reasons = counts.into_iter().map(|(reason, count)| Reason {
                 reason: reason.into(),
@@ -179,19 +194,19 @@ impl<'a> Assembler<'a> {
         };
         summary.events = total;
         summary.whole_share = share(self.whole, total);
-        summary.cut = reasons(self.cut);
+        summary.cut = reasons(self.truncated);
         summary.lost = reasons(self.lost);
 
-        let namer = &*self.namer;
+        let symbolizer = &*self.symbolizer;
         let files: FxHashMap<_, _> = self
             .modules
             .into_iter()
             .map(|(id, module)| (module, id))
             .collect();
         summary.frames = coverage(&profile, |module| match files.get(&module) {
-            Some(&id) => namer.advice(id),
+            Some(&id) => symbolizer.advice(id),
             None if profile.modules[module as usize].kind == CodeKind::Kernel => {
-                namer.kernel_advice()
+                symbolizer.kernel_advice()
             }
             None if profile.modules[module as usize].path == locations::ANONYMOUS => {
                 self.generated.advice()
@@ -199,22 +214,20 @@ impl<'a> Assembler<'a> {
             None => None,
         });
         summary.warnings = warnings;
-        summary.warnings.extend(namer.warnings());
-        summary
-            .warnings
-            .extend(namer.catalog.runtimes.hint(&profile));
+        summary.warnings.extend(symbolizer.warnings());
+        summary.warnings.extend(self.runtimes.hint(&profile));
         summary.warnings.extend(self.generated.warnings(&profile));
-        let runtimes = namer.catalog.runtimes.iter();
+        let runtimes = self.runtimes.iter();
         summary
             .warnings
             .extend(runtimes.flat_map(|runtime| runtime.warnings()));
         (profile, summary)
     }
 
-    fn add(&mut self, place: &Place, origin: Origin, count: u64, values: &[u64]) {
+    fn add(&mut self, place: &ThreadStack, origin: Origin, count: u64, values: &[u64]) {
         let stack = self.stack(place, origin);
         self.tally(&stack, None, count);
-        let thread = if matches!(stack.fate, Fate::Lost(_)) {
+        let thread = if matches!(stack.outcome, Outcome::Lost(_)) {
             Thread::default()
         } else {
             place.thread
@@ -261,14 +274,14 @@ impl<'a> Assembler<'a> {
 
     /// A wait is whole only if its waker's stack is too.
     fn tally(&mut self, stack: &Resolved, waker: Option<&Resolved>, count: u64) {
-        let fate = match (stack.fate, waker) {
-            (Fate::Whole, Some(waker)) => waker.fate,
-            (fate, _) => fate,
+        let outcome = match (stack.outcome, waker) {
+            (Outcome::Whole, Some(waker)) => waker.outcome,
+            (outcome, _) => outcome,
         };
-        match fate {
-            Fate::Whole => self.whole += count,
-            Fate::Cut(reason) => *self.cut.entry(reason).or_default() += count,
-            Fate::Lost(reason) => return *self.lost.entry(reason).or_default() += count,
+        match outcome {
+            Outcome::Whole => self.whole += count,
+            Outcome::Truncated(reason) => *self.truncated.entry(reason).or_default() += count,
+            Outcome::Lost(reason) => return *self.lost.entry(reason).or_default() += count,
         }
         let finished = &mut self.summary.finished;
         *match waker.map_or(stack.finished_by, |waker| {
@@ -280,7 +293,7 @@ impl<'a> Assembler<'a> {
         } += count;
     }
 
-    fn stack(&mut self, place: &Place, origin: Origin) -> Resolved {
+    fn stack(&mut self, place: &ThreadStack, origin: Origin) -> Resolved {
         let mut halves = match self.stacks.resolve(place.stack) {
             Ok(halves) => halves,
             Err(reason) => return self.lost_stack(reason),
@@ -304,15 +317,15 @@ impl<'a> Assembler<'a> {
         let mut stack = Resolved {
             sampled,
             is_interrupt: entry.is_some(),
-            ..Resolved::new(locations, Fate::Whole)
+            ..Resolved::new(locations, Outcome::Whole)
         };
         if let Some(user) = halves.user.filter(|_| entry.is_none()) {
             stack.finished_by = user.finished_by;
-            let occasion = self.occasion(&user.frames, halves.moment);
-            let (frames, doubt) = self.generated.trusted(occasion.as_ref(), &user.frames);
-            self.add_user_frames(&mut stack, frames, halves.moment.pid, occasion.as_ref());
+            let epoch = self.epoch(&user.frames, halves.moment);
+            let (frames, doubt) = self.generated.trusted(epoch.as_ref(), &user.frames);
+            self.add_user_frames(&mut stack, frames, halves.moment.pid, epoch.as_ref());
             if let Some(reason) = doubt.or(user.ending.reason()) {
-                stack.fate = Fate::Cut(reason);
+                stack.outcome = Outcome::Truncated(reason);
                 stack
                     .locations
                     .push(self.builder.marker(&format!("[incomplete: {reason}]")));
@@ -323,12 +336,12 @@ impl<'a> Assembler<'a> {
 
     fn lost_stack(&mut self, reason: &'static str) -> Resolved {
         let marker = self.builder.marker(&format!("[lost: {reason}]"));
-        Resolved::new(vec![marker], Fate::Lost(reason))
+        Resolved::new(vec![marker], Outcome::Lost(reason))
     }
 
     fn role(&mut self, address: u64) -> Role {
         *self.kernel_roles.entry(address).or_insert_with(|| {
-            let frame = self.namer.kernel_frame(address);
+            let frame = self.symbolizer.kernel_frame(address);
             let name = frame.name.unwrap_or_default();
             if frame.module == "[bpf]" || HOOK_FRAMES.iter().any(|start| name.starts_with(start)) {
                 Role::Hook
@@ -351,7 +364,7 @@ impl<'a> Assembler<'a> {
             .unwrap_or_default();
         let mut names = kernel
             .iter()
-            .filter_map(|&address| self.namer.kernel_frame(address).name);
+            .filter_map(|&address| self.symbolizer.kernel_frame(address).name);
         names.any(|name| functions.contains(&name.as_str()))
     }
 }

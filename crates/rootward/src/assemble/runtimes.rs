@@ -8,10 +8,10 @@ use rootward_unwind::state::FRAME_OFFSET_BITS;
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashMap;
 
-use super::jit::Occasion;
+use super::jit::JitEpoch;
 use super::locations::named;
 use super::{Assembler, Resolved};
-use crate::runtimes::{Runtimes, Scene, Shown};
+use crate::runtimes::{PresentContext, PresentedFrame};
 
 #[derive(Default)]
 pub(super) struct Presented {
@@ -28,44 +28,41 @@ impl Assembler<'_> {
         stack: &mut Resolved,
         packed: &[u64],
         pid: u32,
-        occasion: Option<&Occasion>,
+        epoch: Option<&JitEpoch>,
     ) {
         let runs = packed.chunk_by(|one, other| (one ^ other) >> FRAME_OFFSET_BITS == 0);
         let involved = runs.fold(0, |bits, run| bits | self.runtime_bit(run[0]));
         if involved == 0 {
-            let locations = packed
-                .iter()
-                .map(|&frame| self.location_on(occasion, frame));
+            let locations = packed.iter().map(|&frame| self.location_on(epoch, frame));
             return stack.locations.extend(locations);
         }
 
-        let catalog = self.namer.catalog.clone();
         let mut shown = Vec::new();
         for frame in packed.iter().copied().map(Frame::unpack) {
             match frame {
                 Frame::Item(item) if item.is_label() => {
                     let is_new = |new: &Label| stack.labels.iter().all(|old| old.key != new.key);
-                    let label = self.label(item, &catalog.runtimes).filter(is_new);
+                    let label = self.label(item).filter(is_new);
                     stack.labels.extend(label);
                 }
                 Frame::Item(item) => shown.push(self.item(item)),
-                native => shown.push(Shown::Native(native)),
+                native => shown.push(PresentedFrame::Native(native)),
             }
         }
-        let namer = &mut *self.namer;
-        let mut scene = Scene {
-            namer,
+        let symbolizer = &mut *self.symbolizer;
+        let mut context = PresentContext {
+            symbolizer,
             stacks: self.stacks,
             pid,
         };
-        for runtime in catalog.runtimes.iter() {
+        for runtime in self.runtimes.iter() {
             if involved >> runtime.number() & 1 != 0 {
-                runtime.present(&mut shown, &mut scene);
+                runtime.present(&mut shown, &mut context);
             }
         }
         let locations = shown
             .into_iter()
-            .map(|frame| self.shown_location(frame, occasion));
+            .map(|frame| self.shown_location(frame, epoch));
         stack.locations.extend(locations);
     }
 
@@ -73,15 +70,22 @@ impl Assembler<'_> {
         match Frame::unpack(packed) {
             Frame::Item(item) => 1 << item.runtime(),
             Frame::File(id, _) => *self.presented.runtimes.entry(id).or_insert_with(|| {
-                let runtime = self.namer.catalog.get(id).and_then(|file| file.runtime());
+                let runtime = self
+                    .symbolizer
+                    .catalog
+                    .get(id)
+                    .and_then(|file| file.runtime());
                 runtime.map_or(0, |number| 1 << number)
             }),
             Frame::Anonymous(_) | Frame::Recursion => 0,
         }
     }
 
-    fn label(&self, item: Item, runtimes: &Runtimes) -> Option<Label> {
-        let runtime = runtimes.iter().find(|it| it.number() == item.runtime())?;
+    fn label(&self, item: Item) -> Option<Label> {
+        let runtime = self
+            .runtimes
+            .iter()
+            .find(|it| it.number() == item.runtime())?;
         let key = runtime.label_key(item.tag())?;
         Some(match item.is_text() {
             true => Label::text(key, &*self.stacks.text(item.value())),
@@ -89,39 +93,39 @@ impl Assembler<'_> {
         })
     }
 
-    fn item(&self, item: Item) -> Shown {
+    fn item(&self, item: Item) -> PresentedFrame {
         let (runtime, tag, value) = (item.runtime(), item.tag(), item.value());
         if item.is_text() {
-            return Shown::Text(self.stacks.text(value));
+            return PresentedFrame::Text(self.stacks.text(value));
         }
-        Shown::Value {
+        PresentedFrame::Value {
             runtime,
             tag,
             value,
         }
     }
 
-    fn shown_location(&mut self, shown: Shown, occasion: Option<&Occasion>) -> u32 {
+    fn shown_location(&mut self, shown: PresentedFrame, epoch: Option<&JitEpoch>) -> u32 {
         match shown {
-            Shown::Native(frame) => self.location_on(occasion, frame.pack()),
-            Shown::Marker(text) => self.builder.marker(&text),
-            Shown::Renamed(id, offset, names, language) => {
+            PresentedFrame::Native(frame) => self.location_on(epoch, frame.pack()),
+            PresentedFrame::Marker(text) => self.builder.marker(&text),
+            PresentedFrame::Renamed(id, offset, names, language) => {
                 let known = self.presented.renamed.get(&(id, offset)).copied();
                 let location =
                     known.unwrap_or_else(|| self.file_location(id, offset, Some(names), language));
                 self.presented.renamed.insert((id, offset), location);
                 location
             }
-            Shown::Value { value, .. } => {
-                self.interpreted_location(crate::names::stand_in(format!("{value:#x}")), 0)
+            PresentedFrame::Value { value, .. } => {
+                self.interpreted_location(crate::symbolize::stand_in(format!("{value:#x}")), 0)
             }
-            Shown::Text(text) => self.interpreted_location(named(text.to_string()), 0),
-            Shown::Interpreted(frame) => {
+            PresentedFrame::Text(text) => self.interpreted_location(named(text.to_string()), 0),
+            PresentedFrame::Interpreted(frame) => {
                 let file = frame.file;
                 let function = named(frame.name);
                 self.interpreted_location(Function { file, ..function }, frame.line)
             }
-            Shown::Source(frame, language) => {
+            PresentedFrame::Source(frame, language) => {
                 let key = Arc::as_ptr(&frame) as usize;
                 if let Some((location, _)) = self.presented.sources.get(&key) {
                     return *location;

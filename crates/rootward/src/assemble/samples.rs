@@ -5,10 +5,10 @@ use std::sync::Arc;
 use rootward_profile::BranchCount;
 use rootward_unwind::Frame;
 
-use super::{Assembler, Fate, Resolved};
-use crate::jit::Moment;
-use crate::sampling::{Known, Spliced, splice, splice_user};
-use crate::stacks::{Halves, Site, UserHalf};
+use super::splice::{KnownCode, Spliced, splice, splice_user};
+use super::{Assembler, Outcome, Resolved};
+use crate::process::jit::Moment;
+use crate::store::{Site, StackFrames, UserFrames};
 
 /// What became of a sample's precise leaf.
 #[derive(Clone, Copy, Default)]
@@ -28,8 +28,8 @@ pub(super) struct Sampled {
 }
 
 impl Assembler<'_> {
-    /// Makes the halves those of the moment that the key's sample names, as far as can be told.
-    pub(super) fn go_back_to_sample(&mut self, key: u64, halves: &mut Halves) -> Sampled {
+    /// Makes the halves those of the moment that the key's sample names, as far as can be totals.
+    pub(super) fn go_back_to_sample(&mut self, key: u64, halves: &mut StackFrames) -> Sampled {
         let (leaf, branches) = self.stacks.sample(key);
         let branches = branches.into_iter().map(|(ends, branch)| {
             let [from, to] = ends.map(|site| self.site_location(site));
@@ -56,11 +56,11 @@ impl Assembler<'_> {
 
     /// Names a frame with no stack under it as its runtime would.
     fn leaf_location(&mut self, frame: u64, moment: Moment) -> u32 {
-        let (mut alone, occasion) = (
-            Resolved::new(Vec::new(), Fate::Whole),
-            self.occasion(&[frame], moment),
+        let (mut alone, epoch) = (
+            Resolved::new(Vec::new(), Outcome::Whole),
+            self.epoch(&[frame], moment),
         );
-        self.add_user_frames(&mut alone, &[frame], moment.pid, occasion.as_ref());
+        self.add_user_frames(&mut alone, &[frame], moment.pid, epoch.as_ref());
         let first = alone.locations.first().copied();
         first.unwrap_or_else(|| self.user_location(frame))
     }
@@ -82,7 +82,7 @@ impl Assembler<'_> {
         };
     }
 
-    fn place_leaf(&mut self, site: Site, halves: &mut Halves) -> Option<()> {
+    fn place_leaf(&mut self, site: Site, halves: &mut StackFrames) -> Option<()> {
         match site {
             // The thread has left the kernel since, and its frames there are gone.
             Site::Kernel(_) if halves.kernel.is_empty() => return None,
@@ -95,7 +95,11 @@ impl Assembler<'_> {
                 let (labels, frames): (Vec<u64>, Vec<u64>) =
                     user.frames.iter().copied().partition(is_label);
                 let frames = [self.splice(Some(halves.moment), leaf, &frames)?, labels].concat();
-                *user = Arc::new(UserHalf::new(frames.into(), user.ending, user.finished_by));
+                *user = Arc::new(UserFrames::new(
+                    frames.into(),
+                    user.ending,
+                    user.finished_by,
+                ));
             }
             Site::Unknown => {
                 halves.kernel = Arc::default();
@@ -106,10 +110,9 @@ impl Assembler<'_> {
     }
 
     fn splice(&mut self, moment: Option<Moment>, leaf: u64, stack: &[u64]) -> Option<Vec<u64>> {
-        let mut calls = self.namer.calls.take().unwrap_or_default();
-        let mut code = Known {
-            calls: &mut calls,
-            namer: self.namer,
+        let mut code = KnownCode {
+            calls: &mut self.call_graph,
+            symbolizer: &mut self.symbolizer,
             stacks: self.stacks,
             moment,
         };
@@ -120,7 +123,6 @@ impl Assembler<'_> {
             Some(_) => splice_user(leaf, stack, &mut code),
             None => splice(leaf, stack, &mut code),
         };
-        self.namer.calls = Some(calls);
         match spliced {
             Spliced::Placed(frames) => Some(frames),
             Spliced::Skid => None,

@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rootward_kernel::abi::{Event, KEY_NO_WAKER, KEY_NONE, KEY_SHORT_WAIT, Place, Thread, Weight};
+use rootward_kernel::abi::{
+    Event, KEY_NO_WAKER, KEY_NONE, KEY_SHORT_WAIT, Thread, ThreadStack, Weight,
+};
 use rootward_profile::{Profile, ValueType};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Assembler, Origin};
-use crate::weights::Losses;
+use crate::store::Losses;
 use crate::{Party, Wait, Waits};
 
 const LONGEST_WAITS: usize = 10;
@@ -196,7 +198,7 @@ impl WaitLayout {
         assembler: &mut Assembler<'_>,
         thread: &Thread,
         mut left_ns: u64,
-        samples: &[(Place, u64)],
+        samples: &[(ThreadStack, u64)],
     ) {
         let mut samples_left: u64 = samples.iter().map(|(_, count)| count).sum();
         for &(ref place, count) in samples {
@@ -254,7 +256,7 @@ fn by_interest(distinct: FxHashMap<Sides, Weight>) -> Vec<(Sides, Weight)> {
 }
 
 /// A waker's name and stack.
-fn waker(assembler: &mut Assembler<'_>, place: &Place) -> (String, super::Resolved) {
+fn waker(assembler: &mut Assembler<'_>, place: &ThreadStack) -> (String, super::Resolved) {
     let stack = assembler.stack(place, Origin::Waker);
     let name = if place.thread != Thread::default() && !stack.is_interrupt {
         place.thread.name()

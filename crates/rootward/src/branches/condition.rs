@@ -7,8 +7,8 @@ use rootward_kernel::branches::abi::WantedValues;
 use syscalls::Errno;
 
 use crate::Error;
-use crate::probe::Language;
-use crate::suggestions::suggestions;
+use crate::modes::probe::Language;
+use crate::support::suggestions;
 
 const MOST_ERRNO: i64 = 4095;
 const LOW_HALF: u64 = u32::MAX as u64;

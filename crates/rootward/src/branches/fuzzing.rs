@@ -14,7 +14,7 @@ use super::paths::Paths;
 use super::plan::Plan;
 use super::text::UserCode;
 use crate::Naming;
-use crate::probe::ProbedFile;
+use crate::modes::probe::ProbedFile;
 
 /// Plans the probes for a function of `elf`, and follows the hits and records that `events` choose.
 pub fn branch_paths(elf: &ElfFile, path: &Path, function: &str, events: &[[u8; 4]]) -> Option<()> {

@@ -12,8 +12,8 @@ use super::text::Text;
 use super::watcher::Findings;
 use super::{BranchHistory, BranchPath, BranchStep, CodePlace};
 use crate::assemble::Assembler;
-use crate::engine::Harvest;
-use crate::{Frame, Profile, lock};
+use crate::pipeline::Batch;
+use crate::{Frame, Profile};
 
 /// Each takes a copy of its steps and its stack.
 const MOST_PATHS: usize = 10_000;
@@ -21,7 +21,7 @@ const MOST_PATHS: usize = 10_000;
 pub(super) fn complete(
     mut history: BranchHistory,
     findings: Findings,
-    harvest: Harvest,
+    batch: Batch,
 ) -> BranchHistory {
     let Findings {
         paths,
@@ -30,9 +30,8 @@ pub(super) fn complete(
     } = findings;
     let mut histories = Vec::from_iter(&paths.histories);
     histories.sort_unstable_by_key(|(_, number)| **number);
-    let mut namer = lock(&harvest.namer);
     let types = vec![ValueType::new("calls", "count")];
-    let mut assembler = Assembler::new(types, &harvest.stacks, &mut namer);
+    let mut assembler = Assembler::new(types, &batch.resolver);
 
     let mut merged: BTreeMap<_, (u64, Vec<BranchTally>)> = BTreeMap::new();
     let mut first_alike = FxHashMap::default();
@@ -72,7 +71,7 @@ pub(super) fn complete(
         });
         stacks.push(stack);
     }
-    let (profile, summary) = assembler.finish(harvest.warnings);
+    let (profile, summary) = assembler.finish(batch.warnings);
     let profile = Profile(profile);
     for (path, stack) in history.paths.iter_mut().zip(stacks) {
         path.stack = profile.frames_of(&stack).collect();

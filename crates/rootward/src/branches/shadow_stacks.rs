@@ -5,24 +5,24 @@ use std::{env, fs};
 
 use rootward_kernel::Bpf;
 
-use crate::target::Followed;
+use crate::target::OpenTarget;
 use crate::{Error, ErrorKind};
 
 const FIRST_SAFE_KERNEL: [u32; 2] = [7, 2];
 
 /// Refuses a target that probes on its calls would kill.
-pub(super) fn check(target: &Followed, bpf: &Bpf) -> Result<(), Error> {
+pub(super) fn check(target: &OpenTarget, bpf: &Bpf) -> Result<(), Error> {
     if is_safe(&rustix::system::uname().release().to_string_lossy()) {
         return Ok(());
     }
     let has_one = |folder: &str| is_on(&read(&format!("/proc/{folder}/status")));
     let is_at_risk = match target {
         // Most C libraries start one only where this asks for it.
-        Followed::Command(_) => {
+        OpenTarget::Command(_) => {
             let tunables = env::var("GLIBC_TUNABLES").unwrap_or_default();
             has_one("self") || tunables.split([':', '=', ',']).any(|it| it == "SHSTK")
         }
-        Followed::Machine => {
+        OpenTarget::Machine => {
             let mut folders = fs::read_dir("/proc").into_iter().flatten().flatten();
             folders.any(|folder| has_one(&folder.file_name().to_string_lossy()))
         }

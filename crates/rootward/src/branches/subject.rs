@@ -15,9 +15,9 @@ use super::plan::Plan;
 use super::site::Site;
 use super::text::{KernelCode, Text, UserCode};
 use super::{BranchQuery, BranchRecorder, BranchSource};
-use crate::probe::{Language, ProbedFile};
-use crate::recorder::is_forced;
-use crate::target::Followed;
+use crate::config::is_forced;
+use crate::modes::probe::{Language, ProbedFile};
+use crate::target::OpenTarget;
 use crate::{Error, ErrorKind, Recorder};
 
 const MOST_UPROBES: usize = 4096;
@@ -52,7 +52,7 @@ pub(super) struct Hooked {
 impl Subject {
     pub(super) fn find(
         query: &BranchQuery,
-        target: &Followed,
+        target: &OpenTarget,
         recorder: &Recorder,
     ) -> Result<Self, Error> {
         if query
@@ -71,7 +71,7 @@ impl Subject {
                 "write the function as PATH:FUNCTION, or give a kernel function's name",
             ));
         }
-        let naming = recorder.naming.clone().unwrap_or_default();
+        let naming = recorder.pipeline.naming.clone().unwrap_or_default();
         let Some(file) = file else {
             let (code, entries) =
                 KernelCode::new(name, naming).map_err(|error| match error.kind() {

@@ -11,8 +11,8 @@ use super::paths::Paths;
 use super::subject::Subject;
 use super::watcher::{Findings, Watcher};
 use super::{BranchHistory, BranchQuery, BranchRecorder, BranchSource, naming, shadow_stacks};
-use crate::engine::Engine;
-use crate::target::Followed;
+use crate::source::bpf::Engine;
+use crate::target::OpenTarget;
 use crate::{Error, Progress, Recorder, Target, spawn};
 
 /// Branches being traced. Dropping it takes the probes out, and leaves the target running.
@@ -21,7 +21,7 @@ pub struct BranchTrace {
     watching: JoinHandle<Result<Findings, Error>>,
     _hardware: Option<BranchRecorder>,
     engine: Engine,
-    target: Followed,
+    target: OpenTarget,
     /// Filled in as far as is known at the start.
     history: BranchHistory,
     progress: Arc<AtomicU64>,
@@ -32,14 +32,19 @@ impl Recorder {
     /// Starts to trace the paths that calls of a function take. The mode is not used.
     pub fn branches(&self, query: &BranchQuery, target: Target) -> Result<BranchTrace, Error> {
         let title = target.describe();
-        let mut target = Followed::new(target)?;
+        let mut target = OpenTarget::new(target)?;
         let settings = self.settings(target.follow())?;
         let mut subject = Subject::find(query, &target, self)?;
         let filter = Filter::new(query.condition.as_ref(), subject.return_bits)?;
         let mut hardware = subject.try_hardware(query);
         subject.check_source(query, &hardware)?;
 
-        let mut engine = Engine::start(self, &settings, &target, Vec::from_iter(subject.path()))?;
+        let mut engine = Engine::start(
+            &self.pipeline,
+            &settings,
+            &target,
+            Vec::from_iter(subject.path()),
+        )?;
         subject.confinement = subject.path().and_then(|_| engine.confine_uprobes(&target));
         let mut hooked = None;
         if hardware.is_ok() {
@@ -102,7 +107,7 @@ impl BranchTrace {
     pub fn progress(&self) -> Progress {
         Progress {
             events: self.progress.load(Relaxed),
-            ..self.engine.progress(self.started.elapsed())
+            ..self.engine.pipeline.progress(self.started.elapsed())
         }
     }
 

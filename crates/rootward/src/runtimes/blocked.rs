@@ -2,15 +2,15 @@
 //! so the frames are read from here, and kept ahead of the walk over a copy of the native stack.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
 
 use rootward_kernel::UserStack;
 use rootward_unwind::state::{EXACT_FRAMES, REGISTER_SP, RUNTIME_IS_AHEAD};
 use rootward_unwind::{Frame, Item};
 use rustc_hash::FxHashMap;
 
-use crate::files::{Catalog, Contents, Opener};
-use crate::processes::{Backing, Processes};
+use super::Runtimes;
+use crate::modules::{Catalog, Contents};
+use crate::process::{Backing, KnownFiles, Processes};
 
 /// The items for each claimed frame in a process, by an address within that frame. `None` for
 /// those that could not be read.
@@ -31,13 +31,13 @@ pub(crate) struct Blocked<'a> {
 
 impl<'a> Blocked<'a> {
     /// `None` if no runtime of this recording reads blocked threads.
-    pub(crate) fn new(catalog: &'a Catalog, opener: &Arc<Mutex<Opener>>) -> Option<Self> {
-        let runtimes = catalog.runtimes.iter();
+    pub(crate) fn new(runtimes: &'a Runtimes, files: &'a KnownFiles) -> Option<Self> {
+        let runtimes = runtimes.iter();
         let readers = Vec::from_iter(runtimes.filter_map(|runtime| runtime.blocked_reader()));
         (!readers.is_empty()).then(|| Self {
-            catalog,
+            catalog: &files.catalog,
             readers,
-            processes: Processes::new(opener.clone(), None),
+            processes: Processes::new(files.opener.clone(), None),
             runs: FxHashMap::default(),
         })
     }

@@ -22,9 +22,9 @@ use rustc_hash::FxHashSet;
 pub(crate) use self::blocked::Blocked;
 pub(crate) use self::ghc::StoredHaskell;
 pub use self::locator::Locator;
-use crate::Recorder;
-use crate::names::Namer;
-use crate::stacks::Stacks;
+use crate::modules::Describe;
+use crate::store::Stacks;
+use crate::symbolize::Symbolizer;
 
 /// The user-space half of a runtime.
 pub(crate) trait Runtime: Send + Sync {
@@ -40,7 +40,7 @@ pub(crate) trait Runtime: Send + Sync {
     }
 
     /// Trims and names a stack, leaf first, that has an item of its own or a frame in its files.
-    fn present(&self, _stack: &mut Vec<Shown>, _scene: &mut Scene<'_>) {}
+    fn present(&self, _stack: &mut Vec<PresentedFrame>, _scene: &mut PresentContext<'_>) {}
 
     /// Follows each cut of a recording. It forgets the files that have gone, and whatever else
     /// would grow without end.
@@ -59,7 +59,7 @@ pub(crate) trait Runtime: Send + Sync {
 
 /// A frame on its way into a profile.
 #[derive(Clone, Debug)]
-pub(crate) enum Shown {
+pub(crate) enum PresentedFrame {
     /// Named as any other.
     Native(Frame),
     /// A number that a runtime kept. It shows as it is.
@@ -79,33 +79,36 @@ pub(crate) enum Shown {
 }
 
 /// What a runtime may consult as it presents a stack.
-pub(crate) struct Scene<'a> {
-    pub(crate) namer: &'a mut Namer,
+pub(crate) struct PresentContext<'a> {
+    pub(crate) symbolizer: &'a mut Symbolizer,
     pub(crate) stacks: &'a Stacks,
     /// The stack's process, or 0 if that is not known.
     pub(crate) pid: u32,
 }
 
+/// Which runtimes a recording has, and how they show their frames.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RuntimeOptions {
+    pub(crate) locators: Vec<Locator>,
+    pub(crate) python: bool,
+    pub(crate) haskell_rts: bool,
+}
+
 /// The runtimes of one recording. A file belongs to the first that describes it.
-#[derive(Default)]
 pub(crate) struct Runtimes(Vec<Box<dyn Runtime>>);
 
 impl Runtimes {
-    pub(crate) fn new(recorder: &Recorder) -> Self {
+    pub(crate) fn new(options: &RuntimeOptions) -> Self {
         let mut all: Vec<Box<dyn Runtime>> = Vec::new();
-        for (number, locator) in (RUNTIME_FIRST_LOCATOR..).zip(&recorder.locators) {
+        for (number, locator) in (RUNTIME_FIRST_LOCATOR..).zip(&options.locators) {
             all.push(Box::new(locator::Applied::new(number, locator)));
         }
-        if recorder.python {
+        if options.python {
             all.push(Box::new(python::Python::default()));
         }
-        all.push(Box::new(ghc::Ghc::new(recorder.haskell_rts)));
+        all.push(Box::new(ghc::Ghc::new(options.haskell_rts)));
         all.push(Box::new(go::Go));
         Self(all)
-    }
-
-    pub(crate) fn describe(&self, path: &Path, elf: &ElfFile) -> Option<Descriptor> {
-        self.iter().find_map(|runtime| runtime.describe(path, elf))
     }
 
     /// What to ask for next time, to see the frames of an interpreter that the profile holds.
@@ -116,5 +119,11 @@ impl Runtimes {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &dyn Runtime> {
         self.0.iter().map(Box::as_ref)
+    }
+}
+
+impl Describe for Runtimes {
+    fn describe(&self, path: &Path, elf: &ElfFile) -> Option<Descriptor> {
+        self.iter().find_map(|runtime| runtime.describe(path, elf))
     }
 }

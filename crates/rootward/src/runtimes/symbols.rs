@@ -99,7 +99,7 @@ impl<'a> Symbols<'a> {
         )
     }
 
-    /// A program's own variables end at the thread pointer. A library's lie where it is told.
+    /// A program's own variables end at the thread pointer. A library's lie where it is totals.
     fn block_below_thread_pointer(&self) -> Option<u64> {
         let mut segments = self.elf.segments().iter();
         let block = segments.find(|it| it.kind == elf::PT_TLS.0)?;

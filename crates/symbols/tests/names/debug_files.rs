@@ -132,19 +132,15 @@ fn later_from_a_debug_file_alone() {
         let shop = Workshop::nested(flags, &format!("{STRIP}; mkdir debug; mv app.debug debug"));
         let (mut subject, trap) = (shop.stored("app"), shop.instruction("app", "ud2"));
         shop.run("gcc -O1 -g nested.c -o app");
-        let symbolizer = shop.with_debug_dir("debug");
-        assert_eq!(
-            chain(&mut symbolizer.load(&subject), trap),
-            NESTED,
-            "{flags}"
-        );
+        let loader = shop.with_debug_dir("debug");
+        assert_eq!(chain(&mut loader.load(&subject), trap), NESTED, "{flags}");
 
         assert_eq!(chain(&mut load(&subject), trap), [""; 0]);
         assert_advice(&load(&subject), "no longer the one that ran");
 
         subject.segments.clear();
-        assert_eq!(chain(&mut symbolizer.load(&subject), trap), [""; 0]);
-        assert_advice(&symbolizer.load(&subject), "the program is needed too");
+        assert_eq!(chain(&mut loader.load(&subject), trap), [""; 0]);
+        assert_advice(&loader.load(&subject), "the program is needed too");
     }
 }
 

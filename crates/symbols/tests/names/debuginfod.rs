@@ -6,7 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rootward_symbols::{Options, Symbolizer};
+use rootward_symbols::{Options, SymbolLoader};
 
 use crate::workshop::{NESTED, STRIP, Workshop, assert_advice, chain};
 
@@ -128,7 +128,7 @@ fn a_real_server_names_a_stripped_program() {
     let (_held, down) = closed_port();
     let finished = Arc::new(Mutex::new(Vec::new()));
     let log = finished.clone();
-    let symbolizer = Symbolizer::new(Options {
+    let loader = SymbolLoader::new(Options {
         progress: Some(Arc::new(move |download| {
             let sizes = (download.received, download.total);
             log.lock()
@@ -137,11 +137,11 @@ fn a_real_server_names_a_stripped_program() {
         })),
         ..options(&shop, &[&down, &server.url])
     });
-    assert_advice(&symbolizer.load(&shop.live("unknown")), "stripped");
-    let mut names = symbolizer.load(&shop.live("app"));
+    assert_advice(&loader.load(&shop.live("unknown")), "stripped");
+    let mut names = loader.load(&shop.live("app"));
     assert_eq!(chain(&mut names, trap), NESTED);
     assert_eq!(names.advice(), None);
-    assert!(matches!(&symbolizer.warnings()[..], [one] if one.contains(&down)));
+    assert!(matches!(&loader.warnings()[..], [one] if one.contains(&down)));
     let size = shop.path("served/app.debug").metadata().unwrap().len();
     assert!(finished.lock().unwrap().contains(&(size, Some(size))));
 
@@ -149,9 +149,9 @@ fn a_real_server_names_a_stripped_program() {
     let mut stored = shop.stored("app");
     stored.segments.clear();
     shop.run("rm app; for file in cache/debuginfod/*; do truncate -s 2000 $file; done");
-    assert_eq!(chain(&mut symbolizer.load(&stored), trap), NESTED);
+    assert_eq!(chain(&mut loader.load(&stored), trap), NESTED);
 
-    let offline = Symbolizer::new(options(&shop, &[&down]));
+    let offline = SymbolLoader::new(options(&shop, &[&down]));
     assert_eq!(chain(&mut offline.load(&stored), trap), NESTED);
     assert_eq!(offline.warnings(), [""; 0]);
 }
@@ -184,18 +184,18 @@ fn a_bad_server_costs_one_warning() {
         (wrong, "another build ID", 60),
         (failing, "503", 60),
     ] {
-        let symbolizer = Symbolizer::new(Options {
+        let loader = SymbolLoader::new(Options {
             download_time_limit: Duration::from_secs(seconds),
             ..options(&shop, &[&url])
         });
         for _ in 0..2 {
-            let mut names = symbolizer.load(&shop.live("app"));
+            let mut names = loader.load(&shop.live("app"));
             assert_eq!(
                 chain(&mut names, shop.instruction("app", "ud2")),
                 ["hidden"]
             );
         }
-        let warnings = symbolizer.warnings();
+        let warnings = loader.warnings();
         assert!(
             matches!(&warnings[..], [one] if one.contains(cause)),
             "{cause}: {warnings:?}"

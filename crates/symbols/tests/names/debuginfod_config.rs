@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rootward_http::mock::{Request, Server, answer};
-use rootward_symbols::{Options, Symbolizer};
+use rootward_symbols::{Options, SymbolLoader};
 
 use crate::workshop::{NESTED, Workshop, chain};
 
@@ -45,10 +45,10 @@ impl Bench {
 
     /// The programs that got their names, and the warnings.
     fn run_with(&self, options: Options) -> (String, String) {
-        let (symbolizer, trap) = (Symbolizer::new(options), self.0.instruction("a", "ud2"));
-        let is_named = |app: &&str| chain(&mut symbolizer.load(&self.0.live(app)), trap) == NESTED;
+        let (loader, trap) = (SymbolLoader::new(options), self.0.instruction("a", "ud2"));
+        let is_named = |app: &&str| chain(&mut loader.load(&self.0.live(app)), trap) == NESTED;
         let named = ["a", "b"].into_iter().filter(is_named).collect();
-        (named, symbolizer.warnings().join("\n"))
+        (named, loader.warnings().join("\n"))
     }
 
     #[track_caller]

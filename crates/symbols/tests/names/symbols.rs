@@ -1,7 +1,7 @@
 //! Which name an address gets, and when it gets none.
 
 use rootward_elf::{ElfFile, FileOffset};
-use rootward_symbols::{FileNames, KernelNames, Subject, Symbolizer};
+use rootward_symbols::{FileNames, KernelNames, Subject, SymbolLoader};
 
 use crate::workshop::{LIBC, Workshop, assert_advice, chain, hex, load};
 
@@ -14,7 +14,7 @@ fn threads_can_share_the_work() {
     fn sent<T: Send>() {}
     fn shared<T: Sync>() {}
     sent::<(FileNames, KernelNames, Subject)>();
-    shared::<Symbolizer>();
+    shared::<SymbolLoader>();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
-use rootward_symbols::{CodeSegment, FileNames, Options, Subject, Symbolizer};
+use rootward_symbols::{CodeSegment, FileNames, Options, Subject, SymbolLoader};
 
 pub const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
 
@@ -106,8 +106,8 @@ impl Workshop {
         symbols.collect()
     }
 
-    pub fn with_debug_dir(&self, name: &str) -> Symbolizer {
-        Symbolizer::new(Options {
+    pub fn with_debug_dir(&self, name: &str) -> SymbolLoader {
+        SymbolLoader::new(Options {
             debug_dirs: vec![self.path(name)],
             ..Options::default()
         })
@@ -127,7 +127,7 @@ pub fn hex(text: &str) -> u64 {
 }
 
 pub fn load(subject: &Subject) -> FileNames {
-    Symbolizer::new(Options::default()).load(subject)
+    SymbolLoader::new(Options::default()).load(subject)
 }
 
 /// Each frame as `name file:line`, or as `name` where it has no line.

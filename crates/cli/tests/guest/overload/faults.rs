@@ -57,7 +57,7 @@ fn a_full_count_map_spills_into_the_ring_and_then_into_one_sum() {
 fn walks_that_find_no_place_to_park_are_cut() {
     let count = size(2500, 10_000);
     let mut target = loaded(&[&program("unruly"), "doze", &count.to_string()]);
-    // Walks that begin as their threads fall asleep stay parked until the sweeper comes.
+    // Walks that begin as their threads fall asleep stay parked until user space takes over.
     let setting = "ROOTWARD_FORCE=$ROOTWARD_FORCE,switch-out";
     let ordeal = Ordeal::under(setting, &["record", "--off-cpu"], &target);
     target.work();

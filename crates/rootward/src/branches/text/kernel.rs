@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::{LONGEST_INSTRUCTION, Text, Thunk};
 use crate::branches::CodePlace;
-use crate::probe::{copies, no_such_function};
+use crate::modes::probe::{copies, no_such_function};
 use crate::{Error, ErrorKind, Naming};
 
 /// A function's call of ftrace comes first, or after an `endbr64` of this size.
@@ -79,7 +79,7 @@ impl KernelCode {
     fn with_lines(&mut self, frame: &KernelFrame) -> Option<Vec<Frame>> {
         let name = frame.name.as_ref().filter(|_| frame.module == "[kernel]")?;
         let vmlinux = self.vmlinux.get_or_insert_with(|| {
-            self.naming.symbolizer().load(&Subject {
+            self.naming.loader().load(&Subject {
                 identity: frame.identity.clone(),
                 path: frame.module.clone().into(),
                 segments: vec![KERNEL_TEXT],

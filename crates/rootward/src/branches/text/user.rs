@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::{LONGEST_INSTRUCTION, Text, Thunk};
 use crate::branches::CodePlace;
 use crate::branches::source_lines::SourceLines;
-use crate::probe::{Function, ProbedFile};
+use crate::modes::probe::{Function, ProbedFile};
 use crate::{Error, Naming};
 
 pub(in crate::branches) struct UserCode {

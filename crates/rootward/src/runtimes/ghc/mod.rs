@@ -15,7 +15,7 @@ use rootward_profile::Language;
 use rootward_unwind::Frame;
 use rootward_unwind::state::{Descriptor, RUNTIME_GHC};
 
-use super::{Runtime, Scene, Shown};
+use super::{PresentContext, PresentedFrame, Runtime};
 use crate::lock;
 use place::{Place, Places};
 pub(crate) use stored::StoredHaskell;
@@ -64,13 +64,13 @@ impl Runtime for Ghc {
         lock(&self.places).release(gone);
     }
 
-    fn present(&self, stack: &mut Vec<Shown>, scene: &mut Scene<'_>) {
+    fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
         let places = &mut *lock(&self.places);
         let (mut thread, mut starts_thread) = (None::<Thread>, false);
         let last = stack.len().saturating_sub(1);
         for (index, item) in std::mem::take(stack).into_iter().enumerate() {
             let place = match item {
-                Shown::Value {
+                PresentedFrame::Value {
                     runtime: RUNTIME_GHC,
                     tag,
                     value,
@@ -79,11 +79,11 @@ impl Runtime for Ghc {
                     thread.iter_mut().for_each(|thread| thread.slots = value);
                     continue;
                 }
-                Shown::Native(Frame::File(id, offset)) => {
-                    let place = places.get(scene.namer, id, offset, starts_thread);
+                PresentedFrame::Native(Frame::File(id, offset)) => {
+                    let place = places.get(context.symbolizer, id, offset, starts_thread);
                     place.or_else(|| {
-                        let place =
-                            (index == last).then(|| places.get_last(scene.namer, id, offset))??;
+                        let place = (index == last)
+                            .then(|| places.get_last(context.symbolizer, id, offset))??;
                         starts_thread = true;
                         Some(place)
                     })
@@ -93,7 +93,9 @@ impl Runtime for Ghc {
             let is_running = std::mem::take(&mut starts_thread);
             let Some(place) = place else {
                 // Hidden frames may have stood between two runs of repeats.
-                let is_fold = |item: &Shown| matches!(item, Shown::Native(Frame::Recursion));
+                let is_fold = |item: &PresentedFrame| {
+                    matches!(item, PresentedFrame::Native(Frame::Recursion))
+                };
                 if !(is_fold(&item) && stack.last().is_some_and(is_fold)) {
                     stack.push(item);
                 }
@@ -109,7 +111,12 @@ impl Runtime for Ghc {
             if is_running || self.shows_runtime || !place.is_runtime {
                 let names = place.names.clone();
                 let language = (!place.is_runtime).then_some(Language::Haskell);
-                stack.push(Shown::Renamed(place.file, place.offset, names, language));
+                stack.push(PresentedFrame::Renamed(
+                    place.file,
+                    place.offset,
+                    names,
+                    language,
+                ));
             }
         }
     }

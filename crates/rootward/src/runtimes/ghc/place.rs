@@ -13,7 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::bindings::{Bindings, Start, only};
 use super::recognize::runtime_start;
 use super::symbol::Symbol;
-use crate::names::Namer;
+use crate::symbolize::Symbolizer;
 
 /// A running instruction, a return point, or a thunk's entry.
 pub(super) struct Place {
@@ -73,7 +73,7 @@ impl Places {
     /// `None` if the place is not in Haskell code.
     pub(super) fn get(
         &mut self,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         id: FileId,
         offset: FileOffset,
         is_running: bool,
@@ -81,7 +81,7 @@ impl Places {
         if let Some(known) = self.known.get(&(id, offset, is_running)) {
             return known.clone();
         }
-        let place = self.read(namer, id, offset, is_running).map(Arc::new);
+        let place = self.read(symbolizer, id, offset, is_running).map(Arc::new);
         self.known.insert((id, offset, is_running), place.clone());
         place
     }
@@ -89,26 +89,26 @@ impl Places {
     /// The same for the last frame of a stack, which may have been cut as it came to Haskell code.
     pub(super) fn get_last(
         &mut self,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         id: FileId,
         offset: FileOffset,
     ) -> Option<Arc<Place>> {
-        let contents = namer.catalog.get(id)?;
+        let contents = symbolizer.catalog.get(id)?;
         if contents.rules_in_use()?.table().lookup(offset).kind != RULE_UNKNOWN {
             return None;
         }
-        let place = self.get(namer, id, offset, true)?;
+        let place = self.get(symbolizer, id, offset, true)?;
         place.procedure?.table.and(Some(place))
     }
 
     fn read(
         &mut self,
-        namer: &mut Namer,
+        symbolizer: &mut Symbolizer,
         file: FileId,
         offset: FileOffset,
         is_running: bool,
     ) -> Option<Place> {
-        let contents = namer.catalog.get(file)?;
+        let contents = symbolizer.catalog.get(file)?;
         let elf = (contents.intact()).filter(|_| contents.runtime() == Some(RUNTIME_GHC))?;
         let (mut code, address) = (StgCode::new(elf), elf.address_of(offset)?);
         let table = match is_running {
@@ -116,7 +116,7 @@ impl Places {
             false => Some(code.table(address)?),
         };
 
-        let mut names = namer.names(&contents, offset);
+        let mut names = symbolizer.names(&contents, offset);
         let own = names.frames.last().map(|frame| frame.system_name.as_str());
         let symbol = own.and_then(Symbol::parse);
         let start = self.runtime_starts.entry(file);
@@ -138,7 +138,7 @@ impl Places {
             let is_thunk = procedure.is_some_and(|p| p.table == Some(InfoTable::Thunk));
             let start = entry.map(|entry| Start { entry, is_thunk });
             let bindings = self.bindings.entry(file).or_default();
-            let frame = (namer.file(file)).and_then(|it| bindings.name(it, offset, start));
+            let frame = (symbolizer.file(file)).and_then(|it| bindings.name(it, offset, start));
             names = match (frame, start) {
                 (Some(frame), _) => only(frame),
                 (None, Some(start)) if names.frames.is_empty() => start.stand_in(&contents.path),

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use rootward_symbols::Unopened;
 use rustix::fs::CWD;
 
-use crate::jit::parse_line;
+use crate::process::jit::parse_line;
 
 const SIZE_LIMIT: u64 = 64 << 20;
 

@@ -20,7 +20,7 @@ use rootward_unwind::state::{CLAIM_LIMIT, Descriptor};
 use self::declarations::{Declarations, Name};
 use self::map_file::MapFiles;
 use super::symbols::Symbols;
-use super::{Runtime, Scene, Shown};
+use super::{PresentContext, PresentedFrame, Runtime};
 use crate::{Error, lock};
 
 const SIZE_LIMIT: u64 = 16 << 20;
@@ -142,10 +142,10 @@ impl Runtime for Applied {
         }
     }
 
-    fn present(&self, stack: &mut Vec<Shown>, scene: &mut Scene<'_>) {
+    fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
         let mut maps = lock(&self.maps);
         for shown in stack {
-            let Shown::Value {
+            let PresentedFrame::Value {
                 runtime,
                 tag,
                 value,
@@ -156,8 +156,8 @@ impl Runtime for Applied {
             match self.name(tag).filter(|_| runtime == self.number) {
                 Some(Name::ByString) => self.has_missed_a_string.store(true, Relaxed),
                 Some(Name::ByMap(path)) => {
-                    if let Some(name) = maps.name(path, scene.pid, value) {
-                        *shown = Shown::Interpreted(rootward_symbols::Frame {
+                    if let Some(name) = maps.name(path, context.pid, value) {
+                        *shown = PresentedFrame::Interpreted(rootward_symbols::Frame {
                             name: name.into(),
                             ..Default::default()
                         });

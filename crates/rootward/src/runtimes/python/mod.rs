@@ -26,10 +26,10 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::code::Code;
 use super::blocked::{Reader, Runs};
-use super::{Runtime, Scene, Shown};
-use crate::files::Contents;
+use super::{PresentContext, PresentedFrame, Runtime};
 use crate::lock;
-use crate::stacks::Stacks;
+use crate::modules::Contents;
+use crate::store::Stacks;
 
 /// A long recording meets files again after it has let go of them.
 const MOST_WARNINGS: usize = 16;
@@ -72,7 +72,7 @@ impl Runtime for Python {
         Some(self)
     }
 
-    fn present(&self, stack: &mut Vec<Shown>, scene: &mut Scene<'_>) {
+    fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
         let places = &mut *lock(&self.places);
         // The runs of frames that wait for their calls of the evaluation function.
         let (mut ahead, mut run, mut is_exact) = (VecDeque::new(), Vec::new(), true);
@@ -80,32 +80,32 @@ impl Runtime for Python {
         let (mut since, mut between) = (None, 0..0);
         for shown in std::mem::take(stack) {
             match shown {
-                Shown::Value {
+                PresentedFrame::Value {
                     runtime: RUNTIME_PYTHON,
                     tag,
                     value,
                 } => match tag {
                     PYTHON_END_AHEAD => ahead.push_back(std::mem::take(&mut run)),
-                    PYTHON_FRAME_AHEAD => run.extend(places.shown(value, scene.stacks)),
+                    PYTHON_FRAME_AHEAD => run.extend(places.shown(value, context.stacks)),
                     _ => {
                         if let Some(start) = since.filter(|&start| start < stack.len()) {
                             between = start..stack.len();
                         }
-                        stack.extend(places.shown(value, scene.stacks));
+                        stack.extend(places.shown(value, context.stacks));
                         match (tag, is_exact) {
                             (PYTHON_FRAME_DITTO, true) => stack.extend_from_within(between.clone()),
                             // The frames that it stands for may have been folded away.
                             (PYTHON_FRAME_DITTO, false) => {
-                                stack.push(Shown::Native(Frame::Recursion))
+                                stack.push(PresentedFrame::Native(Frame::Recursion))
                             }
                             _ => {}
                         }
                         since = Some(stack.len());
                     }
                 },
-                Shown::Native(frame) => {
+                PresentedFrame::Native(frame) => {
                     is_exact &= frame != Frame::Recursion;
-                    let is_due = is_exact && !ahead.is_empty() && is_evaluator(frame, scene);
+                    let is_due = is_exact && !ahead.is_empty() && is_evaluator(frame, context);
                     match ahead.pop_front_if(|_| is_due).filter(|run| !run.is_empty()) {
                         Some(run) => stack.extend(run),
                         None => stack.push(shown),
@@ -157,11 +157,11 @@ impl Reader for Python {
     }
 }
 
-fn is_evaluator(frame: Frame, scene: &Scene<'_>) -> bool {
+fn is_evaluator(frame: Frame, context: &PresentContext<'_>) -> bool {
     let Frame::File(id, offset) = frame else {
         return false;
     };
-    scene.namer.catalog.get(id).is_some_and(|file| {
+    context.symbolizer.catalog.get(id).is_some_and(|file| {
         file.runtime() == Some(RUNTIME_PYTHON)
             && (file.rules_in_use()).is_some_and(|rules| rules.is_claimed(offset))
     })
@@ -185,13 +185,13 @@ impl Places {
         key
     }
 
-    fn shown(&mut self, key: u64, stacks: &Stacks) -> Option<Shown> {
+    fn shown(&mut self, key: u64, stacks: &Stacks) -> Option<PresentedFrame> {
         if !self.by_key.contains_key(&key) && self.learn(key, stacks).is_none() {
             // The ring had no room for it.
-            return Some(Shown::Marker("[unknown]".into()));
+            return Some(PresentedFrame::Marker("[unknown]".into()));
         }
         let place = self.by_key[&key].clone()?;
-        Some(Shown::Source(place, Language::Python))
+        Some(PresentedFrame::Source(place, Language::Python))
     }
 
     fn learn(&mut self, key: u64, stacks: &Stacks) -> Option<()> {

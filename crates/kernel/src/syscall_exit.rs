@@ -1,0 +1,146 @@
+//! The hooks that finish parked walks at syscall exit.
+
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use libbpf_rs::{AsRawLibbpf, Link, OpenObject};
+use libbpf_sys::{BPF_F_SLEEPABLE, BPF_PROG_TYPE_TRACING, BPF_TRACE_RAW_TP};
+
+use crate::Bpf;
+use crate::bpf::state;
+use crate::error::{During, Error};
+
+/// The hooks stay this long after a walk last needed them.
+const LINGER_NS: u64 = 2_000_000_000;
+
+const PROGRAM: &CStr = c"rw_on_syscall_exit";
+const LICENSE: &CStr = c"Dual MIT/GPL";
+
+/// The hook as libbpf has relocated it. It has a whole walker, and so takes as long to verify
+/// as all else, but libbpf loads one program at a time. This can be loaded meanwhile.
+pub(crate) struct Relocated {
+    instructions: Vec<libbpf_sys::bpf_insn>,
+    functions: Vec<libbpf_sys::bpf_func_info>,
+    btf_descriptor: i32,
+}
+
+impl Relocated {
+    /// Makes the object's maps, and takes the hook out of what it will load.
+    pub(crate) fn take_from(open: &mut OpenObject) -> libbpf_rs::Result<Self> {
+        let object = open.as_libbpf_object().as_ptr();
+        // SAFETY: the object is open and has this program. Once it is prepared, each pointer leads
+        // to as many entries as its count says.
+        unsafe {
+            let program = libbpf_sys::bpf_object__find_program_by_name(object, PROGRAM.as_ptr());
+            libbpf_sys::bpf_program__set_autoload(program, true);
+            match libbpf_sys::bpf_object__prepare(object) {
+                0 => libbpf_sys::bpf_program__set_autoload(program, false),
+                error => return Err(libbpf_rs::Error::from_raw_os_error(-error)),
+            };
+            let instructions = std::slice::from_raw_parts(
+                libbpf_sys::bpf_program__insns(program),
+                libbpf_sys::bpf_program__insn_cnt(program) as usize,
+            );
+            let functions = std::slice::from_raw_parts(
+                libbpf_sys::bpf_program__func_info(program),
+                libbpf_sys::bpf_program__func_info_cnt(program) as usize,
+            );
+            Ok(Self {
+                instructions: instructions.to_vec(),
+                functions: functions.to_vec(),
+                btf_descriptor: libbpf_sys::bpf_object__btf_fd(object),
+            })
+        }
+    }
+
+    /// The object must stay open until this returns.
+    pub(crate) fn load(&self) -> io::Result<OwnedFd> {
+        // SAFETY: the name is a C string.
+        let tracepoint = unsafe {
+            libbpf_sys::libbpf_find_vmlinux_btf_id(c"sys_exit".as_ptr(), BPF_TRACE_RAW_TP)
+        };
+        let mut options = libbpf_sys::bpf_prog_load_opts {
+            sz: size_of::<libbpf_sys::bpf_prog_load_opts>() as _,
+            expected_attach_type: BPF_TRACE_RAW_TP,
+            attach_btf_id: tracepoint as u32,
+            prog_flags: BPF_F_SLEEPABLE,
+            prog_btf_fd: self.btf_descriptor as u32,
+            func_info: self.functions.as_ptr().cast(),
+            func_info_cnt: self.functions.len() as u32,
+            func_info_rec_size: size_of::<libbpf_sys::bpf_func_info>() as u32,
+            ..Default::default()
+        };
+        // SAFETY: all that the pointers lead to outlives the call, which gives a new descriptor.
+        unsafe {
+            descriptor(libbpf_sys::bpf_prog_load(
+                BPF_PROG_TYPE_TRACING,
+                PROGRAM.as_ptr(),
+                LICENSE.as_ptr(),
+                self.instructions.as_ptr(),
+                self.instructions.len() as _,
+                &mut options,
+            ))
+        }
+    }
+}
+
+/// # Safety
+///
+/// `result` is a negative error number, or a descriptor that nothing else owns.
+unsafe fn descriptor(result: i32) -> io::Result<OwnedFd> {
+    match result {
+        ..0 => Err(io::Error::from_raw_os_error(-result)),
+        // SAFETY: the caller's promise.
+        _ => Ok(unsafe { OwnedFd::from_raw_fd(result) }),
+    }
+}
+
+fn attach(hook: &OwnedFd) -> Result<OwnedFd, Error> {
+    let (no_name, hook) = (std::ptr::null(), hook.as_raw_fd());
+    // SAFETY: a program that knows its tracepoint takes no name. The call gives a new descriptor.
+    let link = unsafe { descriptor(libbpf_sys::bpf_raw_tracepoint_open(no_name, hook)) };
+    link.during("attach to a tracepoint")
+}
+
+/// The hook that resumes walks at syscall exit, and its guard. They tax every process, so they come and go.
+pub struct SyscallExitHook {
+    bpf: Arc<Bpf>,
+    links: Option<(Link, OwnedFd)>,
+    wanted_ns: u64,
+}
+
+impl SyscallExitHook {
+    /// Attaches nothing yet.
+    pub fn new(bpf: Arc<Bpf>) -> Self {
+        Self {
+            bpf,
+            links: None,
+            wanted_ns: 0,
+        }
+    }
+
+    /// Attaches them if BPF has asked, and detaches them if it has long not.
+    pub fn tend(&mut self, now_ns: u64) -> Result<(), Error> {
+        let Some(hook) = &self.bpf.syscall_exit_hook else {
+            return Ok(());
+        };
+        let attached = state!(self.bpf, exit_hook_attached);
+        if state!(self.bpf, exit_hook_wanted).swap(0, SeqCst) != 0 {
+            self.wanted_ns = now_ns;
+            if self.links.is_none() {
+                self.links = Some((self.bpf.attach("rw_on_page_fault")?, attach(hook)?));
+            }
+            attached.store(1, SeqCst);
+        } else if now_ns > self.wanted_ns + LINGER_NS {
+            // First no more walks are parked, and a later call finds that the last has gone.
+            let was_attached = attached.swap(0, SeqCst) != 0;
+            if !was_attached && state!(self.bpf, parked_count).load(SeqCst) == 0 {
+                self.links = None;
+            }
+        }
+        Ok(())
+    }
+}

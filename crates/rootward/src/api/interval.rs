@@ -1,0 +1,49 @@
+//! Makes a profile and its summary of what a recording has gathered.
+
+use std::time::{Duration, SystemTime};
+
+use crate::modes::Mode;
+use crate::pipeline::Batch;
+use crate::source::bpf::sampling::SamplerStats;
+use crate::{Profile, Recorder, Summary, lock};
+
+pub(super) fn describe(
+    recorder: &Recorder,
+    mode: &dyn Mode,
+    sampled: Option<SamplerStats>,
+    mut batch: Batch,
+    title: &str,
+    (start, duration): (SystemTime, Duration),
+) -> (Profile, Summary) {
+    batch
+        .events
+        .sort_unstable_by_key(|(event, _)| (event.place.thread.tid, event.place.stack));
+    let (mut profile, mut summary) =
+        mode.lay_out(&batch, sampled.as_ref().map(|stats| &stats.plan));
+    summary.overhead = batch.overhead;
+    summary.weigh_overhead();
+    if let Some(stats) = &sampled {
+        stats.add_to(&mut summary);
+    }
+    if let Some(process_labels) = batch.process_labels {
+        for labels in &mut profile.label_sets {
+            lock(&process_labels).label(labels);
+        }
+        let used = lock(&batch.resolver.symbolizer).catalog.used();
+        let sampled = used.iter().filter(|file| file.rules_in_use().is_some());
+        summary.head_tail_hashes = Vec::from_iter(sampled.filter_map(|file| {
+            let name = (
+                file.path.to_string_lossy().into(),
+                file.identity.as_ref()?.to_string(),
+            );
+            Some((name, file.intact()?.head_tail_hash()?))
+        }));
+    }
+    summary.target = title.into();
+    summary.paging_in = recorder.describe_paging().into();
+    summary.seconds = duration.as_secs_f64();
+    profile.start = Some(start);
+    profile.duration = duration;
+    profile.notes = summary.notes();
+    (Profile(profile), summary)
+}

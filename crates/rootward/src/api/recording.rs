@@ -1,0 +1,169 @@
+//! A recording under way.
+
+use std::process::ExitStatus;
+use std::time::{Duration, Instant, SystemTime};
+
+use rootward_kernel::event::Plan;
+use rootward_kernel::{Bpf, Sampler};
+
+use super::interval::describe;
+use crate::modes::Mode;
+use crate::source::bpf::Engine;
+use crate::source::bpf::sampling::{self, SamplerStats};
+use crate::target::OpenTarget;
+use crate::{Error, Profile, Progress, Recorder, Summary, Target, monotonic_ns};
+
+/// A recording under way. Dropping it stops the recording, and leaves the target running.
+pub struct Recording {
+    sampler: Option<Sampler>,
+    mode: Box<dyn Mode>,
+    engine: Engine,
+    target: OpenTarget,
+    title: String,
+    recorder: Recorder,
+    started: Instant,
+    /// Where the next profile begins, by the calendar and by `CLOCK_MONOTONIC`.
+    last_cut: (SystemTime, u64),
+}
+
+impl Recording {
+    pub(crate) fn start(recorder: &Recorder, target: Target) -> Result<Self, Error> {
+        let title = target.describe();
+        let mut target = OpenTarget::new(target)?;
+        if recorder.pipeline.is_continuous {
+            target.outlast_emptiness();
+        }
+        let mut settings = recorder.settings(target.follow())?;
+        let mut mode = recorder.open_mode(&target)?;
+        let plan = mode.sampled_event();
+        settings.frequency = plan.map(Plan::frequency);
+        settings.any_event = plan.is_some_and(|plan| !plan.is_plain_clock());
+        settings.thins = plan.is_some_and(Plan::is_paced);
+        settings.has_uprobes = false;
+        mode.configure(&mut settings);
+
+        let mut engine = Engine::start(
+            &recorder.pipeline,
+            &settings,
+            &target,
+            mode.expected_files(),
+        )?;
+        mode.attach(&mut engine, &target)?;
+        let (started, last_cut) = (Instant::now(), (SystemTime::now(), monotonic_ns()));
+        let sampler = mode
+            .sampled_event()
+            .map(|plan| sampling::start(plan, &engine, &target, None))
+            .transpose()?;
+        target.start(&engine.bpf, recorder.user.as_ref())?;
+        Ok(Self {
+            sampler,
+            mode,
+            engine,
+            target,
+            title,
+            recorder: recorder.clone(),
+            started,
+            last_cut,
+        })
+    }
+
+    /// Waits for the target to end, and returns whether it has. A cgroup ends when it empties, and
+    /// the machine never does.
+    pub fn wait(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
+        self.target.wait(timeout)
+    }
+
+    /// How far the recording has come.
+    pub fn progress(&self) -> Progress {
+        self.engine.pipeline.progress(self.started.elapsed())
+    }
+
+    /// The process ID of a [`Target::Command`].
+    pub fn command_pid(&self) -> Option<u32> {
+        self.target.launch()?.pid
+    }
+
+    /// The status of a [`Target::Command`], once [`wait`](Self::wait) has seen it end.
+    pub fn command_status(&self) -> Option<ExitStatus> {
+        Some(self.target.launch()?.exit?.status)
+    }
+
+    /// Gives the profile since the last cut, and records on. Each event is in exactly one profile,
+    /// and a wait is in the one in which it ends.
+    ///
+    /// It also lets go of the files, tables, stacks and names of what has gone, within three cuts.
+    pub fn cut(&mut self) -> Result<(Profile, Summary), Error> {
+        let (mut batch, until_ns) = self.engine.flush()?;
+        batch.warnings.extend(self.mode.warning());
+        let span = advance(&mut self.last_cut, until_ns);
+        let sampled = self.sampler.as_mut().map(|sampler| {
+            let stats = SamplerStats::of(sampler, &self.engine.bpf);
+            sampler.account_anew(&self.engine.bpf);
+            stats
+        });
+        let finished = describe(
+            &self.recorder,
+            &*self.mode,
+            sampled,
+            batch,
+            &self.title,
+            span,
+        );
+        self.engine.release(&self.mode.held_keys()?)?;
+        Ok(finished)
+    }
+
+    /// Stops recording, and gives the profile since the start or the last [cut](Self::cut). A
+    /// target that still runs is left running.
+    pub fn finish(mut self) -> Result<(Profile, Summary), Error> {
+        let sampled = self.sampler.take().map(|sampler| {
+            sampler.stop();
+            SamplerStats::of(&sampler, &self.engine.bpf)
+        });
+        let span = advance(&mut self.last_cut, monotonic_ns());
+        let left_out = self.mode.warning();
+        let unended = self.mode.detach(&self.engine);
+        let mut batch = self.engine.stop();
+        batch.warnings.extend(left_out);
+        match unended {
+            Ok(events) => batch.events.extend(events),
+            Err(warning) => batch.warnings.push(warning),
+        }
+        let (profile, mut summary) = describe(
+            &self.recorder,
+            &*self.mode,
+            sampled,
+            batch,
+            &self.title,
+            span,
+        );
+        let used = self
+            .target
+            .launch()
+            .and_then(|launch| launch.exit?.cpu_time);
+        summary.command_cpu_seconds = used.map(|time| time.as_secs_f64());
+        summary.weigh_overhead();
+        Ok((profile, summary))
+    }
+
+    pub(crate) fn bpf(&self) -> &Bpf {
+        &self.engine.bpf
+    }
+}
+
+/// Moves a profile's beginning on, and gives the start and the length of the one that ends there.
+fn advance((start, since_ns): &mut (SystemTime, u64), until_ns: u64) -> (SystemTime, Duration) {
+    let span = (
+        *start,
+        Duration::from_nanos(until_ns.saturating_sub(*since_ns)),
+    );
+    let end = span.0 + span.1;
+    // Profiles meet exactly, unless the clock has been set or the machine has slept.
+    let by_clock = SystemTime::now() - Duration::from_nanos(monotonic_ns() - until_ns);
+    let apart = by_clock
+        .duration_since(end)
+        .unwrap_or_else(|it| it.duration());
+    *start = if apart.as_secs() == 0 { end } else { by_clock };
+    *since_ns = until_ns.max(*since_ns);
+    span
+}

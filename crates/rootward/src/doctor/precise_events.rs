@@ -1,0 +1,177 @@
+//! Tests precise samples and their branch records on a loop whose calls are known. Its callee is so
+//! short that many a sample's interrupt comes after it has returned.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use rootward_kernel::event::Choice;
+
+use crate::process::read_maps;
+use crate::source::bpf::sampling::plan_here;
+use crate::summary::share;
+use crate::{Error, Mode, Profile, Recorder, Summary, Target};
+
+const ENOUGH_SAMPLES: u64 = 100;
+const LONGEST_TRIAL: Duration = Duration::from_secs(3);
+/// Neither function is longer, however it is compiled.
+const FUNCTION_BYTES: u64 = 1024;
+const LEAST_RIGHT: f64 = 0.95;
+/// Where there is no precise hardware, this takes the same way through the kernel and BPF.
+const STAND_IN: &str = "cpu-clock:upp";
+
+#[inline(never)]
+fn callee(number: u64) -> u64 {
+    u64::MAX / (number | 1)
+}
+
+#[inline(never)]
+fn caller() {
+    let (mut number, mut rounds) = (black_box(3), 0);
+    while rounds < 1_000_000 {
+        number = callee(number) ^ rounds;
+        rounds += 1;
+    }
+    black_box(number);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Function {
+    Callee,
+    Caller,
+}
+
+/// A recording of the loop.
+struct Trial {
+    profile: Profile,
+    summary: Summary,
+    verified: u32,
+    /// The file of the two functions, and their offsets in it.
+    file: String,
+    starts: [(u64, Function); 2],
+}
+
+/// What was found, as an error if it falls short. Adds the size of its largest program to `verified`.
+pub(crate) fn try_precise_events(
+    recorder: &Recorder,
+    verified: &mut Vec<u32>,
+) -> Result<String, String> {
+    let (event, lack) = match can_open("cycles:p", false) {
+        Ok(()) => ("cycles:uP", None),
+        Err(error) => (STAND_IN, Some(error)),
+    };
+    let trial = Trial::run(recorder.clone().event(event)).map_err(|error| error.to_string())?;
+    let (right, all) = trial.judge_stacks();
+    verified.push(trial.verified);
+    let sampling = trial.summary.sampling.unwrap_or_default();
+    let found = format!(
+        "{} gave {right} of {all} samples of a known loop their true caller",
+        sampling.event
+    );
+    if let Some(lack) = lack {
+        return Err(format!("{lack}; {found}"));
+    }
+    let exact = sampling.exact_share.unwrap_or(0.0);
+    let found = format!(
+        "{found}; {:.0}% were marked exact, {} were spliced and {} were skid",
+        exact * 100.0,
+        sampling.spliced,
+        sampling.skid
+    );
+    // An interrupt's own stack has true callers too, so those alone do not show that splicing ran.
+    match share(right, all) >= LEAST_RIGHT && exact > 0.0 && sampling.spliced > 0 {
+        true => Ok(found),
+        false => Err(format!("{found}: report this, with the CPU's model")),
+    }
+}
+
+/// Likewise for `record --branches`.
+pub(crate) fn try_branch_samples(recorder: &Recorder) -> Result<String, String> {
+    let recorder = recorder.clone().event("cycles:uP").branch_records(true);
+    let trial = can_open("cycles:uP", true).and_then(|()| Trial::run(recorder));
+    match trial.map_err(|error| error.to_string())?.recorded_calls() {
+        0 => Err("no record shows a known call: report this, with the CPU's model".into()),
+        calls => Ok(format!("{calls} records show a known call")),
+    }
+}
+
+fn can_open(event: &str, branches: bool) -> Result<(), Error> {
+    let choice = Choice {
+        event: Some(event.into()),
+        rate: None,
+        branches,
+    };
+    plan_here(&choice).map(drop)
+}
+
+impl Trial {
+    fn run(recorder: Recorder) -> Result<Self, Error> {
+        let pid = std::process::id();
+        let recorder = recorder.mode(Mode::Cpu).naming(None).frequency(499);
+        let recording = recorder.start(Target::Processes(vec![pid]))?;
+        let begun = Instant::now();
+        while recording.progress().events < ENOUGH_SAMPLES && begun.elapsed() < LONGEST_TRIAL {
+            caller();
+        }
+        let verified = recording.bpf().most_verified_instructions();
+        let (profile, summary) = recording.finish()?;
+
+        let addresses = [callee as *const (), caller as *const ()].map(|it| it.addr() as u64);
+        let mut mappings = read_maps(pid).into_iter().map(|(mapping, _)| mapping);
+        let code = mappings.find(|it| it.range.contains(&addresses[0]));
+        let code = code.ok_or_else(|| Error::input("rootward's own code is not in its maps"))?;
+        let offsets = addresses.map(|it| it.wrapping_sub(code.range.start) + code.offset);
+        Ok(Self {
+            profile,
+            summary,
+            verified,
+            file: code.path.to_string_lossy().into_owned(),
+            starts: [
+                (offsets[0], Function::Callee),
+                (offsets[1], Function::Caller),
+            ],
+        })
+    }
+
+    fn function(&self, location: u32) -> Option<Function> {
+        let profile = &self.profile.0;
+        let location = &profile.locations[location as usize];
+        let is_ours = profile.modules[location.module? as usize].path == self.file;
+        let distances = self
+            .starts
+            .iter()
+            .filter_map(|&(start, function)| Some((location.offset.checked_sub(start)?, function)));
+        let (distance, nearest) = distances.min_by_key(|(distance, _)| *distance)?;
+        (is_ours && distance < FUNCTION_BYTES).then_some(nearest)
+    }
+
+    /// How many of the loop's samples have the callers of its commonest one, and how many it has.
+    fn judge_stacks(&self) -> (u64, u64) {
+        let mut by_callers = rustc_hash::FxHashMap::<&[u32], u64>::default();
+        let mut all = 0;
+        for sample in &self.profile.0.samples {
+            let function = |depth: usize| self.function(*sample.stack.get(depth)?);
+            let callers = match (function(0), function(1)) {
+                (None, _) => continue,
+                (Some(Function::Callee), Some(Function::Caller)) => sample.stack.get(2..),
+                (Some(Function::Callee), _) => None,
+                (Some(Function::Caller), _) => sample.stack.get(1..),
+            };
+            let count = sample.values[0].unsigned_abs();
+            all += count;
+            let is_code = |&it: &u32| self.profile.0.locations[it as usize].module.is_some();
+            if let Some(callers) = callers.filter(|callers| callers.iter().all(is_code)) {
+                *by_callers.entry(callers).or_default() += count;
+            }
+        }
+        (by_callers.into_values().max().unwrap_or(0), all)
+    }
+
+    fn recorded_calls(&self) -> u64 {
+        let samples = self.profile.0.samples.iter();
+        let calls = samples.flat_map(|it| &it.branches).filter(|branch| {
+            self.function(branch.from) == Some(Function::Caller)
+                && self.function(branch.to) == Some(Function::Callee)
+        });
+        calls.map(|call| call.tally.taken).sum()
+    }
+}

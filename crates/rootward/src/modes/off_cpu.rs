@@ -1,0 +1,233 @@
+//! The time that threads are blocked, and with samples beside it, all of their time.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rootward_kernel::abi::{
+    Event, KEY_LOST_HOOK, KEY_NONE, KEY_PROVISIONAL, KEY_RECORDED, Sleeper, Weight,
+};
+use rootward_kernel::event::Plan;
+use rootward_kernel::{
+    MORE_THREADS, Settings, SleeperHook, WaitHooks, WaitSettings, has_kprobes, tracepoints,
+};
+use rootward_profile::Profile;
+use rootward_symbols::KernelNames;
+use rootward_unwind::Ending;
+use rustc_hash::FxHashMap;
+
+use super::{Mode, total};
+use crate::assemble::Assembler;
+use crate::assemble::waits::{WaitLayout, sample_types};
+use crate::config::is_forced;
+use crate::pipeline::{Batch, Pipeline, Request};
+use crate::process::{Pages, live_stack};
+use crate::runtimes::Blocked;
+use crate::source::bpf::Engine;
+use crate::store::{FinishedBy, UserFrames};
+use crate::summary::hottest;
+use crate::target::OpenTarget;
+use crate::{Error, ErrorKind, Summary};
+
+/// BPF's provisional keys hold a scratch slot's number here, and no slot has this one.
+const OUR_KEYS: u64 = KEY_RECORDED | 1 << 62 | KEY_PROVISIONAL;
+
+/// The sample types of all the time that is recorded, and of a thread's time on a CPU.
+const TIME: usize = 1;
+const RUNNING: usize = 4;
+
+/// The part of a recorder's settings that concerns waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WaitOptions {
+    pub(crate) wakers: bool,
+    pub(crate) shortest: Duration,
+}
+
+pub(crate) struct OffCpu {
+    settings: WaitSettings,
+    /// For wall time, the clock that samples running threads.
+    clock: Option<Plan>,
+    hooks: Option<WaitHooks>,
+    page_in: bool,
+}
+
+impl OffCpu {
+    pub(crate) fn new(
+        options: WaitOptions,
+        clock: Option<Plan>,
+        page_in: bool,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            settings: settings(options, clock.is_some())?,
+            clock,
+            hooks: None,
+            page_in,
+        })
+    }
+}
+
+impl Mode for OffCpu {
+    fn sampled_event(&self) -> Option<&Plan> {
+        self.clock.as_ref()
+    }
+
+    fn configure(&self, settings: &mut Settings) {
+        settings.waits = Some(self.settings.clone());
+    }
+
+    fn attach(&mut self, engine: &mut Engine, _target: &OpenTarget) -> Result<(), Error> {
+        self.hooks = Some(WaitHooks::start(engine.bpf.clone(), &self.settings)?);
+        Ok(())
+    }
+
+    fn warning(&self) -> Option<String> {
+        self.hooks.as_ref()?.left_threads_out().then(|| {
+            format!(
+                "some threads' waits are missing: over {MORE_THREADS} threads began after the \
+                 start and lived at once. Attach with -p once they have begun."
+            )
+        })
+    }
+
+    fn held_keys(&self) -> Result<Vec<u64>, Error> {
+        Ok(self
+            .hooks
+            .as_ref()
+            .map_or(Ok(Vec::new()), WaitHooks::held_keys)?)
+    }
+
+    fn detach(&mut self, engine: &Engine) -> Result<Vec<(Event, Weight)>, String> {
+        let close = |hooks| close(hooks, &engine.pipeline, self.page_in);
+        let open = self.hooks.take().map_or(Ok(Vec::new()), close);
+        open.map_err(|error| format!("waits that had not ended are missing: {error}"))
+    }
+
+    fn lay_out(&self, batch: &Batch, sampled: Option<&Plan>) -> (Profile, Summary) {
+        let wall = self.clock.is_some();
+        let mut assembler = Assembler::new(sample_types(wall), &batch.resolver);
+        let waits = WaitLayout::add_all(&mut assembler, &batch.events, batch.losses, wall);
+        let (mut profile, mut summary) = assembler.finish(batch.warnings.clone());
+        profile.default_sample_type = TIME;
+        summary.waits = Some(waits.summarise(&profile));
+        summary.cpu_seconds = wall.then(|| total(&profile, RUNNING) as f64 / 1e9);
+        summary.hottest = hottest(&profile, TIME, 10);
+        summary.event = match sampled {
+            Some(plan) => format!("wall time, with {plan} while running"),
+            None => "blocked time".into(),
+        };
+        if self.settings.interrupt_entries.is_some() {
+            summary.event.push_str(", with wakers");
+        }
+        (profile, summary)
+    }
+}
+
+fn settings(options: WaitOptions, for_cpu: bool) -> Result<WaitSettings, Error> {
+    let names = std::cell::LazyCell::new(KernelNames::load);
+    let hook = if is_forced("switch-out") {
+        SleeperHook::SwitchOut
+    } else if tracepoints().iter().any(|name| name == "sched_exit_tp") {
+        SleeperHook::Tracepoint
+    } else {
+        let mut spellings = names
+            .functions()
+            .map(|(_, name)| name)
+            .filter(|name| !name.ends_with(".cold"));
+        let function = spellings.find(|name| name.split('.').next() == Some("finish_task_switch"));
+        function
+            .filter(|_| has_kprobes())
+            .map_or(SleeperHook::SwitchOut, |name| {
+                SleeperHook::Kprobe(name.into())
+            })
+    };
+    Ok(WaitSettings {
+        for_cpu,
+        shortest: options.shortest,
+        interrupt_entries: options
+            .wakers
+            .then(|| interrupt_entries(&names))
+            .transpose()?,
+        hook,
+    })
+}
+
+/// The kernel's entry stubs: first those of exceptions, which are a thread's own, then these.
+fn interrupt_entries(names: &KernelNames) -> Result<Range<u64>, Error> {
+    let address = |wanted| {
+        names
+            .functions()
+            .find(|(_, name)| *name == wanted)
+            .map(|(address, _)| address)
+    };
+    let entries = address("asm_common_interrupt").zip(address("__irqentry_text_end"));
+    entries.map(|(start, end)| start..end).ok_or_else(|| {
+        let cause = names
+            .advice()
+            .unwrap_or("its interrupt entries have unknown names".into());
+        let message =
+            format!("wakers need the kernel's symbols, to tell interrupts from threads: {cause}");
+        Error::new(ErrorKind::Unsupported, message)
+    })
+}
+
+/// Ends the recording of waits, and gives those that were still open.
+fn close(
+    hooks: WaitHooks,
+    pipeline: &Pipeline,
+    page_in: bool,
+) -> Result<Vec<(Event, Weight)>, Error> {
+    let mut blocked =
+        Blocked::new(&pipeline.resolver.runtimes, &pipeline.files).filter(|_| page_in);
+    let copies = hooks.stop_clock()?.into_iter().map(|sleeper| {
+        let key = OUR_KEYS | u64::from(sleeper.task) << 2;
+        let mut begun = live_stack::begin(
+            key,
+            (sleeper.pid, sleeper.tid),
+            sleeper.cursor,
+            sleeper.stack_end,
+        );
+        let pages = match sleeper.has_user_stack != 0 && sleeper.ending == 0 {
+            true => {
+                blocked.iter_mut().for_each(|it| it.keep_ahead(&mut begun));
+                live_stack::copy(&begun.header, page_in)
+            }
+            false => Pages::default(),
+        };
+        (u64::from(sleeper.task), (sleeper, begun, pages))
+    });
+    let mut copies = FxHashMap::from_iter(copies);
+
+    let open = hooks.close()?.into_iter().map(|mut open| {
+        if open.event.place.stack == KEY_NONE {
+            open.event.place.stack =
+                copies
+                    .remove(&open.task)
+                    .map_or(KEY_LOST_HOOK, |(sleeper, begun, pages)| {
+                        let key = begun.header.key;
+                        match Ending::from_code(sleeper.ending) {
+                            _ if sleeper.has_user_stack == 0 => {
+                                return join(pipeline, &sleeper, key, KEY_NONE);
+                            }
+                            Some(Ending::Stepped) | None => {
+                                pipeline.request(Request::Walk(begun, pages))
+                            }
+                            Some(ending) => pipeline.resolver.stacks.add_user(
+                                &begun.header,
+                                UserFrames::new([].into(), ending, FinishedBy::Bpf),
+                            ),
+                        }
+                        join(pipeline, &sleeper, key, key)
+                    });
+        }
+        (open.event, open.weight)
+    });
+    Ok(open.collect())
+}
+
+fn join(pipeline: &Pipeline, sleeper: &Sleeper, key: u64, user_key: u64) -> u64 {
+    let frames = sleeper.kernel.iter().take(sleeper.kernel_count as usize);
+    pipeline
+        .resolver
+        .stacks
+        .add_kernel(key | 2, frames.copied().collect(), user_key);
+    key | 2
+}

@@ -1,0 +1,164 @@
+//! Finds the static probes that a file declares in `.note.stapsdt`.
+
+use object::LittleEndian;
+use object::elf::FileHeader64;
+use object::read::elf::NoteIterator;
+use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
+use rootward_kernel::{SemaphoreRepair, UserSite};
+
+use super::user::ProbedFile;
+use crate::Error;
+use crate::support::suggestions;
+
+const LARGEST_NOTES: u64 = 16 << 20;
+
+/// Every site of the probe `PROVIDER:NAME`, or `NAME`.
+pub(super) fn sites(file: &ProbedFile, wanted: &str) -> Result<Vec<UserSite>, Error> {
+    let declared = declared(&file.elf).unwrap_or_default();
+    let is_wanted =
+        |name: &str| name == wanted || name.split_once(':').is_some_and(|(_, bare)| bare == wanted);
+    let found = Vec::from_iter(
+        declared
+            .iter()
+            .filter(|(name, _)| is_wanted(name))
+            .map(|(_, site)| *site),
+    );
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    let hint = match (
+        suggestions(wanted, declared.iter().map(|(name, _)| name)),
+        declared.first(),
+    ) {
+        (_, None) => ", nor any other".into(),
+        (hint, Some((example, _))) if hint.is_empty() => {
+            format!("; `readelf -n` lists those it has, such as {example}")
+        }
+        (hint, _) => hint,
+    };
+    Err(Error::input(format!(
+        "{} has no USDT probe {wanted}{hint}",
+        file.path.display()
+    )))
+}
+
+/// The kernel raises a semaphore in the first writable mapping of its page of the file. lld and mold
+/// may map that page twice, first as the end of what is made read-only after relocation.
+pub(super) fn repairs(elf: &ElfFile, sites: &[UserSite]) -> Result<Vec<SemaphoreRepair>, Error> {
+    let page = rustix::param::page_size() as u64;
+    let is_shadowed = |semaphore: &u64| {
+        let writable = elf.loaded_segments().filter(|segment| segment.writable);
+        (writable.map(|segment| segment.offset.0.saturating_add(segment.size)))
+            .any(|end| (semaphore / page * page + 1..=*semaphore).contains(&end))
+    };
+    let mut semaphores = Vec::from_iter(sites.iter().map(|site| site.semaphore));
+    semaphores.retain(is_shadowed);
+    semaphores.sort_unstable();
+    let repairs = semaphores.chunk_by(u64::eq).map(|same| {
+        let start = first_code(elf)?;
+        let semaphore = elf.address_of(FileOffset(same[0]))?;
+        Some(SemaphoreRepair {
+            site: elf.offset_of(start)?.0,
+            distance: (semaphore.0.wrapping_sub(start.0) as i64).try_into().ok()?,
+            count: same.len().try_into().ok()?,
+        })
+    });
+    repairs.collect::<Option<_>>().ok_or_else(|| {
+        Error::input(
+            "the kernel cannot switch this probe on, since its semaphore shares a page with another \
+             segment: link the file with `-z separate-loadable-segments`",
+        )
+    })
+}
+
+/// Code that runs once the file is relocated, before its other code does.
+fn first_code(elf: &ElfFile) -> Option<ElfAddress> {
+    let initializer = elf.section(".init").map(|section| section.address);
+    initializer.or(Some(elf.entry()).filter(|entry| entry.0 != 0))
+}
+
+fn declared(elf: &ElfFile) -> Option<Vec<(String, UserSite)>> {
+    let bytes = elf
+        .section_bytes(elf.section(".note.stapsdt")?, LARGEST_NOTES)
+        .ok()?;
+    let notes = NoteIterator::<FileHeader64<LittleEndian>>::new(LittleEndian, 4, &bytes).ok()?;
+    let notes = notes
+        .map_while(Result::ok)
+        .filter(|note| note.name() == b"stapsdt");
+    let base = elf.section(".stapsdt.base");
+    let sites = notes.filter_map(|note| parse(elf, base, note.desc()));
+    Some(sites.collect())
+}
+
+/// Three addresses, then the provider, the name and the arguments, each ended by a zero.
+fn parse(elf: &ElfFile, base: Option<&Section>, note: &[u8]) -> Option<(String, UserSite)> {
+    let (addresses, text) = note.split_at_checked(24)?;
+    let address = |index: usize| u64::from_le_bytes(addresses.as_chunks().0[index]);
+    let (site, linked_base, semaphore) = (address(0), address(1), address(2));
+    // Prelinking moves a file and leaves its notes as they were.
+    let shift = base.map_or(0, |base| base.address.0.wrapping_sub(linked_base));
+    let offset = |address: u64| Some(elf.offset_of(ElfAddress(address.wrapping_add(shift)))?.0);
+
+    let mut words = text.split(|&byte| byte == 0).map(String::from_utf8_lossy);
+    let site = UserSite {
+        offset: offset(site)?,
+        semaphore: if semaphore == 0 {
+            0
+        } else {
+            offset(semaphore)?
+        },
+    };
+    Some((format!("{}:{}", words.next()?, words.next()?), site))
+}
+
+/// Reads a file's notes.
+#[cfg(fuzzing)]
+pub fn fuzz_usdt(elf: &ElfFile) {
+    declared(elf);
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    /// It would take a minute if each note searched the sections.
+    #[test]
+    fn many_notes_among_many_sections_are_read() {
+        const NOTES: u64 = 300_000;
+        const SECTIONS: u64 = 65_000;
+        let note = [
+            &b"\x08\0\0\0\x1c\0\0\0\x03\0\0\0stapsdt\0"[..],
+            &[0; 24],
+            b"a\0b\0",
+        ]
+        .concat();
+        let (names_at, notes_at, notes_size) = (120, 136, NOTES * note.len() as u64);
+        let header: [u64; 8] = [
+            0x01_0102_464c_457f,
+            0,
+            0,
+            0,
+            64,
+            notes_at + notes_size,
+            0,
+            SECTIONS << 32 | 1,
+        ];
+        let segment: [u64; 7] = [1, 0, 0, 0, 1, 1, 1];
+        let sections: [[u64; 8]; 2] = [
+            [0, 0, 0, names_at, 16, 0, 0, 0],
+            [1, 0, 0, notes_at, notes_size, 0, 0, 0],
+        ];
+        let file = [
+            header.as_bytes(),
+            segment.as_bytes(),
+            b"\0.note.stapsdt\0\0",
+            &note.repeat(NOTES as usize),
+            sections.as_bytes(),
+            &vec![0; 64 * SECTIONS as usize],
+        ];
+        let elf = ElfFile::parse(file.concat()).unwrap();
+        assert_eq!(declared(&elf).unwrap().len() as u64, NOTES);
+    }
+}

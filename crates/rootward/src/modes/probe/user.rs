@@ -1,0 +1,220 @@
+//! Finds functions in users' files, and refuses the instructions that a uprobe would harm.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, EncodingKind};
+use rootward_elf::{ElfAddress, ElfFile, FileOffset, Source};
+use rootward_kernel::{ProbeSite, UserSite};
+use rootward_symbols::{Defined, FileNames, Piece, Subject};
+
+use super::entries::{OPENING_BYTES, Variant, after_go_stack_check, counted_once};
+use super::{search, usdt};
+use crate::support::suggestions;
+use crate::target::OpenTarget;
+use crate::{Error, Naming};
+
+const MOST_SITES: usize = 1024;
+/// Several symbols may stand at one site.
+const MOST_VARIANTS: usize = 4 * MOST_SITES;
+const LONGEST_INSTRUCTION: usize = 15;
+
+/// Where the calls of a function begin.
+pub(crate) struct Function {
+    /// ELF addresses.
+    pub(crate) entries: Vec<u64>,
+    pub(crate) language: Language,
+    /// Why its hits may differ from its calls in the source.
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Language {
+    Go,
+    Rust,
+    Other,
+}
+
+pub(crate) struct ProbedFile {
+    /// A path that leads to it from our root.
+    pub(crate) path: PathBuf,
+    pub(crate) elf: ElfFile,
+    pub(crate) file: Arc<File>,
+}
+
+impl ProbedFile {
+    /// A bare name is one of the target's files (`libc` will do for `libc.so.6`), or is in `PATH`.
+    pub(crate) fn find(name: &str, target: &OpenTarget) -> Result<Self, Error> {
+        let (path, file) = search::open(name, target)?;
+        let file = Arc::new(file);
+        let elf = ElfFile::parse(Source::File(file.clone())).map_err(|_| {
+            Error::input(format!(
+                "{} is not a 64-bit ELF program or library",
+                path.display()
+            ))
+        })?;
+        Ok(Self { path, elf, file })
+    }
+
+    pub(crate) fn names(&self, naming: &Naming) -> FileNames {
+        naming.loader().load(&Subject {
+            identity: self.elf.identity().ok(),
+            path: self.path.clone(),
+            elf: Some(self.elf.clone()),
+            ..Subject::default()
+        })
+    }
+
+    /// The functions of this name, mangled or not.
+    pub(crate) fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
+        let path = self.path.display();
+        // A profile names folded code `decode or encode`.
+        let name = name.split(" or ").next().unwrap_or(name);
+        let entries = || names.functions().filter(|each| each.piece != Piece::Cold);
+        let is_named = |each: &Defined| each.name == name || each.system_name == name;
+        let mut found = Vec::from_iter(entries().filter(is_named));
+        if found.is_empty() {
+            return Err(self.no_such_function(name, names));
+        }
+        if let Some(chooser) = found.iter().find(|each| each.indirect) {
+            found = target_clones(&chooser.system_name, entries()).ok_or_else(|| {
+                let hint = suggestions(&format!("__{name}_"), entries().map(|each| each.name));
+                Error::input(format!(
+                    "{name} in {path} only chooses one of several implementations (it is an IFUNC): \
+                     probe one of those, which its debug file names{hint}"
+                ))
+            })?;
+        }
+        if found.len() > MOST_VARIANTS {
+            return Err(too_many(found.len()));
+        }
+        let variants = found.iter().filter_map(|each| {
+            Some(Variant {
+                symbol: each.system_name.clone(),
+                piece: each.piece,
+                address: self.elf.address_of(each.offset)?.0,
+            })
+        });
+        let counted = counted_once(variants.collect(), |address| self.opening(address));
+        let first = found[0].offset;
+        Ok(Function {
+            entries: Vec::from_iter(counted.iter().map(|variant| variant.address)),
+            warnings: doubts(name, &found, names),
+            language: match &*found[0].system_name {
+                _ if names.is_go(first) => Language::Go,
+                symbol if rootward_symbols::is_rust(symbol) => Language::Rust,
+                _ => Language::Other,
+            },
+        })
+    }
+
+    /// One instruction for each entry, which runs once in each call.
+    pub(super) fn sites(&self, function: &Function) -> Vec<UserSite> {
+        let sites = function.entries.iter().filter_map(|&entry| {
+            let check = (function.language == Language::Go)
+                .then(|| after_go_stack_check(&self.opening(entry), entry));
+            let address = ElfAddress(check.flatten().unwrap_or(entry));
+            Some(UserSite {
+                offset: self.elf.offset_of(address)?.0,
+                semaphore: 0,
+            })
+        });
+        sites.collect()
+    }
+
+    fn opening(&self, address: u64) -> Vec<u8> {
+        let bytes = self.elf.offset_of(ElfAddress(address)).and_then(|offset| {
+            let left = self.elf.source().size().ok()?.saturating_sub(offset.0);
+            let size = left.min(OPENING_BYTES);
+            self.elf.source().read(offset, size, size).ok()
+        });
+        bytes.unwrap_or_default()
+    }
+
+    fn no_such_function(&self, name: &str, names: &mut FileNames) -> Error {
+        let path = self.path.display();
+        if names.is_inlined(name, None) {
+            return Error::input(format!(
+                "{name} in {path} was inlined at every call, so it has no entry to probe: probe a \
+                 caller, or build it with inlining off for this function"
+            ));
+        }
+        let hint = suggestions(name, names.functions().map(|each| each.name));
+        let advice = names.advice().filter(|_| hint.is_empty());
+        let advice = advice.map(|advice| format!("; {advice}"));
+        Error::input(format!(
+            "{path} has no function {name}{hint}{}",
+            advice.unwrap_or_default()
+        ))
+    }
+
+    pub(super) fn into_site(self, mut sites: Vec<UserSite>) -> Result<ProbeSite, Error> {
+        sites.sort_unstable();
+        sites.dedup_by_key(|site| site.offset);
+        if sites.len() > MOST_SITES {
+            return Err(too_many(sites.len()));
+        }
+        sites
+            .iter()
+            .try_for_each(|site| self.check_instruction(site.offset))?;
+        let repairs = usdt::repairs(&self.elf, &sites)?;
+        Ok(ProbeSite::User(self.file, sites, repairs))
+    }
+
+    /// The kernel looks past a vector prefix without seeing it, and takes some of these for jumps.
+    fn check_instruction(&self, offset: u64) -> Result<(), Error> {
+        let source = self.elf.source();
+        let size = source
+            .size()
+            .unwrap_or(0)
+            .saturating_sub(offset)
+            .min(LONGEST_INSTRUCTION as u64);
+        let bytes = source
+            .read(FileOffset(offset), size, size)
+            .unwrap_or_default();
+        let instruction = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
+        if !instruction.is_invalid() && instruction.encoding() == EncodingKind::Legacy {
+            return Ok(());
+        }
+        Err(Error::input(format!(
+            "the instruction at {}+{offset:#x} is an AVX (VEX or EVEX) or unknown one, and a uprobe \
+             there can corrupt the program: probe a caller instead",
+            self.path.display()
+        )))
+    }
+}
+
+/// The implementations that `target_clones` makes, such as `sum.avx2` and `sum.default`.
+fn target_clones(symbol: &str, all: impl Iterator<Item = Defined>) -> Option<Vec<Defined>> {
+    let prefix = format!("{}.", symbol.trim_end_matches(".ifunc"));
+    let is_for = |each: &Defined, target: &str| {
+        (each.system_name.strip_prefix(&prefix)).is_some_and(|rest| rest.starts_with(target))
+    };
+    let clones = all.filter(|each| is_for(each, "") && !is_for(each, "resolver") && !each.indirect);
+    Some(Vec::from_iter(clones)).filter(|all| all.iter().any(|each| is_for(each, "default")))
+}
+
+fn doubts(name: &str, found: &[Defined], names: &mut FileNames) -> Vec<String> {
+    let first = &found[0];
+    // GCC splits a function only so that it can inline the head.
+    let is_split = found.iter().any(|each| each.system_name.contains(".part."));
+    let inlined = (is_split || names.is_inlined(&first.name, Some(first.offset))).then(|| {
+        format!(
+            "the compiler inlined {name} in some callers, and those calls cannot be counted: build \
+             it with inlining off for this function to count them all"
+        )
+    });
+    let mut sharers = names.functions_at(first.offset);
+    sharers.retain(|other| *other != first.name);
+    let folded = sharers
+        .first()
+        .map(|other| format!("{name} shares its code with {other}, whose calls are counted too"));
+    inlined.into_iter().chain(folded).collect()
+}
+
+fn too_many(count: usize) -> Error {
+    Error::input(format!(
+        "that names {count} places, and the most is {MOST_SITES}: give one mangled name"
+    ))
+}

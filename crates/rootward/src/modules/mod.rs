@@ -1,0 +1,15 @@
+//! The files that targets run code from: opening them in time, and telling them apart.
+
+mod catalog;
+mod copies;
+mod linked;
+mod opener;
+mod stamp;
+
+pub(crate) use catalog::{Catalog, Contents, Describe};
+pub(crate) use linked::files_of_command;
+#[cfg(fuzzing)]
+pub use linked::fuzz_linking;
+pub(crate) use opener::{
+    Locate, OpenedFile, Opener, Sighting, is_shared_memory, root_of, without_deleted,
+};

@@ -1,0 +1,291 @@
+//! The thread that empties the kernel's rings and count maps. It builds no tables, so it keeps up.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{Receiver, Sender};
+use std::sync::{Arc, Mutex};
+
+use rootward_kernel::{Record, SideBandEvent, UserStack};
+use rootward_unwind::Ending;
+use rootward_unwind::state::{CURSOR_AT_INSTRUCTION, REGISTER_PC};
+use rustc_hash::FxHashMap;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::Source;
+use super::deferred::{DeferredWalks, PATIENCE_NS};
+use super::locate::Unlocated;
+use super::snapshot::Snapshot;
+use super::unwinder::{Job, Queue};
+use crate::modules::Opener;
+use crate::process::{Pages, ProcessLabels, Processes};
+use crate::store::{FinishedBy, Stacks, UserFrames, Weights};
+use crate::{Error, lock, monotonic_ns};
+
+pub(super) const TURN_NS: u64 = 250_000_000;
+/// Each turn scans a whole count map, which is much of what slow sampling costs.
+pub(super) const SLOW_TURN_NS: u64 = 1_000_000_000;
+/// The least time between turns, in which a program that saw the old choice of map has ended.
+const HURRIED_TURN_NS: u64 = 50_000_000;
+/// A flood of records must not keep the other rings waiting.
+const RECORDS_AT_ONCE: usize = 4096;
+
+pub(crate) enum Request {
+    /// Walk a stack that user space has copied.
+    Walk(Box<UserStack>, Pages),
+    /// Drop this once every stack sent so far is known.
+    CatchUp(Sender<()>),
+    /// Drop this once the weight of every event so far has been taken.
+    Weigh(Sender<()>),
+    /// Take all that is left. The hooks must have been detached.
+    Stop,
+}
+
+/// Whatever must be taken in order of time.
+enum Timed {
+    Change(SideBandEvent),
+    Snapshot(Box<UserStack>, Pages),
+    Sample(Unlocated),
+}
+
+impl Timed {
+    fn time_ns(&self) -> u64 {
+        match self {
+            Self::Change(event) => event.time_ns,
+            Self::Snapshot(begun, _) => begun.header.time_ns,
+            Self::Sample(sample) => sample.record.time_ns,
+        }
+    }
+}
+
+pub(super) struct Collector {
+    pub(super) source: Box<dyn Source>,
+    pub(super) turn_ns: u64,
+    pub(super) processes: Processes,
+    pub(super) process_labels: Option<Arc<Mutex<ProcessLabels>>>,
+    pub(super) opener: Arc<Mutex<Opener>>,
+    pub(super) stacks: Arc<Stacks>,
+    pub(super) weights: Arc<Mutex<Weights>>,
+    pub(super) unwinder: Queue,
+    pub(super) deferred: DeferredWalks,
+    pub(super) waiting: Waiting,
+}
+
+/// What has been read, and cannot be used yet.
+#[derive(Default)]
+pub(super) struct Waiting {
+    timed: Vec<Timed>,
+    /// Pages whose snapshot's last record has not come, and whether they have sat out a turn.
+    pages: FxHashMap<u64, (Pages, bool)>,
+}
+
+impl Collector {
+    /// Works until it is asked to stop. `bell` is readable when there are requests.
+    pub(super) fn run(mut self, requests: &Receiver<Request>, bell: &OwnedFd) -> Result<(), Error> {
+        // Busy targets must not keep it from opening a short process's files in time.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+        let served = self.serve(requests, bell);
+        while self.collect(u64::MAX) {}
+        self.deferred.take_over(u64::MAX, &mut self.processes);
+        let turned = self.turn().and_then(|()| self.turn());
+        self.deferred.stop();
+        self.unwinder.send(Job::End);
+        served.and(turned)
+    }
+
+    fn serve(&mut self, requests: &Receiver<Request>, bell: &OwnedFd) -> Result<(), Error> {
+        let (mut next_turn, mut next_takeover) = (monotonic_ns() + self.turn_ns, 0);
+        let (mut more, mut weighing) = (false, Vec::new());
+        loop {
+            let until = match () {
+                () if more || !self.waiting.timed.is_empty() => 0,
+                () if self.deferred.has_work() => next_takeover.min(next_turn),
+                () => next_turn,
+            };
+            self.wait(bell, until.saturating_sub(monotonic_ns()))?;
+            let now = monotonic_ns();
+            self.source.tend(now)?;
+            for request in requests.try_iter() {
+                match request {
+                    // These were all copied at once, so dropping some would save no memory.
+                    Request::Walk(begun, pages) => self.pass_on(begun, pages),
+                    Request::CatchUp(done) => {
+                        let asked = monotonic_ns();
+                        while self.collect(asked) && self.waiting.timed.is_empty() {}
+                        self.deferred.take_over(asked, &mut self.processes);
+                        self.deferred.mark(done);
+                    }
+                    Request::Weigh(done) => {
+                        next_turn = lock(&self.weights).turned_ns + HURRIED_TURN_NS;
+                        weighing.push((now, done));
+                    }
+                    Request::Stop => return Ok(()),
+                }
+            }
+            more = self.collect(now);
+            self.source
+                .set_backlog(self.unwinder.sixteenths_used().min(16));
+            if now >= next_takeover {
+                self.deferred
+                    .take_over(now - PATIENCE_NS, &mut self.processes);
+                next_takeover = now + PATIENCE_NS / 2;
+            }
+            if now >= next_turn {
+                self.turn()?;
+                self.source.follow_new_cpus()?;
+                self.processes.forget_ended(now);
+                self.waiting
+                    .pages
+                    .retain(|_, (_, old)| !std::mem::replace(old, true));
+                weighing.retain(|(asked, _)| lock(&self.weights).until_ns < *asked);
+                let pause = if weighing.is_empty() {
+                    self.turn_ns
+                } else {
+                    HURRIED_TURN_NS
+                };
+                next_turn = monotonic_ns() + pause;
+            }
+        }
+    }
+
+    fn wait(&self, bell: &OwnedFd, timeout_ns: u64) -> Result<(), Error> {
+        let all = self.source.descriptors().into_iter().chain([bell.as_fd()]);
+        let mut all: Vec<_> = all
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        let timeout = Timespec {
+            tv_sec: (timeout_ns / 1_000_000_000) as _,
+            tv_nsec: (timeout_ns % 1_000_000_000) as _,
+        };
+        match poll(&mut all, Some(&timeout)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(Error::system("wait for the kernel's records", error)),
+        }
+        if all.last().is_some_and(|bell| !bell.revents().is_empty()) {
+            let _ = rustix::io::read(bell, &mut [0u8; 8]);
+        }
+        Ok(())
+    }
+
+    /// Reads the rings, and acts on all that happened up to `now_ns`, which was read before them.
+    /// Whatever led to such an event is then in hand too. Returns whether more records may wait.
+    fn collect(&mut self, mut now_ns: u64) -> bool {
+        let (records, more) = self.source.take_records(RECORDS_AT_ONCE);
+        if more {
+            // Snapshots still in the ring need the mappings as they were then.
+            now_ns = now_ns.min(records.iter().rev().find_map(Record::time_ns).unwrap_or(0));
+        }
+        for record in records {
+            self.accept(record);
+        }
+        let changes = self.source.take_changes().into_iter().map(Timed::Change);
+        self.waiting.timed.extend(changes);
+        self.waiting.timed.sort_by_key(Timed::time_ns);
+
+        let ripe = self
+            .waiting
+            .timed
+            .partition_point(|item| item.time_ns() <= now_ns);
+        for item in self.waiting.timed.drain(..ripe).collect::<Vec<_>>() {
+            match item {
+                Timed::Change(event) => {
+                    if let Some(process_labels) = &self.process_labels {
+                        lock(process_labels).note(&event);
+                    }
+                    self.processes.apply(event);
+                }
+                Timed::Snapshot(begun, pages) if self.unwinder.has_room_for(&pages) => {
+                    self.pass_on(begun, pages)
+                }
+                Timed::Snapshot(mut begun, _) if self.unwinder.has_room_for_a_leaf() => {
+                    begun.header.stack_end = begun.header.stack_start;
+                    self.pass_on(begun, Pages::default())
+                }
+                Timed::Snapshot(begun, _) => {
+                    self.keep(*begun, Ending::SnapshotDropped, FinishedBy::Snapshot)
+                }
+                Timed::Sample(sample) => {
+                    sample.pass_on(&mut self.processes, &self.unwinder, &self.stacks)
+                }
+            }
+            for file in lock(&self.opener).take_newly_opened() {
+                self.unwinder.send(Job::Meet(file));
+            }
+        }
+        more
+    }
+
+    fn accept(&mut self, record: Record) {
+        match record {
+            Record::Kernel(header, addresses) => {
+                self.stacks
+                    .add_kernel(header.key, addresses, header.user_key);
+            }
+            Record::Memory(header, bytes) => {
+                let (pages, _) = self.waiting.pages.entry(header.key).or_default();
+                pages.add(header.address, bytes);
+            }
+            Record::Sample(record, branches) => {
+                let unlocated = Unlocated { record, branches }.keep_if_located(&self.stacks);
+                self.waiting.timed.extend(unlocated.map(Timed::Sample));
+            }
+            Record::Text(key, text) => self.stacks.add_text(key, text),
+            Record::Bytes(header, part) => self.stacks.add_bytes(header.key, header.address, &part),
+            Record::Weight(spilled) => {
+                lock(&self.weights).add(spilled.event, spilled.weight, &self.stacks)
+            }
+            Record::Snapshot(begun) => {
+                let (pages, _) = self
+                    .waiting
+                    .pages
+                    .remove(&begun.header.key)
+                    .unwrap_or_default();
+                self.waiting.timed.push(Timed::Snapshot(begun, pages));
+            }
+            Record::User(stack) => {
+                let ending = stack.ending;
+                let wanted_snapshot = ending == Ending::SnapshotDropped;
+                self.keep(
+                    *stack,
+                    ending,
+                    if wanted_snapshot {
+                        FinishedBy::Snapshot
+                    } else {
+                        FinishedBy::Bpf
+                    },
+                );
+            }
+        }
+    }
+
+    fn pass_on(&mut self, begun: Box<UserStack>, pages: Pages) {
+        let is_return = begun.cursor.flags & CURSOR_AT_INSTRUCTION == 0;
+        let address = begun.cursor.registers[REGISTER_PC].wrapping_sub(is_return.into());
+        let space = self.processes.space_of(&begun.header, address);
+        self.unwinder.finish(Snapshot {
+            begun,
+            pages,
+            space,
+        });
+    }
+
+    fn keep(&self, stack: UserStack, ending: Ending, finished_by: FinishedBy) {
+        let header = stack.header;
+        let mut half = UserFrames::new(stack.frames.into(), ending, finished_by);
+        half.pending_frame = if header.rest == 0 {
+            0
+        } else {
+            header.pending_frame
+        };
+        self.stacks.add_parked(&header, half, header.rest);
+    }
+
+    fn turn(&mut self) -> Result<(), Error> {
+        let (taken, overflow) = self.source.take_weights()?;
+        let mut weights = lock(&self.weights);
+        weights.until_ns = std::mem::replace(&mut weights.turned_ns, monotonic_ns());
+        weights.overflow += overflow;
+        for (event, weight) in taken {
+            weights.add(event, weight, &self.stacks);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Takes what has been gathered while the recording goes on, and lets go of what has gone.
+
+use std::sync::mpsc;
+
+use rootward_unwind::Frame;
+
+use super::unwinder::Job;
+use super::{Batch, PATIENCE, Pipeline, Request};
+use crate::{Error, ErrorKind, Overhead, lock};
+
+impl Pipeline {
+    /// The events since the last flush, and the time that they run up to.
+    pub(crate) fn flush(&mut self) -> Result<(Batch, u64), Error> {
+        self.await_request(Request::Weigh);
+        if self.collecting.is_finished() || self.unwinding.is_finished() {
+            return Err(Error::thread_failed());
+        }
+        if self.files.catalog.is_running_out() {
+            let message = "the recording has met 66 million files, and must be started again";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let mut weights = lock(&self.weights);
+        let ((events, losses), until_ns) = (weights.take(), weights.until_ns);
+        drop(weights);
+        self.catch_up();
+
+        let warning = lock(&self.files.opener).descriptors.take_warning();
+        let batch = Batch {
+            resolver: self.resolver.clone(),
+            events,
+            losses,
+            process_labels: self.process_labels.clone(),
+            overhead: Overhead::default(),
+            warnings: Vec::from_iter(warning),
+        };
+        Ok((batch, until_ns))
+    }
+
+    /// Frees what the last two batches have not used. Call it once a batch has become a profile.
+    ///
+    /// `held` are the keys that the source got earlier, and has yet to count. `resend` must have the
+    /// source send each stack again the next time that it meets it.
+    pub(crate) fn release(
+        &mut self,
+        held: &[u64],
+        resend: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        for frame in self.resolver.stacks.release(held) {
+            if let Frame::File(id, _) = frame {
+                self.files.catalog.get(id);
+            }
+        }
+        resend()?;
+
+        let (retired, gone) = self.files.catalog.release();
+        let (done, answer) = mpsc::channel();
+        let _ = self.jobs.send(Job::Withdraw(retired, done));
+        lock(&self.resolver.symbolizer).release(&gone);
+        for runtime in self.resolver.runtimes.iter() {
+            runtime.release(&gone);
+        }
+        if let Some(process_labels) = &self.process_labels {
+            lock(process_labels).release();
+        }
+        self.table_bytes = answer.recv_timeout(PATIENCE).unwrap_or(self.table_bytes);
+        rootward_kernel::return_free_memory();
+        Ok(())
+    }
+}

@@ -1,0 +1,292 @@
+//! The threads and queues between a source of events and the store.
+
+mod collector;
+mod deferred;
+mod flush;
+mod locate;
+mod snapshot;
+mod source;
+mod unwinder;
+
+use std::collections::HashSet;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rootward_kernel::abi::{Event, Thread, Weight};
+use rootward_unwind::{TableCache, Walker};
+use rustix::event::{EventfdFlags, eventfd};
+
+pub(crate) use self::collector::Request;
+use self::collector::{Collector, SLOW_TURN_NS, TURN_NS};
+use self::deferred::DeferredWalks;
+pub(crate) use self::source::{RuleSink, Source};
+use self::unwinder::{Job, Queue, Unwinder};
+use crate::modules::OpenedFile;
+use crate::process::jit::Jit;
+use crate::process::{KnownFiles, ProcessLabels, Processes};
+use crate::runtimes::{RuntimeOptions, Runtimes};
+use crate::store::{Losses, Stacks, Weights};
+use crate::support::memory::MemoryBudget;
+use crate::symbolize::Symbolizer;
+use crate::{Error, Naming, Overhead, lock, spawn};
+
+/// Tables that are not ready after this long are built while recording.
+const PREPARATION_LIMIT: Duration = Duration::from_secs(3);
+/// A file system that does not answer must not hold up the caller for good.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The way to the collector. Dropping it stops that thread, and the others follow.
+struct Requests(mpsc::Sender<Request>, Arc<OwnedFd>);
+
+impl Requests {
+    fn send(&self, request: Request) {
+        let _ = self.0.send(request);
+        let _ = rustix::io::write(&self.1, &1u64.to_ne_bytes());
+    }
+}
+
+impl Drop for Requests {
+    fn drop(&mut self) {
+        self.send(Request::Stop);
+    }
+}
+
+/// How far a recording has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// How long it has run.
+    pub elapsed: Duration,
+    /// How many events it has counted. This lags by up to two seconds.
+    pub events: u64,
+    /// How many of the targets' files it holds.
+    pub files: usize,
+    /// How many stacks it holds.
+    pub stacks: usize,
+    /// The kernel memory that its unwind tables took at the last [cut](Recording::cut), in bytes.
+    pub table_bytes: usize,
+}
+
+/// The pipeline's part of a recorder's settings.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PipelineOptions {
+    pub(crate) cache_dir: Option<PathBuf>,
+    pub(crate) naming: Option<Naming>,
+    pub(crate) is_continuous: bool,
+    pub(crate) runtimes: RuntimeOptions,
+}
+
+/// What is known of a recording's targets before it begins.
+#[derive(Default)]
+pub(crate) struct Workload {
+    /// The threads that are running already.
+    pub(crate) threads: Vec<Thread>,
+    /// Files that are likely to be mapped, whose tables are wanted from the start.
+    pub(crate) expected_files: Vec<PathBuf>,
+    /// Whether there are so few processes that every file that they map is worth a table.
+    pub(crate) is_narrow: bool,
+    /// Whether there will be so few events that weights can be taken less often.
+    pub(crate) is_sparse: bool,
+}
+
+/// All that it takes to turn a key into named frames.
+#[derive(Clone)]
+pub(crate) struct Resolver {
+    pub(crate) stacks: Arc<Stacks>,
+    pub(crate) symbolizer: Arc<Mutex<Symbolizer>>,
+    pub(crate) runtimes: Arc<Runtimes>,
+}
+
+/// The events of a whole recording, or of one interval of it.
+pub(crate) struct Batch {
+    pub(crate) resolver: Resolver,
+    pub(crate) events: Vec<(Event, Weight)>,
+    pub(crate) losses: Losses,
+    /// Only a continuous recording has them.
+    pub(crate) process_labels: Option<Arc<Mutex<ProcessLabels>>>,
+    pub(crate) overhead: Overhead,
+    pub(crate) warnings: Vec<String>,
+}
+
+pub(crate) struct Pipeline {
+    pub(crate) resolver: Resolver,
+    pub(crate) files: KnownFiles,
+    weights: Arc<Mutex<Weights>>,
+    /// A key means a file only while the file is open.
+    _prepared: Vec<Arc<OpenedFile>>,
+    /// The memory that the source's tables took at the last release, in bytes.
+    table_bytes: usize,
+    process_labels: Option<Arc<Mutex<ProcessLabels>>>,
+    jobs: mpsc::Sender<Job>,
+    requests: Requests,
+    collecting: JoinHandle<Result<(), Error>>,
+    unwinding: JoinHandle<Option<rootward_kernel::Error>>,
+    symbolizing: JoinHandle<()>,
+}
+
+impl Pipeline {
+    /// Readies the workload's tables, and starts the threads.
+    pub(crate) fn start(
+        source: impl Source,
+        options: &PipelineOptions,
+        workload: &Workload,
+    ) -> Result<Self, Error> {
+        let runtimes = Arc::new(Runtimes::new(&options.runtimes));
+        let cache = TableCache::new(options.cache_dir.clone());
+        let files = KnownFiles::new(source.file_locator(), cache, runtimes.clone());
+        let jit = Jit::start()?;
+        let mut processes = Processes::new(files.opener.clone(), Some(jit.clone()));
+        read_mappings(&workload.threads, &mut processes);
+
+        let (to_symbolizer, new_frames) = mpsc::channel();
+        let stacks = Arc::new(Stacks::new(to_symbolizer, jit));
+        let mut unwinder = Unwinder {
+            known_files: files.clone(),
+            sink: source.rule_sink(),
+            stacks: stacks.clone(),
+            backlog: Arc::default(),
+            eager: workload.is_narrow && !options.is_continuous,
+            walker: Walker::default(),
+            trouble: None,
+        };
+        let (jobs, queue) = mpsc::channel();
+        let prepared = prepare(&mut unwinder, &workload.expected_files, &jobs);
+        let to_unwinder = Queue {
+            jobs: jobs.clone(),
+            backlog: unwinder.backlog.clone(),
+            backlog_limit: MemoryBudget::snapshots(),
+        };
+
+        let weights = Arc::<Mutex<Weights>>::default();
+        let process_labels = options.is_continuous.then(Arc::default);
+        let is_slow = options.is_continuous && workload.is_sparse;
+        let collector = Collector {
+            deferred: DeferredWalks::start(source.parking()?, to_unwinder.clone())?,
+            source: Box::new(source),
+            turn_ns: if is_slow { SLOW_TURN_NS } else { TURN_NS },
+            process_labels: process_labels.clone(),
+            processes,
+            opener: files.opener.clone(),
+            stacks: stacks.clone(),
+            weights: weights.clone(),
+            unwinder: to_unwinder,
+            waiting: Default::default(),
+        };
+        let bell =
+            eventfd(0, EventfdFlags::CLOEXEC).map_err(|e| Error::system("make an eventfd", e))?;
+        let (bell, (requests, requested)) = (Arc::new(bell), mpsc::channel());
+        let requests = Requests(requests, bell.clone());
+        let (naming, advises) = (options.naming.as_ref(), !options.is_continuous);
+        let symbolizer = Arc::new(Mutex::new(Symbolizer::new(
+            files.catalog.clone(),
+            naming,
+            advises,
+        )));
+        let shared = symbolizer.clone();
+        Ok(Self {
+            collecting: spawn("collector", move || collector.run(&requested, &bell))?,
+            unwinding: spawn("unwinder", move || unwinder.run(&queue))?,
+            symbolizing: spawn("symbolizer", move || Symbolizer::run(&shared, &new_frames))?,
+            resolver: Resolver {
+                stacks,
+                symbolizer,
+                runtimes,
+            },
+            files,
+            weights,
+            _prepared: prepared,
+            table_bytes: 0,
+            process_labels,
+            jobs,
+            requests,
+        })
+    }
+
+    pub(crate) fn progress(&self, elapsed: Duration) -> Progress {
+        Progress {
+            elapsed,
+            events: lock(&self.weights).events,
+            files: self.files.catalog.count(),
+            stacks: self.resolver.stacks.count(),
+            table_bytes: self.table_bytes,
+        }
+    }
+
+    pub(crate) fn request(&self, request: Request) {
+        self.requests.send(request);
+    }
+
+    /// Waits until the stacks that the source has sent so far are known.
+    pub(crate) fn catch_up(&self) {
+        self.await_request(Request::CatchUp);
+    }
+
+    fn await_request(&self, request: fn(mpsc::Sender<()>) -> Request) {
+        let (done, dropped) = mpsc::channel();
+        self.request(request(done));
+        let _ = dropped.recv_timeout(PATIENCE);
+    }
+
+    /// Takes all that the source has left. It must have stopped taking samples.
+    pub(crate) fn stop(self) -> Batch {
+        drop((self.requests, self.jobs));
+        let collected = (self.collecting.join()).unwrap_or_else(|_| Err(Error::thread_failed()));
+        let failure = collected.err();
+        let mut warnings =
+            Vec::from_iter(failure.map(|error| format!("the recording ended early: {error}")));
+        let published = self.unwinding.join().unwrap_or_default();
+        warnings.extend(published.map(|error| format!("{error}; snapshots were used instead")));
+        self.resolver.stacks.close();
+        let _ = self.symbolizing.join();
+
+        warnings.extend(lock(&self.files.opener).descriptors.take_warning());
+        let (events, losses) = lock(&self.weights).take();
+        Batch {
+            resolver: self.resolver,
+            events,
+            losses,
+            process_labels: self.process_labels,
+            overhead: Overhead::default(),
+            warnings,
+        }
+    }
+}
+
+/// Reads each process through the first of its threads that is still there.
+fn read_mappings(threads: &[Thread], processes: &mut Processes) {
+    let mut read = HashSet::new();
+    for thread in threads.iter().filter(|thread| thread.pid != 0) {
+        if !read.contains(&thread.pid) && processes.read_live(thread.pid, thread.tid) {
+            read.insert(thread.pid);
+        }
+    }
+}
+
+/// Gives the source the tables of the files opened so far and of `expected`, or queues them.
+fn prepare(
+    unwinder: &mut Unwinder,
+    expected: &[PathBuf],
+    jobs: &mpsc::Sender<Job>,
+) -> Vec<Arc<OpenedFile>> {
+    let mut opener = lock(&unwinder.known_files.opener);
+    let expected = expected
+        .iter()
+        .filter_map(|path| opener.open_path(path))
+        .collect();
+    let files = opener.take_newly_opened();
+    drop(opener);
+
+    unwinder.prepare_vdso();
+    let begun = Instant::now();
+    for file in files {
+        if begun.elapsed() < PREPARATION_LIMIT {
+            unwinder.prepare(&file);
+        } else {
+            let _ = jobs.send(Job::Meet(file));
+        }
+    }
+    expected
+}

@@ -1,0 +1,75 @@
+//! What the pipeline needs of whatever takes the samples.
+
+use std::os::fd::BorrowedFd;
+
+use rootward_kernel::abi::{Event, Weight};
+use rootward_kernel::{Error, Parking, Record, SideBandEvent};
+use rootward_unwind::{FileId, FileRules};
+
+use crate::modules::Locate;
+use crate::process::{Mapping, Owner};
+
+/// Yields stacks, the weights of their keys, and changes to the targets' mappings. The collector
+/// calls it, and none of these calls may block.
+pub(crate) trait Source: Send + 'static {
+    /// One of these is readable when records or changes wait.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+
+    /// Up to `limit` records in the order sent, and whether more may wait.
+    fn take_records(&mut self, limit: usize) -> (Vec<Record>, bool);
+
+    /// The mappings, forks, execs and exits since the last call, in any order.
+    fn take_changes(&mut self) -> Vec<SideBandEvent>;
+
+    /// The weight of every event from before the previous call, and that which found no room.
+    fn take_weights(&mut self) -> Result<(Vec<(Event, Weight)>, Weight), Error>;
+
+    /// Is called each time the collector wakes.
+    fn tend(&mut self, _now_ns: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Is called after each [`take_weights`](Self::take_weights) while recording.
+    fn follow_new_cpus(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Hears how many sixteenths of the room for snapshots are used, so that it can send fewer.
+    fn set_backlog(&self, _sixteenths: u64) {}
+
+    /// Tells how its records refer to a file.
+    fn file_locator(&self) -> Locate {
+        Box::new(|_| None)
+    }
+
+    /// The walks that wait for an absent page, if it defers any.
+    fn parking(&self) -> Result<Option<Parking>, Error> {
+        Ok(None)
+    }
+
+    /// Where it takes unwind rules, if it walks stacks itself.
+    fn rule_sink(&self) -> Option<Box<dyn RuleSink>> {
+        None
+    }
+}
+
+/// Takes the rules that user space has found, so that the next walk needs no snapshot.
+pub(crate) trait RuleSink: Send {
+    /// Says that the mapping key stands for this file, `shift` bytes further into it.
+    fn publish_file(
+        &mut self,
+        key: u64,
+        id: FileId,
+        rules: &FileRules,
+        shift: u64,
+    ) -> Result<(), Error>;
+
+    /// Says what a mapping that a snapshot passed through turned out to be.
+    fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error>;
+
+    /// Takes these files' tables away, and frees the room of those taken earlier.
+    fn withdraw(&mut self, files: &[FileId]) -> Result<(), Error>;
+
+    /// The memory that its tables take, in bytes.
+    fn size(&self) -> usize;
+}

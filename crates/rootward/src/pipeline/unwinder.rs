@@ -1,0 +1,166 @@
+//! The thread that builds tables and finishes snapshots. It may lag; the collector may not.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+
+use rootward_kernel::abi::MAPPING_VDSO;
+use rootward_unwind::{Ending, FileId, Frame, Walker};
+
+use super::RuleSink;
+use super::locate::Unlocated;
+use super::snapshot::{Snapshot, SnapshotView};
+use crate::modules::{Contents, OpenedFile};
+use crate::process::{AddressSpace, KnownFiles, Pages};
+use crate::store::{FinishedBy, Stacks, UserFrames};
+
+pub(super) enum Job {
+    /// A target has mapped this file.
+    Meet(Arc<OpenedFile>),
+    Finish(Snapshot),
+    /// A sample with bare addresses, and the mappings of its moment.
+    Locate(Unlocated, Arc<AddressSpace>),
+    /// Dropped once the jobs before it are done.
+    Mark(Sender<()>),
+    /// Take these files' tables from BPF, and answer with the bytes that tables take there.
+    Withdraw(Vec<FileId>, Sender<usize>),
+    End,
+}
+
+/// The way to the unwinder.
+#[derive(Clone)]
+pub(super) struct Queue {
+    pub(super) jobs: Sender<Job>,
+    pub(super) backlog: Arc<AtomicUsize>,
+    /// The most memory that snapshots may take while they wait for a table to be built.
+    pub(super) backlog_limit: usize,
+}
+
+impl Queue {
+    pub(super) fn send(&self, job: Job) {
+        let _ = self.jobs.send(job);
+    }
+
+    pub(super) fn has_room_for(&self, pages: &Pages) -> bool {
+        self.backlog.load(Relaxed) + pages.size() <= self.backlog_limit
+    }
+
+    /// A snapshot with no pages still gives a leaf, and those may take a quarter more.
+    pub(super) fn has_room_for_a_leaf(&self) -> bool {
+        self.sixteenths_used() < 20
+    }
+
+    pub(super) fn sixteenths_used(&self) -> u64 {
+        (16 * self.backlog.load(Relaxed) / self.backlog_limit.max(1)) as u64
+    }
+
+    /// Adds to the backlog, if there is room.
+    pub(super) fn reserve(&self, bytes: usize) -> bool {
+        let grown = |backlog| Some(backlog + bytes).filter(|&it| it <= self.backlog_limit);
+        self.backlog.fetch_update(Relaxed, Relaxed, grown).is_ok()
+    }
+
+    pub(super) fn finish(&self, snapshot: Snapshot) {
+        self.backlog.fetch_add(snapshot.size(), Relaxed);
+        self.send(Job::Finish(snapshot));
+    }
+}
+
+pub(super) struct Unwinder {
+    pub(super) known_files: KnownFiles,
+    pub(super) sink: Option<Box<dyn RuleSink>>,
+    pub(super) stacks: Arc<Stacks>,
+    /// The bytes of the snapshots that wait.
+    pub(super) backlog: Arc<AtomicUsize>,
+    /// Whether a file gets its table when it is mapped, not only when it is sampled.
+    pub(super) eager: bool,
+    pub(super) walker: Walker,
+    /// The first failure to publish. Walks stay right without the tables, as snapshots.
+    pub(super) trouble: Option<rootward_kernel::Error>,
+}
+
+impl Unwinder {
+    /// Works until it is told to end. Snapshots come before tables that none has needed.
+    pub(super) fn run(mut self, jobs: &Receiver<Job>) -> Option<rootward_kernel::Error> {
+        let mut unprepared = VecDeque::new();
+        loop {
+            let job = match jobs.try_recv() {
+                Err(TryRecvError::Empty) => match unprepared.pop_front() {
+                    Some(file) => {
+                        self.prepare(&file);
+                        continue;
+                    }
+                    None => jobs.recv().ok(),
+                },
+                received => received.ok(),
+            };
+            match job {
+                Some(Job::Meet(file)) => {
+                    let contents = self.known_files.catalog.contents(&file);
+                    if self.eager || contents.rules_in_use().is_some() {
+                        unprepared.push_back(file);
+                    }
+                }
+                Some(Job::Finish(snapshot)) => self.finish(&snapshot),
+                Some(Job::Locate(sample, space)) => self.locate(&sample, &space),
+                Some(Job::Mark(done)) => drop(done),
+                Some(Job::Withdraw(files, done)) => {
+                    self.tell_sink(|sink| sink.withdraw(&files));
+                    let _ = done.send(self.sink.as_ref().map_or(0, |sink| sink.size()));
+                }
+                Some(Job::End) | None => return self.trouble.take(),
+            }
+        }
+    }
+
+    /// Gives BPF a file's table.
+    pub(super) fn prepare(&mut self, file: &Arc<OpenedFile>) {
+        let contents = self.known_files.catalog.contents(file);
+        if let Some(located) = file.located.filter(|_| contents.is_whole_program()) {
+            self.publish(located.vma.key, &contents);
+        }
+    }
+
+    pub(super) fn prepare_vdso(&mut self) {
+        self.publish(MAPPING_VDSO, &self.known_files.catalog.vdso());
+    }
+
+    pub(super) fn tell_sink(
+        &mut self,
+        tell: impl FnOnce(&mut dyn RuleSink) -> Result<(), rootward_kernel::Error>,
+    ) {
+        let failure = self.sink.as_deref_mut().and_then(|sink| tell(sink).err());
+        self.trouble = self.trouble.take().or(failure);
+    }
+
+    fn publish(&mut self, key: u64, contents: &Contents) {
+        if let Some(rules) = self.known_files.rules(contents) {
+            self.tell_sink(|sink| sink.publish_file(key, contents.id, rules, 0));
+        }
+    }
+
+    fn finish(&mut self, snapshot: &Snapshot) {
+        let mut view = SnapshotView {
+            snapshot,
+            known_files: &self.known_files,
+            met: Vec::new(),
+        };
+        let begun = &snapshot.begun;
+        let stack = self.walker.walk(&mut view, begun.cursor, &begun.frames);
+        for (mapping, owner) in view.met {
+            self.tell_sink(|sink| sink.publish_mapping(mapping, owner.as_ref()));
+        }
+        let frames = stack.frames.into_iter().map(Frame::pack).collect();
+        let had_no_room = begun.header.stack_start == begun.header.stack_end;
+        let ending = match stack.ending {
+            Ending::BeyondSnapshot if had_no_room && begun.ending != Ending::PageAbsent => {
+                Ending::SnapshotDropped
+            }
+            ending => ending,
+        };
+        let half = UserFrames::new(frames, ending, FinishedBy::Snapshot);
+        self.stacks.add_user(&begun.header, half);
+        self.backlog.fetch_sub(snapshot.size(), Relaxed);
+    }
+}

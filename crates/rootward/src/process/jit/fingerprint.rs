@@ -1,0 +1,74 @@
+//! Watches the bytes at sampled addresses, to notice code being replaced that no listing tells of.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use rootward_unwind::state::PAGE_SIZE;
+
+use super::history::Period;
+use crate::monotonic_ns;
+
+/// Makers patch calls and constants in live code, so only a change to most of these bytes counts.
+const WATCHED: usize = 32;
+const MOST_ADDRESSES: usize = 1 << 20;
+const MOST_CHANGES: usize = 32;
+
+#[derive(Default)]
+struct Fingerprint {
+    /// The bytes, and a time before they were read.
+    last: Option<([u8; WATCHED], u64)>,
+    changes: Vec<Period>,
+}
+
+#[derive(Default)]
+pub(super) struct Fingerprints(BTreeMap<u64, Fingerprint>);
+
+impl Fingerprints {
+    pub(super) fn watch(&mut self, address: u64) {
+        if self.0.len() < MOST_ADDRESSES {
+            self.0.entry(address).or_default();
+        }
+    }
+
+    pub(super) fn changes(&self, address: u64) -> &[Period] {
+        self.0
+            .get(&address)
+            .map_or(&[], |fingerprint| &fingerprint.changes)
+    }
+
+    /// `memory` is the process's `/proc/PID/mem`.
+    pub(super) fn check(&mut self, memory: &File) {
+        let (mut page, mut held) = ([0; PAGE_SIZE], None);
+        let (mut is_read, mut reading) = (false, 0..0);
+        for (&address, fingerprint) in &mut self.0 {
+            let within = address as usize % PAGE_SIZE;
+            let start = address - within as u64;
+            if held.replace(start) != Some(start) {
+                reading.start = monotonic_ns();
+                is_read = memory.read_exact_at(&mut page, start).is_ok();
+                reading.end = monotonic_ns();
+            }
+            let bytes =
+                page[within.saturating_sub(WATCHED / 2).min(PAGE_SIZE - WATCHED)..].first_chunk();
+            if let Some(bytes) = bytes.filter(|_| is_read) {
+                fingerprint.see(bytes, &reading);
+            }
+        }
+    }
+}
+
+impl Fingerprint {
+    fn see(&mut self, bytes: &[u8; WATCHED], reading: &Period) {
+        let Some((before, then_ns)) = self.last.replace((*bytes, reading.start)) else {
+            return;
+        };
+        let differing = before.iter().zip(bytes).filter(|(old, new)| old != new);
+        if before != *bytes && differing.count() > WATCHED / 2 {
+            self.changes.push(then_ns..reading.end);
+        }
+        if self.changes.len() > MOST_CHANGES {
+            self.changes[0].end = self.changes.remove(1).end;
+        }
+    }
+}

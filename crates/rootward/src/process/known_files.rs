@@ -1,0 +1,77 @@
+//! Which file a mapping's code belongs to, and that file's rules.
+
+use std::sync::{Arc, Mutex};
+
+use rootward_unwind::{FileRules, TableCache};
+
+use super::maps_scan::MapsScans;
+use super::remapped::find_original;
+use super::{Backing, Mapping};
+use crate::modules::{Catalog, Contents, Describe, Locate, Opener};
+
+/// What the recording knows of files.
+#[derive(Clone)]
+pub(crate) struct KnownFiles {
+    pub(crate) opener: Arc<Mutex<Opener>>,
+    pub(crate) catalog: Arc<Catalog>,
+    cache: Arc<TableCache>,
+    runtimes: Arc<dyn Describe>,
+    pub(super) scans: Arc<Mutex<MapsScans>>,
+}
+
+/// The file that a mapping's code belongs to.
+pub(crate) struct Owner {
+    pub(crate) contents: Arc<Contents>,
+    /// The address at which its offset 0 would lie.
+    pub(crate) base: u64,
+    /// Whether the mapping holds a copy of it, not the file itself.
+    pub(crate) copied: bool,
+}
+
+impl KnownFiles {
+    pub(crate) fn new(locate: Locate, cache: TableCache, runtimes: Arc<dyn Describe>) -> Self {
+        Self {
+            opener: Arc::new(Mutex::new(Opener::new(locate))),
+            catalog: Arc::default(),
+            cache: Arc::new(cache),
+            runtimes,
+            scans: Arc::default(),
+        }
+    }
+
+    /// A file's unwind rules. The first call builds or loads its table, and asks the runtimes.
+    pub(crate) fn rules<'a>(&self, contents: &'a Contents) -> Option<&'a Arc<FileRules>> {
+        contents.rules(&self.cache, &*self.runtimes)
+    }
+
+    /// `None` for code that was made at run time. `thread` is a process's ID and its thread's.
+    pub(crate) fn owner(&self, mapping: &Mapping, thread: [u32; 2]) -> Option<Owner> {
+        let itself = |contents| Owner {
+            contents,
+            base: mapping.base(),
+            copied: false,
+        };
+        let original = || {
+            let find = || find_original(thread, mapping, self);
+            let original = mapping.original.get_or_init(find).clone()?;
+            Some(Owner {
+                contents: original.contents,
+                base: original.base,
+                copied: true,
+            })
+        };
+        match &mapping.backing {
+            Backing::Vdso => Some(itself(self.catalog.vdso())),
+            Backing::Unavailable(path) => Some(itself(self.catalog.unusable(path))),
+            Backing::Anonymous(_) => original(),
+            Backing::File(file) => {
+                let contents = self.catalog.contents(file);
+                if contents.is_whole_program() {
+                    return Some(itself(contents));
+                }
+                // A copy of text may open with its original's ELF header.
+                original().or_else(|| (!contents.is_generated_code()).then(|| itself(contents)))
+            }
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! What each target process has mapped. Only snapshots need this: BPF reads the kernel's own tree.
+
+mod address_space;
+pub(crate) mod jit;
+mod known_files;
+mod labels;
+pub(crate) mod live_stack;
+mod maps;
+mod maps_scan;
+mod pages;
+mod remapped;
+
+use std::cell::Cell;
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+pub(crate) use address_space::{AddressSpace, Backing, Mapping};
+pub(crate) use known_files::{KnownFiles, Owner};
+pub(crate) use labels::ProcessLabels;
+#[cfg(fuzzing)]
+pub use maps::fuzz_maps;
+pub(crate) use maps::read_maps;
+pub(crate) use pages::Pages;
+use rootward_kernel::abi::{MAPPING_VDSO, UserRecord};
+use rootward_kernel::{Change, MappedCode, SideBandEvent};
+use rustc_hash::FxHashMap;
+
+use self::jit::{Jit, Moment};
+use crate::modules::{OpenedFile, Opener, Sighting, root_of};
+use crate::{lock, monotonic_ns};
+
+const VM_EXEC: u64 = 4;
+/// A process's files stay open this long after it ends, since the next may well run the same ones.
+const LINGER_NS: u64 = 1_000_000_000;
+/// A reading of `/proc` that perf may not be keeping up to date lasts this many times what it took.
+const READING_LIFE: u64 = 20;
+/// With more mappings than this, reading them all for each one would hold up the collector.
+const MANY_MAPPINGS: usize = 1000;
+
+#[derive(Clone, Default)]
+struct Process {
+    space: Arc<AddressSpace>,
+    root: Option<Arc<File>>,
+    /// Until when `space` can be trusted. For ever, while perf reports every change to it.
+    trusted_until_ns: u64,
+    last_event_ns: u64,
+}
+
+/// The target processes, as of the last event applied.
+pub(crate) struct Processes {
+    by_pid: FxHashMap<u32, Process>,
+    opener: Arc<Mutex<Opener>>,
+    /// Hears of generated code, if these are the processes that are being recorded.
+    jit: Option<Arc<Jit>>,
+    /// The process whose many mappings were last searched, and until when they are left alone.
+    resting: Cell<(u32, u64)>,
+}
+
+impl Processes {
+    pub(crate) fn new(opener: Arc<Mutex<Opener>>, jit: Option<Arc<Jit>>) -> Self {
+        Self {
+            by_pid: FxHashMap::default(),
+            opener,
+            jit,
+            resting: Cell::default(),
+        }
+    }
+
+    /// Events must come in order of time.
+    pub(crate) fn apply(&mut self, event: SideBandEvent) {
+        let SideBandEvent { pid, time_ns, .. } = event;
+        let mut process = self.by_pid.remove(&pid).unwrap_or_default();
+        if let (Some(jit), Change::Forked(_) | Change::Executed) = (&self.jit, &event.change) {
+            jit.replaced(Moment { pid, time_ns });
+        }
+        match event.change {
+            Change::Mapped(tid, code) => {
+                let mapping = self.mapping(&code, [tid, pid], time_ns, &mut process.root);
+                Arc::make_mut(&mut process.space).insert(mapping);
+            }
+            // None of our own code is sampled in the command, so our files need no tables.
+            Change::Forked(parent) if parent == std::process::id() => process = Process::default(),
+            Change::Forked(parent) => {
+                // This record shows that perf follows the parent.
+                if !self.is_trusted(parent, u64::MAX) {
+                    self.read_live(parent, parent);
+                }
+                process = self.by_pid.get(&parent).cloned().unwrap_or_default();
+            }
+            Change::Executed => {
+                process.space = Arc::default();
+                process.trusted_until_ns = u64::MAX;
+            }
+            // perf also lets go of a process that runs a set-user-ID program.
+            Change::Exited => process.trusted_until_ns = 0,
+            Change::Lost => {
+                for process in self.by_pid.values_mut() {
+                    *process = Process {
+                        root: process.root.take(),
+                        ..Process::default()
+                    };
+                }
+            }
+        }
+        process.last_event_ns = time_ns;
+        self.by_pid.insert(pid, process);
+    }
+
+    /// Replaces what is known of a process that perf follows by what `/proc` says now. Returns
+    /// whether it could.
+    pub(crate) fn read_live(&mut self, pid: u32, tid: u32) -> bool {
+        let (now, maps) = (monotonic_ns(), maps::read_maps(tid));
+        let (Ok(mut root), false) = (root_of(tid), maps.is_empty()) else {
+            return false;
+        };
+        let before = self.by_pid.remove(&pid).unwrap_or_default().space;
+        let mut space = AddressSpace::default();
+        for (code, _) in maps.iter().filter(|(_, executable)| *executable) {
+            space.insert(before.recognise(self.mapping(code, [tid, pid], now, &mut root)));
+        }
+        let process = Process {
+            space: Arc::new(space),
+            root,
+            trusted_until_ns: u64::MAX,
+            last_event_ns: now,
+        };
+        self.by_pid.insert(pid, process);
+        true
+    }
+
+    /// The mappings that a snapshot was taken under. They are held against the one mapping that
+    /// BPF saw, and if they cannot be made to agree there are none.
+    pub(crate) fn space_of(&mut self, snapshot: &UserRecord, address: u64) -> Arc<AddressSpace> {
+        let UserRecord {
+            pid, tid, time_ns, ..
+        } = *snapshot;
+        if !self.is_trusted(pid, time_ns) || !self.agrees(snapshot, address) {
+            let (is_followed, begun) = (self.is_trusted(pid, u64::MAX), monotonic_ns());
+            if (self.read_live(pid, tid) || self.read_live(pid, pid))
+                && let Some(process) = self.by_pid.get_mut(&pid).filter(|_| !is_followed)
+            {
+                process.trusted_until_ns = begun + (monotonic_ns() - begun) * READING_LIFE;
+            }
+        }
+        if !self.agrees(snapshot, address) {
+            // That reading came after the snapshot, and the next must not rest on it.
+            self.by_pid.remove(&pid);
+        }
+        self.by_pid
+            .get(&pid)
+            .map(|process| process.space.clone())
+            .unwrap_or_default()
+    }
+
+    /// Lets go of the processes that have ended, and so of their files.
+    pub(crate) fn forget_ended(&mut self, now_ns: u64) {
+        self.by_pid.retain(|pid, process| {
+            if now_ns.saturating_sub(process.last_event_ns) < LINGER_NS {
+                return true;
+            }
+            process.last_event_ns = now_ns;
+            Path::new(&format!("/proc/{pid}")).exists()
+        });
+        lock(&self.opener).forget_closed();
+    }
+
+    fn is_trusted(&self, pid: u32, time_ns: u64) -> bool {
+        self.by_pid
+            .get(&pid)
+            .is_some_and(|process| time_ns <= process.trusted_until_ns)
+    }
+
+    /// Whether the mapping at `address` is the one that BPF saw, after taking over what that adds.
+    fn agrees(&mut self, snapshot: &UserRecord, address: u64) -> bool {
+        let UserRecord {
+            pid, vma, time_ns, ..
+        } = *snapshot;
+        let Some(process) = self.by_pid.get_mut(&pid) else {
+            return false;
+        };
+        if vma.key == 0 || vma.flags & VM_EXEC == 0 {
+            return true;
+        }
+        let known = process.space.get(address);
+        let known = known
+            .filter(|known| vma.inode == 0 || known.base() == vma.start.wrapping_sub(vma.offset));
+        let backing = match (vma.inode, known.map(|known| &known.backing)) {
+            (0, Some(Backing::Vdso)) if vma.key == MAPPING_VDSO => return true,
+            (0, Some(Backing::Anonymous(key))) if vma.key == *key => return true,
+            // perf reports no mremap, which is how text gets onto huge pages.
+            (0, _) if vma.key == MAPPING_VDSO => Backing::Vdso,
+            (0, _) => Backing::Anonymous(vma.key),
+            (_, Some(Backing::Unavailable(_))) => match lock(&self.opener).by_key(vma.key) {
+                Some(file) => Backing::File(file),
+                None => return true,
+            },
+            (inode, Some(Backing::File(file))) => match file.located {
+                Some(located) if located.vma.key == vma.key => return true,
+                Some(located) if located.vma.inode == inode => {
+                    let now = lock(&self.opener).reopen(file);
+                    match now.filter(|now| now.located.is_some_and(|now| now.vma.key == vma.key)) {
+                        Some(now) => Backing::File(now),
+                        None => return !file.is_newer_than(time_ns),
+                    }
+                }
+                _ => return false,
+            },
+            _ => return false,
+        };
+        let mapping =
+            process
+                .space
+                .recognise(Mapping::new(vma.start..vma.end, vma.offset, backing));
+        Arc::make_mut(&mut process.space).insert(mapping);
+        true
+    }
+
+    fn mapping(
+        &self,
+        code: &MappedCode,
+        threads: [u32; 2],
+        time_ns: u64,
+        root: &mut Option<Arc<File>>,
+    ) -> Mapping {
+        if let (Some(jit), [tid, pid]) = (&self.jit, threads) {
+            jit.mapped(Moment { pid, time_ns }, tid, code);
+        }
+        let (offset, backing) = match code.numbers.inode {
+            0 if code.path.as_os_str() == "[vdso]" => (0, Backing::Vdso),
+            0 => (0, Backing::Anonymous(0)),
+            _ => match self.open(code, threads, time_ns, root) {
+                Some(file) => (code.offset, Backing::File(file)),
+                None => (
+                    code.offset,
+                    Backing::Unavailable(Arc::new(code.path.clone())),
+                ),
+            },
+        };
+        Mapping::new(code.range.clone(), offset, backing)
+    }
+
+    /// `threads` are the one that made the mapping, and the process's first.
+    fn open(
+        &self,
+        code: &MappedCode,
+        threads: [u32; 2],
+        time_ns: u64,
+        root: &mut Option<Arc<File>>,
+    ) -> Option<Arc<OpenedFile>> {
+        let mut open =
+            |code: &MappedCode, tid| lock(&self.opener).open(code, Sighting { tid, time_ns, root });
+        // A file with no path opens only by a mapping's exact bounds, which loaders soon change.
+        open(code, threads[0]).or_else(|| {
+            let ((resting, until_ns), begun_ns) = (self.resting.get(), monotonic_ns());
+            if resting == threads[1] && begun_ns < until_ns {
+                return None;
+            }
+            let (tid, maps) = threads
+                .into_iter()
+                .map(|tid| (tid, maps::read_maps(tid)))
+                .find(|(_, maps)| !maps.is_empty())?;
+            if maps.len() > MANY_MAPPINGS {
+                let rest_ns = (monotonic_ns() - begun_ns) * READING_LIFE;
+                self.resting.set((threads[1], begun_ns + rest_ns));
+            }
+            let (now, _) = maps
+                .into_iter()
+                .find(|(now, _)| now.numbers.inode == code.numbers.inode)?;
+            open(
+                &MappedCode {
+                    range: now.range,
+                    ..code.clone()
+                },
+                tid,
+            )
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! Stacks that BPF programs walk in the kernel.
+
+mod publisher;
+mod rings;
+pub(crate) mod sampling;
+mod totals;
+mod watch;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use rootward_kernel::{Bpf, Confinement, Follow, Settings, SideBand};
+
+use self::rings::{NewCpus, Rings};
+use self::totals::Totals;
+use crate::config::is_forced;
+use crate::pipeline::{Batch, Pipeline, PipelineOptions, Workload};
+use crate::target::OpenTarget;
+use crate::{Error, spawn};
+
+/// The loaded programs, and the pipeline that they feed.
+pub(crate) struct Engine {
+    pub(crate) bpf: Arc<Bpf>,
+    pub(crate) pipeline: Pipeline,
+    /// These hold for the whole recording, so every batch repeats them.
+    pub(crate) warnings: Vec<String>,
+    new_cpus: Arc<Mutex<NewCpus>>,
+    totals: Totals,
+}
+
+impl Engine {
+    /// Follows the target and readies its tables, and those of `expected_files`. No hook is attached.
+    pub(crate) fn start(
+        options: &PipelineOptions,
+        settings: &Settings,
+        target: &OpenTarget,
+        mut expected_files: Vec<PathBuf>,
+    ) -> Result<Self, Error> {
+        check_proc()?;
+        let new_cpus = Arc::<Mutex<NewCpus>>::default();
+        let totals = Totals::new(new_cpus.clone());
+        let making_side_band = spawn("rings", SideBand::new)?;
+        let bpf = Arc::new(Bpf::load(settings)?);
+        let mut warnings = Vec::new();
+        if !bpf.finds_mappings() && !settings.snapshots_only {
+            warnings.push(
+                "BPF cannot find mappings on this kernel, so every walk is a snapshot, which costs \
+                 more and ends 1 MiB up the stack"
+                    .into(),
+            );
+        }
+        let mut side_band = making_side_band
+            .join()
+            .map_err(|_| Error::thread_failed())??;
+        let (threads, warning) = watch::watch(target, &bpf, &mut side_band)?;
+        warnings.extend(warning);
+        expected_files.extend(target.launch().iter().flat_map(|it| it.expected_files()));
+        let workload = Workload {
+            threads,
+            expected_files,
+            is_narrow: target.follow() == Follow::Marked,
+            is_sparse: settings.waits.is_none()
+                && settings.frequency.is_some_and(|hertz| hertz < 100),
+        };
+        let rings = Rings::new(&bpf, side_band, new_cpus.clone())?;
+        Ok(Self {
+            pipeline: Pipeline::start(rings, options, &workload)?,
+            bpf,
+            warnings,
+            new_cpus,
+            totals,
+        })
+    }
+
+    /// What keeps a uprobe's breakpoints to the target, where the kernel can tell it from others.
+    pub(crate) fn confine_uprobes(&mut self, target: &OpenTarget) -> Option<Confinement> {
+        if target.follow() != Follow::Marked || is_forced("uprobes-everywhere") {
+            return None;
+        }
+        let launcher = target.launch().map(|launch| launch.parent_tid);
+        let confinement = Confinement::new(self.bpf.clone(), launcher);
+        let warning = |fix| format!("the probe slowed every process that maps its file: {fix}");
+        self.warnings
+            .extend(confinement.as_ref().err().map(warning));
+        self.totals.confinement = confinement.ok();
+        self.totals.confinement.clone()
+    }
+
+    /// As [`Pipeline::flush`], with what the walks cost.
+    pub(crate) fn flush(&mut self) -> Result<(Batch, u64), Error> {
+        let (mut batch, until_ns) = self.pipeline.flush()?;
+        batch.warnings.splice(..0, self.warnings.clone());
+        self.totals.add_to(&mut batch, &self.bpf);
+        Ok((batch, until_ns))
+    }
+
+    /// As [`Pipeline::release`].
+    pub(crate) fn release(&mut self, held: &[u64]) -> Result<(), Error> {
+        self.pipeline
+            .release(held, || Ok(self.bpf.forget_sent_keys()?))
+    }
+
+    /// Takes all that is left in the kernel. The hooks must have been detached.
+    pub(crate) fn stop(mut self) -> Batch {
+        let mut batch = self.pipeline.stop();
+        batch.warnings.splice(..0, self.warnings);
+        self.totals.add_to(&mut batch, &self.bpf);
+        batch
+    }
+}
+
+/// Files are found through `/proc/PID`, so it must number processes as we do.
+fn check_proc() -> Result<(), Error> {
+    let ours = PathBuf::from(std::process::id().to_string());
+    if std::fs::read_link("/proc/self").is_ok_and(|shown| shown == ours) {
+        return Ok(());
+    }
+    Err(Error::new(
+        crate::ErrorKind::Unsupported,
+        "/proc is missing, or belongs to another PID namespace: mount it (`mount -t proc proc /proc`)",
+    ))
+}

@@ -1,0 +1,170 @@
+//! Gives BPF the rules that user space has found, so that the next walk needs no snapshot.
+
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rootward_kernel::abi::{BY_PLACEMENT, MAPPING_VDSO};
+use rootward_kernel::{Error, Tables};
+use rootward_unwind::state::FRAME_ANONYMOUS;
+use rootward_unwind::{FileId, FileRules};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::IntoBytes;
+
+use crate::pipeline::RuleSink;
+use crate::process::{Backing, Mapping, Owner};
+
+/// No walk goes on reading a table for this long after it found it.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Where a file's rules lie in BPF's array.
+struct Placed {
+    /// The position of the three words that a directory entry points to.
+    head: u32,
+    /// The position of each derived table, by its first offset.
+    derived: FxHashMap<u64, u32>,
+    /// The list of those.
+    list: Option<Range<u32>>,
+    /// All its other words.
+    parts: Vec<Range<u32>>,
+}
+
+pub(super) struct Publisher {
+    tables: Tables,
+    placed: FxHashMap<FileId, Placed>,
+    /// Words that nothing has led to since that time.
+    withdrawn: Vec<(Instant, Range<u32>)>,
+}
+
+impl Publisher {
+    pub(super) fn new(tables: Tables) -> Self {
+        Self {
+            tables,
+            placed: FxHashMap::default(),
+            withdrawn: Vec::new(),
+        }
+    }
+
+    fn free_unread(&mut self) {
+        let unread = self
+            .withdrawn
+            .extract_if(.., |(since, _)| since.elapsed() > GRACE);
+        unread.for_each(|(_, words)| self.tables.free(words));
+    }
+
+    /// Copies whatever BPF lacks of a file's tables, and gives the position of their head.
+    fn place(&mut self, id: FileId, rules: &FileRules) -> Result<u32, Error> {
+        // Each derived table outdates a list of all the others, and not every recording is cut.
+        self.free_unread();
+        let placed = match self.placed.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let mut parts = Vec::new();
+                let mut store = |words: &[u32]| keep(&mut self.tables, words, &mut parts);
+                let table = store(rules.table().words())?;
+                let descriptor = rules.descriptor().map(|descriptor| {
+                    let words = descriptor.as_bytes().as_chunks().0.iter().copied();
+                    store(&Vec::from_iter(words.map(u32::from_ne_bytes)))
+                });
+                new.insert(Placed {
+                    head: store(&[table, 0, descriptor.unwrap_or(Ok(0))?])?,
+                    derived: FxHashMap::default(),
+                    list: None,
+                    parts,
+                })
+            }
+        };
+        if rules.derived_count() > placed.derived.len() {
+            let derived = rules.derived();
+            let mut list = vec![derived.len() as u32];
+            for part in derived {
+                let start = part.range.start.0;
+                let position = match placed.derived.entry(start) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(new) => *new.insert(keep(
+                        &mut self.tables,
+                        part.table.words(),
+                        &mut placed.parts,
+                    )?),
+                };
+                list.extend([u32::try_from(start).unwrap_or(u32::MAX), position]);
+            }
+            let list = self.tables.store(&list)?;
+            self.tables.replace(placed.head + 1, list.start);
+            let outdated = placed.list.replace(list);
+            self.withdrawn
+                .extend(outdated.map(|list| (Instant::now(), list)));
+        }
+        Ok(placed.head)
+    }
+}
+
+impl RuleSink for Publisher {
+    fn withdraw(&mut self, files: &[FileId]) -> Result<(), Error> {
+        self.free_unread();
+        let placed = Vec::from_iter(files.iter().filter_map(|id| self.placed.remove(id)));
+        let heads = FxHashSet::from_iter(placed.iter().map(|it| u64::from(it.head)));
+        if !heads.is_empty() {
+            self.tables.withdraw(|head| heads.contains(&head))?;
+        }
+        let words = placed
+            .into_iter()
+            .flat_map(|it| it.parts.into_iter().chain(it.list));
+        self.withdrawn
+            .extend(words.map(|words| (Instant::now(), words)));
+        Ok(())
+    }
+
+    fn size(&self) -> usize {
+        self.tables.size()
+    }
+
+    fn publish_file(
+        &mut self,
+        key: u64,
+        id: FileId,
+        rules: &FileRules,
+        shift: u64,
+    ) -> Result<(), Error> {
+        let rules = self.place(id, rules)?.into();
+        self.tables
+            .publish(key, id.first_frame().wrapping_add(shift), rules)
+    }
+
+    fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error> {
+        let mut key = match &mapping.backing {
+            Backing::File(file) => file.located.map_or(0, |located| located.vma.key),
+            Backing::Anonymous(key) => *key,
+            Backing::Vdso => MAPPING_VDSO,
+            Backing::Unavailable(_) => 0,
+        };
+        // Memory that went before it could be compared may yet prove a copy, in another process.
+        let is_certain = mapping.original.is_settled()
+            || owner.is_some_and(|owner| owner.contents.is_whole_program());
+        let owner = match owner {
+            _ if key == 0 || !is_certain => return Ok(()),
+            None => return self.tables.publish(key, FRAME_ANONYMOUS, 0),
+            Some(owner) => owner,
+        };
+        let Some(rules) = owner.contents.rules_in_use() else {
+            return Ok(());
+        };
+        if owner.copied && matches!(mapping.backing, Backing::File(_)) {
+            self.tables.publish(key, BY_PLACEMENT, 0)?;
+            key = key.wrapping_add(mapping.base());
+        }
+        self.publish_file(
+            key,
+            owner.contents.id,
+            rules,
+            mapping.base().wrapping_sub(owner.base),
+        )
+    }
+}
+
+/// Stores words, notes them among a file's parts, and gives the position of the first.
+fn keep(tables: &mut Tables, words: &[u32], parts: &mut Vec<Range<u32>>) -> Result<u32, Error> {
+    let positions = tables.store(words)?;
+    parts.push(positions.clone());
+    Ok(positions.start)
+}

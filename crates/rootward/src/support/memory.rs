@@ -1,0 +1,66 @@
+//! How much a recording may gather, and still have the memory to make its profile.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::monotonic_ns;
+
+/// Why an event that came after the room was used up has no stack.
+pub(crate) const LIMIT_REACHED: &str = "memory limit reached";
+
+/// Others take and free memory too, so what is available is looked up this often.
+const LOOK_EVERY_NS: u64 = 200_000_000;
+/// A profile of some stacks is worth more than this much memory.
+const LEAST_ROOM: u64 = 4 << 20;
+
+/// These are the peaks while a profile is laid out and written, in bytes.
+pub(crate) const KEY_COST: usize = 96;
+const STACK_COST: usize = 320;
+const FRAME_COST: usize = 48;
+const EVENT_COST: usize = 256;
+
+pub(crate) fn cost_of_stack(frames: &[u64]) -> usize {
+    STACK_COST + FRAME_COST * frames.len()
+}
+
+/// Half of the memory that is available. Tables and debug information may take from the other half.
+#[derive(Default)]
+pub(crate) struct MemoryBudget {
+    bytes: AtomicU64,
+    next_look_ns: AtomicU64,
+}
+
+impl MemoryBudget {
+    /// For stacks and their keys, in bytes.
+    pub(crate) fn stacks(&self) -> usize {
+        self.bytes() / 4 * 3
+    }
+
+    /// How many distinct events there may be.
+    pub(crate) fn events(&self) -> usize {
+        self.bytes() / 4 / EVENT_COST
+    }
+
+    /// For the snapshots that wait, in bytes.
+    pub(crate) fn snapshots() -> usize {
+        (rootward_memory::available() / 4).min(64 << 20) as usize
+    }
+
+    fn bytes(&self) -> usize {
+        let now_ns = monotonic_ns();
+        if now_ns >= self.next_look_ns.load(Relaxed) {
+            let room = (rootward_memory::available() / 2).max(LEAST_ROOM);
+            self.bytes.store(room, Relaxed);
+            self.next_look_ns.store(now_ns + LOOK_EVERY_NS, Relaxed);
+        }
+        self.bytes.load(Relaxed) as usize
+    }
+}
+
+/// Tells of the files that could not be read for want of memory, since `refusals` was last set.
+pub(crate) fn take_warning(refusals: &mut u64) -> Option<String> {
+    (std::mem::replace(refusals, rootward_memory::refusals()) < *refusals).then(|| {
+        "too little memory was available for some unwind tables or debug information, so stacks \
+         may be cut and names missing: `rootward report` can name frames later"
+            .into()
+    })
+}

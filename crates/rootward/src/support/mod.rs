@@ -1,0 +1,12 @@
+//! What every layer uses: errors, threads, and the budgets of memory and descriptors.
+
+pub(crate) mod descriptors;
+mod error;
+pub(crate) mod memory;
+mod suggestions;
+mod threads;
+
+pub use error::{Error, ErrorKind};
+pub(crate) use rootward_kernel::monotonic_ns;
+pub(crate) use suggestions::suggestions;
+pub(crate) use threads::{lock, spawn};
