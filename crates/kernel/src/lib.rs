@@ -54,13 +54,13 @@ pub use parking::Parking;
 pub use probe::{AttachedProbe, ProbeSite, SemaphoreRepair, UserSite};
 pub use records::{Record, Records, UserStack};
 pub use release::return_free_memory;
-pub use sampler::{Reviver, Sampler, SamplerReport};
+pub use sampler::{Sampler, SamplerExtender, SamplerReport};
 pub use settings::{Follow, Settings, SleeperHook, WaitSettings};
 pub use side_band::{Change, FileNumbers, MappedCode, SideBand, SideBandEvent, Watched};
 pub use syscall_exit::SyscallExitHook;
 pub use tables::Tables;
 pub use tally::WalkCosts;
-pub use target_uprobes::Confinement;
+pub use target_uprobes::UprobeFilter;
 pub use waits::{MORE_THREADS, WaitHooks};
 
 /// Whether an address lies in the kernel's half.

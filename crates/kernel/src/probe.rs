@@ -14,7 +14,7 @@ use crate::branches::{ProbePlace, link_event};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 use crate::target_uprobes::TargetUprobes;
-use crate::{Bpf, Confinement, semaphores};
+use crate::{Bpf, UprobeFilter, semaphores};
 
 /// Where hits are counted.
 #[derive(Clone, Debug)]
@@ -71,17 +71,17 @@ pub struct AttachedProbe {
 }
 
 impl AttachedProbe {
-    /// Attaches to the site that the object was loaded for. A uprobe with no `confinement` is in
+    /// Attaches to the site that the object was loaded for. A uprobe with no `uprobe_filter` is in
     /// every process that maps its file.
     pub fn new(
         bpf: &Bpf,
         site: &ProbeSite,
-        confinement: Option<&Confinement>,
+        uprobe_filter: Option<&UprobeFilter>,
     ) -> Result<Self, Error> {
         let (program, mut attached) = (bpf.program(site.program()), Self::default());
         let link = match site {
             ProbeSite::User(file, sites, repairs) => {
-                attached.add_uprobes(confinement, (file, sites), (&program, 0))?;
+                attached.add_uprobes(uprobe_filter, (file, sites), (&program, 0))?;
                 if !repairs.is_empty() {
                     let serving = semaphores::serve(bpf).during("watch the USDT semaphores")?;
                     attached.links.push(Box::new(serving));
@@ -93,7 +93,7 @@ impl AttachedProbe {
                     };
                     let cookie = (repair.distance as u64) << 32 | u64::from(repair.count);
                     let program = bpf.program("rw_repair_semaphore");
-                    attached.add_uprobes(confinement, (file, &[site]), (&program, cookie))?;
+                    attached.add_uprobes(uprobe_filter, (file, &[site]), (&program, cookie))?;
                 }
                 return Ok(attached);
             }
@@ -119,13 +119,14 @@ impl AttachedProbe {
 
     fn add_uprobes(
         &mut self,
-        confinement: Option<&Confinement>,
+        uprobe_filter: Option<&UprobeFilter>,
         (file, sites): (&File, &[UserSite]),
         (program, cookie): (&ProgramMut<'_>, u64),
     ) -> Result<(), Error> {
         const EVERY_PROCESS: i32 = -1;
-        if let Some(confinement) = confinement {
-            let probes = TargetUprobes::new(confinement, (file, sites), (program.as_fd(), cookie));
+        if let Some(uprobe_filter) = uprobe_filter {
+            let probes =
+                TargetUprobes::new(uprobe_filter, (file, sites), (program.as_fd(), cookie));
             self.links
                 .push(Box::new(probes.during("place the uprobe")?));
             return Ok(());

@@ -39,9 +39,9 @@ struct Events {
 }
 
 /// Extends a sampler to CPUs that come online, for as long as it samples.
-pub struct Reviver(Weak<Mutex<Events>>, Plan);
+pub struct SamplerExtender(Weak<Mutex<Events>>, Plan);
 
-impl Reviver {
+impl SamplerExtender {
     /// Samples on this CPU.
     pub fn revive(&self, cpu: u32) -> Result<(), Error> {
         let Some(events) = self.0.upgrade() else {
@@ -142,8 +142,8 @@ impl Sampler {
     }
 
     /// For whoever watches the CPUs.
-    pub fn reviver(&self) -> Reviver {
-        Reviver(Arc::downgrade(&self.events), self.plan.clone())
+    pub fn extender(&self) -> SamplerExtender {
+        SamplerExtender(Arc::downgrade(&self.events), self.plan.clone())
     }
 
     /// What is sampled.

@@ -33,14 +33,14 @@ const MOST_LISTINGS: usize = 4;
 
 /// Whose processes get breakpoints: the marked ones, and the next child of `launcher`.
 #[derive(Clone)]
-pub struct Confinement {
+pub struct UprobeFilter {
     bpf: Arc<Bpf>,
     tracefs: Arc<Tracefs>,
     launcher: Option<u32>,
     has_spilled: Arc<AtomicBool>,
 }
 
-impl Confinement {
+impl UprobeFilter {
     /// The error says why probes cannot be confined here, and what would mend that.
     pub fn new(bpf: Arc<Bpf>, launcher: Option<u32>) -> Result<Self, String> {
         let trial = inheritable(perf::software_event(PERF_COUNT_SW_DUMMY));
@@ -88,7 +88,7 @@ pub(crate) struct TargetUprobes {
 
 /// Its fields are dropped in this order, since a definition that is in use cannot be removed.
 struct Events {
-    confinement: Confinement,
+    uprobe_filter: UprobeFilter,
     open: Vec<OwnedFd>,
     _link: OwnedFd,
     definition: Definition,
@@ -97,11 +97,11 @@ struct Events {
 impl TargetUprobes {
     /// Runs the program, with this cookie, at each hit of the sites.
     pub(crate) fn new(
-        confinement: &Confinement,
+        uprobe_filter: &UprobeFilter,
         (file, sites): (&File, &[UserSite]),
         (program, cookie): (BorrowedFd<'_>, u64),
     ) -> io::Result<Self> {
-        let definition = confinement.tracefs.define(file, sites)?;
+        let definition = uprobe_filter.tracefs.define(file, sites)?;
         let link = link_to_event(program, &anchor(&definition)?, cookie)?;
         // The kernel says that it cannot probe an instruction only if the file is mapped. Closing
         // this event takes the breakpoints out of our own process again.
@@ -114,17 +114,17 @@ impl TargetUprobes {
         drop(mapped);
 
         let mut events = Events {
-            confinement: confinement.clone(),
+            uprobe_filter: uprobe_filter.clone(),
             open: Vec::new(),
             _link: link,
             definition,
         };
-        let mut execs = confinement.privileged_execs();
+        let mut execs = uprobe_filter.privileged_execs();
         events.cover()?;
         let (stop, stopped) = mpsc::channel();
         let tend = move || {
             while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                let now = events.confinement.privileged_execs();
+                let now = events.uprobe_filter.privileged_execs();
                 if std::mem::replace(&mut execs, now) != now {
                     let _ = events.cover();
                 }
@@ -156,13 +156,13 @@ impl Events {
         let mut attributes = inheritable(plain);
         let (mut open, mut met) = (Vec::new(), HashSet::new());
         for _ in 0..MOST_LISTINGS {
-            let threads = self.confinement.bpf.target_threads();
+            let threads = self.uprobe_filter.bpf.target_threads();
             let mut threads = threads.map_err(io::Error::other)?;
             threads.retain(|thread| thread.tid != 0 && met.insert(thread.tid));
             if met.len() as u64 > most {
                 // Missing a hit would be worse than troubling others.
                 self.open = vec![perf::open(&plain, Scope::Everyone, 0)?];
-                self.confinement.has_spilled.store(true, SeqCst);
+                self.uprobe_filter.has_spilled.store(true, SeqCst);
                 return Ok(());
             }
             for thread in &threads {
@@ -172,7 +172,7 @@ impl Events {
                 break;
             }
         }
-        if let Some(launcher) = self.confinement.launcher {
+        if let Some(launcher) = self.uprobe_filter.launcher {
             attributes.set_enable_on_exec(1);
             open.extend(open_on_thread(&attributes, launcher)?);
         }

@@ -6,7 +6,7 @@ use crate::{CodeKind, Language, Location, Module, Profile};
 
 /// One frame as it is shown. Its text is raw: see [`printable`](crate::printable).
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ShownFrame<'a> {
+pub struct DisplayFrame<'a> {
     /// The function, a marker's text, or `FILE+0xOFFSET`.
     pub name: Cow<'a, str>,
     /// Its name as its file spells it, or empty.
@@ -25,7 +25,7 @@ pub struct ShownFrame<'a> {
     pub module: Option<&'a Module>,
 }
 
-impl<'a> ShownFrame<'a> {
+impl<'a> DisplayFrame<'a> {
     /// The base name of its module, or empty. Python's has its package too.
     pub fn module_name(&self) -> &'a str {
         match (self.module, self.language) {
@@ -75,7 +75,7 @@ impl Profile {
     pub fn frames(
         &self,
         location: u32,
-    ) -> impl DoubleEndedIterator<Item = ShownFrame<'_>> + ExactSizeIterator {
+    ) -> impl DoubleEndedIterator<Item = DisplayFrame<'_>> + ExactSizeIterator {
         let location = &self.locations[location as usize];
         let module = location.module.map(|index| &self.modules[index as usize]);
         let kind = module.map_or(CodeKind::Native, |module| module.kind);
@@ -83,7 +83,7 @@ impl Profile {
         (0..count).map(move |index| {
             let Some(line) = location.lines.get(index) else {
                 let file = module.map_or("[unknown]", Module::base_name);
-                return ShownFrame {
+                return DisplayFrame {
                     name: format!("{file}+{:#x}", location.offset).into(),
                     system_name: "",
                     kind: Some(kind),
@@ -105,7 +105,7 @@ impl Profile {
             } else {
                 &function.name
             };
-            ShownFrame {
+            DisplayFrame {
                 name: name.into(),
                 system_name: &function.system_name,
                 kind: (!is_marker).then_some(kind),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::stacks::{NO_STACK, Step};
-use crate::{CodeKind, Language, Profile, ShownFrame, printable};
+use crate::{CodeKind, DisplayFrame, Language, Profile, printable};
 
 /// The fills of a differential graph: of what is the same, what grew and what shrank.
 pub(crate) const SAME_FILL: &str = "#dcdee2";
@@ -117,7 +117,7 @@ impl Style {
         Self::Marker,
     ];
 
-    fn of(frame: &ShownFrame) -> Self {
+    fn of(frame: &DisplayFrame) -> Self {
         match frame.kind {
             _ if frame.language == Some(Language::Haskell) => Self::Haskell,
             _ if frame.language == Some(Language::Python) => Self::Python,

@@ -26,7 +26,7 @@ pub use builder::Builder;
 pub use combine::{Filter, Merger, Scale};
 pub use error::Error;
 pub use format::Format;
-pub use frames::ShownFrame;
+pub use frames::DisplayFrame;
 pub use input::{FoldedWeights, Identify, ReadOptions};
 pub use model::*;
 pub use perf::{MappedFile, PerfSample, perf_samples};

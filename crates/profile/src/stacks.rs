@@ -5,14 +5,14 @@ use std::hash::Hash;
 use std::ops::Range;
 
 use crate::builder::{add_values, intern};
-use crate::{IndexSet, Label, Profile, Sample, ShownFrame};
+use crate::{DisplayFrame, IndexSet, Label, Profile, Sample};
 
 /// One step of a shown stack.
 pub(crate) enum Step<'a> {
     Thread(&'a str),
-    Sleeper(ShownFrame<'a>),
+    Sleeper(DisplayFrame<'a>),
     /// A frame above the `--` marker.
-    Waker(ShownFrame<'a>),
+    Waker(DisplayFrame<'a>),
     /// All there is of a sample with neither thread nor frames.
     Nothing,
 }

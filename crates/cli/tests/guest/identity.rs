@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Run, Scene, in_guest, program};
+use crate::harness::{Run, Workdir, in_guest, program};
 
 #[test]
 fn text_on_hugetlbfs_is_named() {
@@ -10,7 +10,7 @@ fn text_on_hugetlbfs_is_named() {
     fs::write("/proc/sys/vm/nr_hugepages", "16").unwrap();
     Run::of(&["record", "--", &program("remap-low"), "hugetlbfs", "whole"]).assert_moved_text();
     let script = format!("exec {} hugetlbfs part before", program("remap"));
-    let run = Scene::with(&[]).start(&script).record_from_cue();
+    let run = Workdir::with(&[]).start(&script).record_from_cue();
     run.assert_moved_text();
     assert!(run.figure("/finished/in_bpf") > 0.0);
 }
@@ -18,7 +18,7 @@ fn text_on_hugetlbfs_is_named() {
 #[test]
 fn a_module_loaded_while_we_record_is_identified_and_named() {
     assert!(in_guest(), "run this through scripts/guest");
-    let run = Scene::with(&["kernel-work"]).record(
+    let run = Workdir::with(&["kernel-work"]).record(
         "./kernel-work open /; modprobe overlay; mkdir one two merged; touch one/file
          unshare -m sh -ec 'mount -t overlay -o lowerdir=one:two none merged
              ./kernel-work open merged/file'",

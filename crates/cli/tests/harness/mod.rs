@@ -9,8 +9,8 @@ mod kernel_objects;
 mod ordeal;
 pub mod program;
 mod run;
-mod scene;
 mod stacks;
+mod workdir;
 
 pub use background::{Background, RECORDING, wait_until};
 pub use cgroup::Cgroup;
@@ -18,8 +18,8 @@ pub use kernel_objects::KernelObjects;
 pub use ordeal::{Loaded, Ordeal};
 pub use program::program;
 pub use run::{Run, Running, force, refusal, rootward, wrapped};
-pub use scene::Scene;
 pub use stacks::Stacks;
+pub use workdir::Workdir;
 
 pub fn in_guest() -> bool {
     std::env::var_os("ROOTWARD_IN_GUEST").is_some()

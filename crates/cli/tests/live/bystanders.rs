@@ -8,7 +8,7 @@ use std::process::Command;
 use rootward_elf::ElfFile;
 
 use crate::harness::{
-    Background, Loaded, Ordeal, RECORDING, Run, Running, Scene, program, rootward,
+    Background, Loaded, Ordeal, RECORDING, Run, Running, Workdir, program, rootward,
 };
 
 fn crowded() -> Loaded {
@@ -95,8 +95,8 @@ fn where_probes_cannot_be_confined_every_hit_is_still_counted() {
 
 #[test]
 fn a_child_that_is_set_user_id_gets_its_probes_back() {
-    let scene = Scene::with(&["crowded"]);
-    let copy = scene.path("crowded");
+    let workdir = Workdir::with(&["crowded"]);
+    let copy = workdir.path("crowded");
     std::os::unix::fs::chown(&copy, Some(65534), None).unwrap();
     fs::set_permissions(&copy, fs::Permissions::from_mode(0o4755)).unwrap();
     let script = format!("sleep 2 | {copy} hits 320; true");

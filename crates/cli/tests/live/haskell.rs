@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rootward_profile::{LabelValue, Profile};
 
-use crate::harness::{MAIN, Run, Scene, Stacks, in_guest, program};
+use crate::harness::{MAIN, Run, Stacks, Workdir, in_guest, program};
 
 const LEVELS: [&str; 4] = ["Chain.one", "Chain.two", "Chain.three", "Chain.four"];
 /// `five` is a jump to its local loop, which has no symbol.
@@ -141,9 +141,9 @@ fn a_stripped_program_has_the_same_frames_at_their_functions_starts() {
 #[test]
 fn a_symbol_with_no_size_does_not_name_the_closures_after_it() {
     // That leaves the C runtime's `frame_dummy` as the last symbol before the loop.
-    let scene = Scene::with(&["hs-chain"]);
-    scene.run("objcopy -w -N '!Chain_five_info' -N 'Chain_*' hs-chain");
-    let stacks = record(&[], &scene.path("hs-chain"), "leaf").stacks;
+    let workdir = Workdir::with(&["hs-chain"]);
+    workdir.run("objcopy -w -N '!Chain_five_info' -N 'Chain_*' hs-chain");
+    let stacks = record(&[], &workdir.path("hs-chain"), "leaf").stacks;
     let looping = stacks.filter(|frames| frames.last().unwrap() == "Chain.{local near five}");
     assert!(stacks.share(&looping) > 0.8, "{stacks}");
 }
@@ -166,11 +166,11 @@ fn info_table_maps_name_a_stripped_program() {
 #[test]
 fn a_debug_file_alone_names_a_recording_as_naming_at_once_does() {
     for name in ["hs-chain", "hs-chain-dynamic"] {
-        let scene = Scene::with(&[name]);
-        scene.run(&format!(
+        let workdir = Workdir::with(&[name]);
+        workdir.run(&format!(
             "mkdir debug; objcopy --only-keep-debug {name} debug/any; strip {name}"
         ));
-        let (app, debug) = (scene.path(name), scene.path("debug"));
+        let (app, debug) = (workdir.path(name), workdir.path("debug"));
         let at_once = record(&["--debug-dir", &debug], &app, "lazy");
         let later = record(&["--no-symbols"], &app, "lazy");
         assert_eq!(later.frames(|frame| frame.name.contains("Chain")), []);

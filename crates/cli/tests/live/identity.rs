@@ -4,11 +4,11 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{Background, MAIN, Run, Scene, program};
+use crate::harness::{Background, MAIN, Run, Workdir, program};
 
 /// Runs a script while rootward is stopped, so that it learns of each file too late.
-fn record_late(scene: &Scene, script: &str) -> Run {
-    scene.record(&format!(
+fn record_late(workdir: &Workdir, script: &str) -> Run {
+    workdir.record(&format!(
         "trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID; {script}"
     ))
 }
@@ -32,9 +32,9 @@ fn an_evicted_first_page_costs_the_kernel_the_build_id_and_not_us() {
 #[test]
 fn a_program_deleted_or_renamed_over_before_we_attach_keeps_its_names() {
     for change in ["rm twin-a", "mv twin-b twin-a"] {
-        let scene = Scene::with(&["twin-a", "twin-b"]);
-        let target = scene.start("exec ./twin-a cued");
-        scene.run(change);
+        let workdir = Workdir::with(&["twin-a", "twin-b"]);
+        let target = workdir.start("exec ./twin-a cued");
+        workdir.run(change);
         target.record_from_cue().assert_twin("a");
     }
 }
@@ -42,8 +42,8 @@ fn a_program_deleted_or_renamed_over_before_we_attach_keeps_its_names() {
 #[test]
 fn programs_that_follow_one_another_at_one_path_keep_their_names() {
     for change in ["cp twin-b app", "mv twin-b app"] {
-        let scene = Scene::with(&["twin-a", "twin-b"]);
-        let run = scene.record(&format!(
+        let workdir = Workdir::with(&["twin-a", "twin-b"]);
+        let run = workdir.record(&format!(
             "touch -r twin-a twin-b; cp -p twin-a app; ./app 0.2
              {change}; touch -r twin-a app; ./app 0.2; rm app"
         ));
@@ -54,8 +54,8 @@ fn programs_that_follow_one_another_at_one_path_keep_their_names() {
 
 #[test]
 fn a_program_run_from_a_memfd_is_named() {
-    let scene = Scene::with(&["starter", "twin-a"]);
-    let run = scene.record("./starter memfd 1 0.2 twin-a");
+    let workdir = Workdir::with(&["starter", "twin-a"]);
+    let run = workdir.record("./starter memfd 1 0.2 twin-a");
     run.assert_twin("a");
 }
 
@@ -72,8 +72,8 @@ fn on_overlay(script: &str) -> String {
 
 #[test]
 fn a_program_on_overlayfs_is_walked_in_bpf() {
-    let scene = Scene::with(&["twin-a"]);
-    let run = scene
+    let workdir = Workdir::with(&["twin-a"]);
+    let run = workdir
         .start(&on_overlay("exec merged/app cued"))
         .record_from_cue();
     run.assert_twin("a");
@@ -83,14 +83,14 @@ fn a_program_on_overlayfs_is_walked_in_bpf() {
 #[test]
 fn a_program_on_overlayfs_is_named_before_and_after_it_is_copied_up() {
     let script = on_overlay("merged/app 0.2; cat twin-b >merged/app; merged/app 0.2");
-    let run = Scene::with(&["twin-a", "twin-b"]).record(&script);
+    let run = Workdir::with(&["twin-a", "twin-b"]).record(&script);
     run.assert_twin("a");
     run.assert_twin("b");
 }
 
 #[test]
 fn a_process_that_has_gone_is_named_from_its_file() {
-    record_late(&Scene::with(&["twin-a"]), "./twin-a 0.1").assert_twin("a");
+    record_late(&Workdir::with(&["twin-a"]), "./twin-a 0.1").assert_twin("a");
 }
 
 /// Stops rootward until the loader has got so far.
@@ -100,7 +100,7 @@ fn record_loader_late(arguments: &str, so_far: &str) -> Run {
          until {so_far}; do sleep 0.01; done; sleep 0.02; kill -CONT $PPID; wait $!"
     );
     let programs = ["loader", "twin-a.so", "twin-b.so", "twin-text-first.so"];
-    record_late(&Scene::with(&programs), &script)
+    record_late(&Workdir::with(&programs), &script)
 }
 
 #[test]
@@ -129,8 +129,8 @@ fn a_library_with_no_path_is_opened_after_its_mapping_has_been_split() {
 #[test]
 fn a_file_that_cannot_be_had_says_so_in_its_frames() {
     for change in ["rm app", "cp twin-b app", "mv twin-b app"] {
-        let scene = Scene::with(&["twin-a", "twin-b"]);
-        let run = record_late(&scene, &format!("cp twin-a app; ./app 0.1; {change}"));
+        let workdir = Workdir::with(&["twin-a", "twin-b"]);
+        let run = record_late(&workdir, &format!("cp twin-a app; ./app 0.1; {change}"));
         run.assert_not_crossed();
         let ran = run.stacks.with("side-a");
         let says_so =
@@ -156,11 +156,11 @@ fn build_ids_of_any_length_are_kept() {
 
 #[test]
 fn a_file_with_no_build_id_goes_by_its_contents() {
-    let scene = Scene::with(&["twin-a-no-id", "twin-b-no-id"]);
+    let workdir = Workdir::with(&["twin-a-no-id", "twin-b-no-id"]);
     let run =
-        scene.record("cp twin-a-no-id copy; ./twin-a-no-id 0.1; ./copy 0.1; ./twin-b-no-id 0.1");
+        workdir.record("cp twin-a-no-id copy; ./twin-a-no-id 0.1; ./copy 0.1; ./twin-b-no-id 0.1");
     for side in ["a", "b"] {
-        let file = scene.path(&format!("twin-{side}-no-id"));
+        let file = workdir.path(&format!("twin-{side}-no-id"));
         let sum = Command::new("sha256sum").arg(file).output().unwrap().stdout;
         let expected = format!("sha256:{}", String::from_utf8_lossy(&sum[..32]));
         assert_eq!(run.identity_of(&format!("{side}_inner")), expected);
@@ -188,7 +188,7 @@ fn kernel_and_vdso_frames_are_identified_and_named() {
 #[test]
 fn an_unloaded_bpf_program_never_takes_its_neighbours_name() {
     let run = record_late(
-        &Scene::with(&["kernel-work"]),
+        &Workdir::with(&["kernel-work"]),
         "./kernel-work bpf; sleep 0.2",
     );
     let running = run.stacks.with("bpf_test_run_[k]");

@@ -3,15 +3,15 @@
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 
-use crate::harness::{Background, MAIN, Run, Scene, Stacks, program, wait_until, wrapped};
+use crate::harness::{Background, MAIN, Run, Stacks, Workdir, program, wait_until, wrapped};
 
 const SPLIT: &str = "mkdir debug; objcopy --only-keep-debug app debug/any-name; strip app";
 
-/// A scene with the stripped program `app`, whose debug file is in `debug`.
-fn stripped(name: &str) -> Scene {
-    let scene = Scene::with(&[name, "twin-b"]);
-    scene.run(&format!("mv {name} app; {SPLIT}"));
-    scene
+/// A folder with the stripped program `app`, whose debug file is in `debug`.
+fn stripped(name: &str) -> Workdir {
+    let workdir = Workdir::with(&[name, "twin-b"]);
+    workdir.run(&format!("mv {name} app; {SPLIT}"));
+    workdir
 }
 
 fn written(run: &Run, name: &str) -> Vec<u8> {
@@ -29,12 +29,12 @@ fn assert_unnamed(run: &Run, file: &str) {
 #[test]
 fn a_debug_file_alone_names_a_deleted_program_as_naming_at_once_does() {
     for name in ["twin-a", "twin-id-16", "twin-id-32"] {
-        let scene = stripped(name);
-        let (app, debug) = (scene.path("app"), scene.path("debug"));
+        let workdir = stripped(name);
+        let (app, debug) = (workdir.path("app"), workdir.path("debug"));
         let at_once = Run::of(&["record", "--debug-dir", &debug, "--", &app, "0.1"]);
         let later = Run::of(&["record", "--no-symbols", "--", &app, "0.1"]);
         assert_unnamed(&later, "app");
-        scene.run("rm app");
+        workdir.run("rm app");
         later.name_again(&["--debug-dir", &debug, "-o", "named.folded"]);
 
         let named = Stacks::parse(&String::from_utf8(written(&later, "named.folded")).unwrap());
@@ -54,18 +54,18 @@ fn a_debug_file_alone_names_a_deleted_program_as_naming_at_once_does() {
 
 #[test]
 fn a_debug_file_of_another_build_is_never_used() {
-    let scene = stripped("twin-a");
-    scene.run(
+    let workdir = stripped("twin-a");
+    workdir.run(
         "mkdir -p other/.build-id/aa; objcopy --only-keep-debug twin-b app.debug
          objcopy --add-gnu-debuglink=app.debug app
          cp app.debug other/; cp app.debug other/.build-id/aa/aaaaaaaaaaaaaa.debug",
     );
-    let (app, other) = (scene.path("app"), scene.path("other"));
+    let (app, other) = (workdir.path("app"), workdir.path("other"));
     let run = Run::of(&["record", "--debug-dir", &other, "--", &app, "0.1"]);
     assert_unnamed(&run, "app");
     assert!(run.stderr().contains("is from another build"));
 
-    scene.run("cp twin-b app");
+    workdir.run("cp twin-b app");
     let said = run.name_again(&["--debug-dir", &other]);
     assert_unnamed(&run, "app");
     assert!(said.contains("no longer the one that ran"), "{said}");
@@ -108,11 +108,11 @@ fn the_summary_says_which_package_has_the_names() {
 
 #[test]
 fn report_gives_the_files_that_the_recording_did() {
-    let scene = stripped("twin-a");
+    let workdir = stripped("twin-a");
     let run = Run::with(
         &["record", "-o", "out.svg", "-o", "out.html", "--"],
         |command| {
-            command.args(scene.words("./app 0.1; ./twin-b 0.1; ls -R /usr/include >/dev/null"));
+            command.args(workdir.words("./app 0.1; ./twin-b 0.1; ls -R /usr/include >/dev/null"));
         },
     );
     for format in ["folded", "svg", "html", "pb.gz"] {
@@ -134,9 +134,9 @@ fn debuginfod_names_a_stripped_program() {
             sleep 0.05
         done 2>/dev/null
         "$@""#;
-    let scene = stripped("twin-a");
-    let run = Run::with(&["record", "--", &scene.path("app"), "0.1"], |command| {
-        let served = scene.path("debug");
+    let workdir = stripped("twin-a");
+    let run = Run::with(&["record", "--", &workdir.path("app"), "0.1"], |command| {
+        let served = workdir.path("debug");
         let alone = [
             "unshare",
             "-npf",
@@ -205,7 +205,7 @@ fn a_signal_while_finishing_gives_up_the_download_and_keeps_the_profile() {
 
 #[test]
 fn programs_with_one_build_id_and_other_symbols_keep_their_own_names() {
-    let run = Scene::with(&["twin-a"]).record(
+    let run = Workdir::with(&["twin-a"]).record(
         "objcopy twin-a one; objcopy --redefine-sym a_inner=z_inner twin-a other
          ./one 0.1; ./other 0.1",
     );
@@ -216,9 +216,9 @@ fn programs_with_one_build_id_and_other_symbols_keep_their_own_names() {
 
 #[test]
 fn a_file_truncated_while_we_read_it_costs_only_its_own_names() {
-    let scene = Scene::with(&["remap", "twin-b"]);
+    let workdir = Workdir::with(&["remap", "twin-b"]);
     // A library can be cut while it is mapped, and a program can if the loader is run by name.
-    let run = scene.record(
+    let run = workdir.record(
         "ulimit -c 0
          for pause in 0.002 0.005 0.01 0.02 0.1; do
              cp remap app; /lib64/ld-linux-x86-64.so.2 ./app elsewhere part &

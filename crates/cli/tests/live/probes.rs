@@ -4,7 +4,7 @@ use std::fs;
 use std::io::Write;
 
 use crate::harness::{
-    Background, MAIN, RECORDING, Run, Scene, in_guest, on_thread, program, refusal,
+    Background, MAIN, RECORDING, Run, Workdir, in_guest, on_thread, program, refusal,
 };
 
 /// Traces the program that reaches each probe `count` times, and demands every hit's exact stack.
@@ -69,13 +69,13 @@ fn one_hit_in_a_process_of_a_millisecond_is_whole() {
 
 #[test]
 fn a_running_program_is_probed_though_its_file_was_replaced() {
-    let scene = Scene::with(&["probed"]);
+    let workdir = Workdir::with(&["probed"]);
     // The shell's `read` builtin calls libc's function of that name.
-    let mut running = scene.start(
+    let mut running = workdir.start(
         "cp /lib/x86_64-linux-gnu/libc.so.6 .
          LD_LIBRARY_PATH=$PWD exec sh -c 'echo ready; read cue; read last'",
     );
-    scene.run("mv probed libc.so.6");
+    workdir.run("mv probed libc.so.6");
     let words = ["trace", "uprobe:libc:read", "-p", &running.pid()];
     let recording = Background::until(RECORDING, &words);
     write!(running.0.stdin.take().unwrap(), "\nab\n").unwrap();

@@ -4,22 +4,25 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use crate::harness::{MAIN, Run, Scene, force, program, wrapped};
+use crate::harness::{MAIN, Run, Workdir, force, program, wrapped};
 
 const A_CHAIN: &str = "enter;a_outer;a_inner";
 
 /// Once as users run it, and once with user space's own view of the mappings deciding every frame.
-fn both_ways(scene: &Scene, script: &str) -> [Run; 2] {
+fn both_ways(workdir: &Workdir, script: &str) -> [Run; 2] {
     ["", "snapshots"].map(|paths| {
-        scene.record_with(script, |command| {
+        workdir.record_with(script, |command| {
             force(command, paths);
         })
     })
 }
 
 fn started(way: &str, file: &str) -> [Run; 2] {
-    let scene = Scene::with(&["starter", file]);
-    both_ways(&scene, &format!("exec ./starter {way} 2 0.05 $PWD/{file}"))
+    let workdir = Workdir::with(&["starter", file]);
+    both_ways(
+        &workdir,
+        &format!("exec ./starter {way} 2 0.05 $PWD/{file}"),
+    )
 }
 
 fn pids(run: &Run, function: &str) -> Vec<u32> {
@@ -40,8 +43,8 @@ fn assert_libraries_apart(run: &Run) {
 
 #[test]
 fn a_thousand_short_processes_are_counted_whole_and_named() {
-    let scene = Scene::with(&["starter", "twin-a"]);
-    let run = scene.record("exec ./starter fresh 1000 0.0013 ./twin-a");
+    let workdir = Workdir::with(&["starter", "twin-a"]);
+    let run = workdir.record("exec ./starter fresh 1000 0.0013 ./twin-a");
     let counted = run.figure("/cpu_seconds") / run.figure("/command_cpu_seconds");
     assert!(counted >= 0.95, "{counted} of the CPU time is counted");
     run.stacks.assert_whole(0.99);
@@ -52,8 +55,8 @@ fn a_thousand_short_processes_are_counted_whole_and_named() {
 
 #[test]
 fn libraries_at_one_address_are_never_crossed() {
-    let scene = Scene::with(&["loader", "twin-a.so", "twin-b.so"]);
-    for run in both_ways(&scene, "./loader plain 150 0.002 ./twin-a.so ./twin-b.so") {
+    let workdir = Workdir::with(&["loader", "twin-a.so", "twin-b.so"]);
+    for run in both_ways(&workdir, "./loader plain 150 0.002 ./twin-a.so ./twin-b.so") {
         assert_libraries_apart(&run);
         run.stacks.assert_whole(0.99);
     }
@@ -61,18 +64,18 @@ fn libraries_at_one_address_are_never_crossed() {
 
 #[test]
 fn libraries_that_share_a_file_or_have_none_are_never_crossed() {
-    let scene = Scene::with(&["loader", "twin-a.so", "twin-b.so"]);
+    let workdir = Workdir::with(&["loader", "twin-a.so", "twin-b.so"]);
     for how in ["overwritten", "memfd"] {
         let script = format!("./loader {how} 4 0.15 ./twin-a.so ./twin-b.so");
-        assert_libraries_apart(&scene.record(&script));
+        assert_libraries_apart(&workdir.record(&script));
     }
 }
 
 #[test]
 fn samples_inside_exec_never_get_the_other_program() {
-    let scene = Scene::with(&["twin-a", "twin-b"]);
+    let workdir = Workdir::with(&["twin-a", "twin-b"]);
     let script = "./twin-a 0.0005 ./twin-b 0.0005 ".repeat(150);
-    for run in both_ways(&scene, &script) {
+    for run in both_ways(&workdir, &script) {
         run.assert_twin("a");
         run.assert_twin("b");
         assert!(run.stacks.with("load_elf_binary_[k]").total() > 0);
@@ -100,8 +103,8 @@ const IN_CONTAINER: &str = "unshare -pfm sh -ec 'mount --bind twin-b app; exec .
 
 #[test]
 fn a_container_gives_its_own_file_and_our_pids() {
-    let scene = Scene::with(&["twin-a", "twin-b"]);
-    let target = scene.start(&format!("cp twin-a app; exec {IN_CONTAINER} cued"));
+    let workdir = Workdir::with(&["twin-a", "twin-b"]);
+    let target = workdir.start(&format!("cp twin-a app; exec {IN_CONTAINER} cued"));
     let child = fs::read_to_string(format!("/proc/{0}/task/{0}/children", target.pid())).unwrap();
     let run = target.record_from_cue();
     run.assert_twin("b");
@@ -110,7 +113,7 @@ fn a_container_gives_its_own_file_and_our_pids() {
         [child.trim().parse::<u32>().unwrap()]
     );
 
-    let run = scene.record(&format!("./app 0.1; {IN_CONTAINER} 0.1"));
+    let run = workdir.record(&format!("./app 0.1; {IN_CONTAINER} 0.1"));
     run.assert_twin("a");
     run.assert_twin("b");
 }
@@ -172,8 +175,8 @@ fn a_library_opened_after_the_first_thread_has_ended_is_found() {
 /// perf stops reporting the mappings of such a process.
 #[test]
 fn a_set_user_id_program_is_followed_through_its_libraries() {
-    let scene = Scene::with(&["loader", "twin-a.so", "twin-b.so"]);
-    scene.run("chown nobody loader; chmod u+s loader");
+    let workdir = Workdir::with(&["loader", "twin-a.so", "twin-b.so"]);
+    workdir.run("chown nobody loader; chmod u+s loader");
     let script = "./loader plain 4 0.15 $PWD/twin-a.so $PWD/twin-b.so";
-    assert_libraries_apart(&scene.record(script));
+    assert_libraries_apart(&workdir.record(script));
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use rootward::{Format, Interpreter, Recorder, Target};
 
 use crate::harness::{
-    Background, MAIN, RECORDING, Run, Running, Scene, Stacks, program, wait_until,
+    Background, MAIN, RECORDING, Run, Running, Stacks, Workdir, program, wait_until,
 };
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/python");
@@ -51,7 +51,7 @@ fn installed(version: &str) -> String {
 }
 
 /// Runs `rootward WORDS --runtime python -- PYTHON SCRIPT ARGUMENTS`.
-fn run(words: &str, python: &str, script: &str, cache: &Scene) -> Run {
+fn run(words: &str, python: &str, script: &str, cache: &Workdir) -> Run {
     eprintln!("{python} {script}");
     Run::with(&Vec::from_iter(words.split(' ')), |command| {
         command.args(["--runtime", "python", "--", python, "-BS"]);
@@ -108,7 +108,7 @@ fn assert_exact(stacks: &Stacks, chain: &[String], least_weight: u64) {
 }
 
 fn chains_are_exact(pythons: &[String]) {
-    let cache = Scene::with(&[]);
+    let cache = Workdir::with(&[]);
     for python in pythons {
         let script = "chains.py sort=0.2 deep=0.15 threads=0.15 reuse=0.2 snapshot=0.15 nested=0.1";
         let run = run("record", python, script, &cache);
@@ -178,7 +178,7 @@ fn chains_are_exact(pythons: &[String]) {
 
 #[test]
 fn subinterpreters_of_other_pythons_lend_no_names_to_the_next() {
-    let (python, cache) = (installed("3.14"), Scene::with(&[]));
+    let (python, cache) = (installed("3.14"), Workdir::with(&[]));
     let stacks = run("record", &python, "chains.py successive=0.02", &cache).stacks;
     for (work, name) in [("builtin_sum", "first"), ("builtin_sorted", "other")] {
         let all = under(&stacks, "successive").with(work);
@@ -196,7 +196,7 @@ fn subinterpreters_of_other_pythons_lend_no_names_to_the_next() {
 }
 
 fn a_script_that_lives_50_ms_is_exact(pythons: &[String]) {
-    let cache = Scene::with(&[]);
+    let cache = Workdir::with(&[]);
     for python in pythons {
         let run = run("record -F 2999", python, "chains.py sort=0.035", &cache);
         assert_exact(
@@ -209,10 +209,10 @@ fn a_script_that_lives_50_ms_is_exact(pythons: &[String]) {
 }
 
 fn waits_show_which_line_woke_which_also_in_a_container(pythons: &[String]) {
-    let scene = Scene::with(&[]);
+    let workdir = Workdir::with(&[]);
     let mut commands = Vec::from_iter(pythons.iter().map(|it| format!("exec {it}")));
     let prefix = pythons[0].strip_suffix("/bin/python3").unwrap();
-    scene.run("mkdir inside");
+    workdir.run("mkdir inside");
     commands.push(format!(
         "exec unshare --pid --mount --kill-child sh -ec \
          'mount --bind {prefix} inside; exec \"$0\" \"$@\"' inside/bin/python3"
@@ -224,7 +224,7 @@ fn waits_show_which_line_woke_which_also_in_a_container(pythons: &[String]) {
     // Each has its own copy of the script, so that its frames tell it apart.
     let mut targets = Vec::from_iter(commands.iter().enumerate().map(|(index, command)| {
         let copy = format!("cp {SCRIPTS}/waits.py {index}.py; export PYTHONPATH={SCRIPTS}");
-        scene.start(&format!("{copy}; echo ready; {command} -BS {index}.py"))
+        workdir.start(&format!("{copy}; echo ready; {command} -BS {index}.py"))
     }));
     let outputs = Vec::from_iter(targets.iter_mut().map(until_done));
 
@@ -253,7 +253,7 @@ fn a_walk_waits_for_an_absent_table_of_lines() {
         "trace uprobe:libc:getppid",
         DEBIAN,
         "absent.py",
-        &Scene::with(&[]),
+        &Workdir::with(&[]),
     );
     let mut chain = told(&run.stdout(), "absent");
     chain.push("<lambda> (absent.py:24)_[j]".into());
@@ -288,13 +288,13 @@ fn own_shares(
 #[test]
 fn the_hottest_functions_of_pygments_agree_with_py_spy() {
     let target = Running::ready(Command::new(DEBIAN).arg(format!("{SCRIPTS}/highlight.py")));
-    let (scene, pid) = (Scene::with(&[]), target.pid());
+    let (workdir, pid) = (Workdir::with(&[]), target.pid());
     let recording = Background::until(RECORDING, &["record", "--runtime", "python", "-p", &pid]);
-    scene.run(&format!(
+    workdir.run(&format!(
         "{TOOLS}/py-spy/bin/py-spy record -r 400 -d 4 -f raw -o spied -p {pid}"
     ));
     let ours = recording.interrupt().stacks;
-    let theirs = std::fs::read_to_string(scene.path("spied")).unwrap();
+    let theirs = std::fs::read_to_string(workdir.path("spied")).unwrap();
     let theirs = Stacks::parse(&theirs);
     // The kernel's work of stopping the target for py-spy is no part of the workload.
     let ours = ours.filter(|frames| !frames.last().unwrap().ends_with("_[k]"));
@@ -382,7 +382,7 @@ fn an_unknown_version_has_native_frames_and_a_message() {
 
 #[test]
 fn a_greenlet_is_whole_at_its_entry() {
-    let run = run("record", DEBIAN, "greenlets.py", &Scene::with(&[]));
+    let run = run("record", DEBIAN, "greenlets.py", &Workdir::with(&[]));
     let has = |frames: &[String], name: &str| frames.iter().any(|it| it.starts_with(name));
     let inside = run.stacks.filter(|frames| has(frames, "burn ("));
     assert!(inside.total() > 200);
@@ -401,7 +401,7 @@ fn a_greenlet_is_whole_at_its_entry() {
 
 #[test]
 fn namesakes_are_told_apart_by_their_packages() {
-    let run = run("record", DEBIAN, "namesakes.py", &Scene::with(&[]));
+    let run = run("record", DEBIAN, "namesakes.py", &Workdir::with(&[]));
     let table = run.profile().hottest(usize::MAX);
     for package in ["shop", "blog"] {
         let folded = run.stacks.to_string();

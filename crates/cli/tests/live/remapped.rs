@@ -1,10 +1,10 @@
 //! Text that a program has moved keeps its file's identity, rules and names.
 
-use crate::harness::{Run, Scene, program};
+use crate::harness::{Run, Workdir, program};
 
 fn attached(arguments: &str) -> Run {
     let script = format!("exec {} {arguments}", program("remap"));
-    Scene::with(&[]).start(&script).record_from_cue()
+    Workdir::with(&[]).start(&script).record_from_cue()
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Run, Scene, Stacks, program, rootward};
+use crate::harness::{Run, Stacks, Workdir, program, rootward};
 
 const PERF: &str = "perf record -q -N --no-bpf-event -e cpu-clock -F 999";
 
@@ -22,19 +22,19 @@ fn profile_of(run: &Run) -> String {
 
 #[test]
 fn perfs_call_chains_are_named_and_counted_as_perf_does() {
-    let scene = Scene::with(&["shares-1"]);
+    let workdir = Workdir::with(&["shares-1"]);
     let work = "sh -c './shares-1 0.1 0.05; head -c 1G /dev/zero >/dev/null'";
     for how in [
         "-o perf.data",
         "--buildid-mmap -z -o perf.data",
         "--buildid-mmap -o - >perf.data",
     ] {
-        scene.run(&format!(
+        workdir.run(&format!(
             "rm -f perf.data; {PERF} -g {how} -- {work}
              perf script -F comm,ip,sym --hide-call-graph -i perf.data >leaves"
         ));
-        let stacks = Stacks::parse(&report(&[&scene.path("perf.data"), "-o", "-"]));
-        let leaves = fs::read_to_string(scene.path("leaves")).unwrap();
+        let stacks = Stacks::parse(&report(&[&workdir.path("perf.data"), "-o", "-"]));
+        let leaves = fs::read_to_string(workdir.path("leaves")).unwrap();
         assert_eq!(stacks.total(), leaves.lines().count() as u64, "{how}");
         for (thread, function, shown) in [
             ("shares-1", "parse", "parse"),
@@ -67,8 +67,8 @@ fn perfs_call_chains_are_named_and_counted_as_perf_does() {
 
 #[test]
 fn perfs_samples_say_why_they_lack_callers_and_take_no_names_from_a_new_build() {
-    let scene = Scene::with(&["shares-1", "shares-2"]);
-    let folded = || Stacks::parse(&report(&[&scene.path("perf.data"), "-o", "-"]));
+    let workdir = Workdir::with(&["shares-1", "shares-2"]);
+    let folded = || Stacks::parse(&report(&[&workdir.path("perf.data"), "-o", "-"]));
     for (how, marker) in [
         (
             "--call-graph dwarf,64",
@@ -76,14 +76,14 @@ fn perfs_samples_say_why_they_lack_callers_and_take_no_names_from_a_new_build() 
         ),
         ("--no-buildid", "[incomplete: recorded without -g]"),
     ] {
-        scene.run(&format!("{PERF} {how} -o perf.data ./shares-1 0.05 0"));
+        workdir.run(&format!("{PERF} {how} -o perf.data ./shares-1 0.05 0"));
         let parse = folded().with("parse");
         assert!(
             parse.total() > 10 && parse.share(&parse.with(marker)) == 1.0,
             "{how}"
         );
     }
-    scene.run("sleep 0.02; cat shares-2 >shares-1");
+    workdir.run("sleep 0.02; cat shares-2 >shares-1");
     assert_eq!(
         folded().with("parse").total() + folded().with("render").total(),
         0

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::harness::{Background, MAIN, RECORDING, Run, Running, in_guest, on_thread, program};
 
-fn scene(options: &[&str], words: &[&str]) -> Run {
+fn workdir(options: &[&str], words: &[&str]) -> Run {
     Run::of(&[&["record"], options, &["--", &program("waits")], words].concat())
 }
 
@@ -46,7 +46,7 @@ fn blocked_time_is_what_the_program_measures() {
 
 #[test]
 fn each_threads_wall_time_adds_up_to_its_life() {
-    let run = scene(&["--wall"], &["crowd"]);
+    let run = workdir(&["--wall"], &["crowd"]);
     let stacks = Vec::from_iter(run.profile().stacks());
     assert_eq!(run.stdout().lines().count(), 3);
     for line in run.stdout().lines() {
@@ -75,7 +75,7 @@ fn each_threads_wall_time_adds_up_to_its_life() {
 
 #[test]
 fn a_new_threads_first_wait_is_whole_and_not_its_parents() {
-    let run = scene(&["--wall", "--min-wait", "0"], &["churn", "500"]);
+    let run = workdir(&["--wall", "--min-wait", "0"], &["churn", "500"]);
     run.by_count().assert_whole(0.99);
     let stacks = run.profile();
     let mut children = stacks.stacks().filter(|stack| stack.tid != stack.pid);
@@ -84,7 +84,7 @@ fn a_new_threads_first_wait_is_whole_and_not_its_parents() {
 
 #[test]
 fn short_waits_keep_their_time() {
-    let run = scene(&["--off-cpu", "--min-wait", "1h"], &["naps"]);
+    let run = workdir(&["--off-cpu", "--min-wait", "1h"], &["naps"]);
     let short = run.stacks.with("[short waits]").total();
     assert_eq!(short, run.stacks.total());
     assert_near(short, run.stdout().trim().parse().unwrap());
@@ -132,7 +132,7 @@ fn waits_that_cross_the_start_or_the_end_are_counted_inside_it() {
 
 #[test]
 fn each_of_32768_paths_is_kept() {
-    let run = scene(&["--off-cpu", "--min-wait", "0"], &["paths", "15"]);
+    let run = workdir(&["--off-cpu", "--min-wait", "0"], &["paths", "15"]);
     let waits = run.by_count().with("nap");
     let path = |frames: &[String]| {
         Vec::from_iter(
@@ -149,7 +149,7 @@ fn each_of_32768_paths_is_kept() {
 
 #[test]
 fn kernel_and_user_halves_are_never_crossed_and_no_call_is_interrupted() {
-    let run = scene(&["--wakers"], &["calls", "50"]);
+    let run = workdir(&["--wakers"], &["calls", "50"]);
     assert_eq!(run.stdout(), "undisturbed\n");
     let waits = run.by_count().sides().0;
     for (caller, call) in [
@@ -169,7 +169,7 @@ fn kernel_and_user_halves_are_never_crossed_and_no_call_is_interrupted() {
 
 #[test]
 fn a_timer_is_blamed_and_not_the_thread_that_it_interrupted() {
-    let run = scene(&["--wakers"], &["beside_hog", "50"]);
+    let run = workdir(&["--wakers"], &["beside_hog", "50"]);
     let (_, wakers) = run.by_count().with("nap").sides();
     // A nap is no wait if its timer fires while the thread is preempted on its way to sleep.
     assert!((45..=50).contains(&wakers.total()), "{wakers}");
@@ -182,7 +182,7 @@ fn a_timer_is_blamed_and_not_the_thread_that_it_interrupted() {
 
 #[test]
 fn one_waker_of_many_is_charged_each_wait_once() {
-    let run = scene(&["--wakers", "--min-wait", "0"], &["broadcast", "10"]);
+    let run = workdir(&["--wakers", "--min-wait", "0"], &["broadcast", "10"]);
     let waits = run.by_count().with("await_gate").with("syscall");
     let (sleepers, wakers) = waits.sides();
     // A sleeper that is preempted on its way into the call can be woken without ever blocking.
@@ -194,7 +194,7 @@ fn one_waker_of_many_is_charged_each_wait_once() {
 
 #[test]
 fn wake_ups_that_race_the_switch_keep_their_waker() {
-    let run = scene(
+    let run = workdir(
         &["--wakers", "--min-wait", "0"],
         &["rally", if in_guest() { "300" } else { "20000" }],
     );

@@ -45,7 +45,7 @@ impl BranchProbes {
         match &programs.hook {
             BranchHook::User {
                 file,
-                confinement: Some(confinement),
+                uprobe_filter: Some(uprobe_filter),
                 ..
             } => {
                 programs.number_by_offset(places)?;
@@ -55,7 +55,7 @@ impl BranchProbes {
                         semaphore: 0,
                     });
                     let sites = Vec::from_iter(sites);
-                    TargetUprobes::new(confinement, (file, &sites), (program, SITE_BY_OFFSET))
+                    TargetUprobes::new(uprobe_filter, (file, &sites), (program, SITE_BY_OFFSET))
                 };
                 (places.chunks(places.len().max(1)))
                     .try_for_each(|all| self.add_by_halves(all, &attach, &mut refused))

@@ -15,7 +15,7 @@ use super::{ProbePlace, has_uprobe_multi};
 use crate::bpf::{find_map, libbpf_warnings, open_object};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
-use crate::{Bpf, Confinement};
+use crate::{Bpf, UprobeFilter};
 
 static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/branches.bpf.o"));
 
@@ -31,7 +31,7 @@ pub enum BranchHook {
         /// Whether one link holds many probes. See [`has_uprobe_multi`].
         is_multi: bool,
         /// Without one, the probes are in every process that maps the file.
-        confinement: Option<Confinement>,
+        uprobe_filter: Option<UprobeFilter>,
     },
     /// Instructions of the kernel, by kprobes.
     Kernel,
@@ -41,12 +41,16 @@ pub enum BranchHook {
 
 impl BranchHook {
     /// Instructions of a file, by the best means that the kernel has.
-    pub fn user(file: Arc<File>, takes_snapshots: bool, confinement: Option<Confinement>) -> Self {
+    pub fn user(
+        file: Arc<File>,
+        takes_snapshots: bool,
+        uprobe_filter: Option<UprobeFilter>,
+    ) -> Self {
         Self::User {
             file,
             takes_snapshots,
-            is_multi: confinement.is_none() && has_uprobe_multi(),
-            confinement,
+            is_multi: uprobe_filter.is_none() && has_uprobe_multi(),
+            uprobe_filter,
         }
     }
 

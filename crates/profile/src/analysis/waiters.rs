@@ -1,7 +1,7 @@
 //! Charges a wait to the program's own function, since every wait ends in the scheduler.
 
 use super::names::Names;
-use crate::{CodeKind, Profile, Ranked, Sample, ShownFrame, Weight};
+use crate::{CodeKind, DisplayFrame, Profile, Ranked, Sample, Weight};
 
 /// The sample types that are time spent waiting: ours, perf's, and that of Go's block and mutex profiles.
 const WAITING: [&str; 3] = ["blocked", "offcpu-time", "delay"];
@@ -74,7 +74,7 @@ impl Profile {
     }
 }
 
-fn role(frame: &ShownFrame) -> Role {
+fn role(frame: &DisplayFrame) -> Role {
     match frame.kind {
         None => Role::Marker,
         Some(CodeKind::Kernel) => {

@@ -1,7 +1,7 @@
 //! Sums waits by who slept where, and who woke them from where.
 
 use super::names::Names;
-use crate::{CodeKind, IndexMap, IndexSet, Language, Name, Profile, ShownFrame, Weight};
+use crate::{CodeKind, DisplayFrame, IndexMap, IndexSet, Language, Name, Profile, Weight};
 
 /// The waits that have the same sleeper and waker.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ const SYSTEM_FUNCTIONS: &str = "__ alloc:: core:: internal/ net.( os.( pthread_ 
     std:: sync. syscall. time.Sleep";
 const SYSTEM_SOURCES: &str = "/rustc/ /usr/include/";
 
-impl ShownFrame<'_> {
+impl DisplayFrame<'_> {
     /// Whether it belongs to a standard library or a runtime, through which every wait passes.
     pub(crate) fn is_system_code(&self) -> bool {
         let opens = |text: &str, starts: &str| starts.split(' ').any(|it| text.starts_with(it));
@@ -59,10 +59,12 @@ impl Profile {
     /// The functions that a table of waits leaves out.
     pub(crate) fn system_functions(&self) -> IndexSet<Name<'_>> {
         let frames = (0..self.locations.len() as u32).flat_map(|at| self.frames(at));
-        let names = frames.filter(ShownFrame::is_system_code).map(|frame| Name {
-            module: frame.module_name(),
-            text: frame.name,
-        });
+        let names = frames
+            .filter(DisplayFrame::is_system_code)
+            .map(|frame| Name {
+                module: frame.module_name(),
+                text: frame.name,
+            });
         names.collect()
     }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::stacks::{NO_STACK, Stacks, Step};
-use crate::{CodeKind, Label, Profile, ShownFrame, ValueType, printable};
+use crate::{CodeKind, DisplayFrame, Label, Profile, ValueType, printable};
 
 /// Each use of a name spells it out, so a small profile could fill a disk.
 const BASE_BYTES: usize = 256 << 20;
@@ -79,7 +79,7 @@ fn side_by_side(differential: &Profile) -> Profile {
 }
 
 /// The suffix that a frame had in another tool's folded file, where ours would differ.
-fn suffix_as_read(frame: &ShownFrame) -> Option<&'static str> {
+fn suffix_as_read(frame: &DisplayFrame) -> Option<&'static str> {
     let rest = frame.system_name.strip_prefix(&*frame.name)?;
     ["_[i]", "_[0]", "_[1]"].into_iter().find(|&it| it == rest)
 }

@@ -6,7 +6,7 @@ use rootward_profile::{Function, Line, Profile};
 use rustc_hash::FxHashMap;
 
 use super::Assembler;
-use crate::process::jit::{History, JitProcess, Maker, Moment, Period, address_of, spell};
+use crate::process::jit::{History, JitKind, JitProcess, Moment, Period, address_of, spell};
 
 const MOST_ADVICE: usize = 3;
 const NO_FRAME_POINTERS: &str = "JVM keeps no frame pointers";
@@ -88,7 +88,7 @@ impl Generated {
         packed: &'a [u64],
     ) -> (&'a [u64], Option<&'static str>) {
         let met = epoch.and_then(|JitEpoch(key, _)| self.0.get(key));
-        let frameless = met.filter(|met| met.process.maker == Maker::FramelessJvm);
+        let frameless = met.filter(|met| met.process.maker == JitKind::FramelessJvm);
         match frameless.and_then(|_| packed.iter().position(|&it| address_of(it).is_some())) {
             Some(first) => (&packed[..=first], Some(NO_FRAME_POINTERS)),
             None => (packed, None),
@@ -116,7 +116,7 @@ impl Generated {
         if self
             .0
             .values()
-            .any(|met| met.process.maker == Maker::FramelessJvm)
+            .any(|met| met.process.maker == JitKind::FramelessJvm)
         {
             let fix = "run java with -XX:+PreserveFramePointer, before the class or jar";
             warnings.push(format!("Java's stacks are cut: {fix}"));

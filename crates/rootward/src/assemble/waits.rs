@@ -97,7 +97,7 @@ impl WaitLayout {
             let frames = frames.filter(|frame| !frame.inlined);
             let (kernel, user) =
                 frames.partition(|frame| frame.kind == Some(rootward_profile::CodeKind::Kernel));
-            let names = |frames: Vec<rootward_profile::ShownFrame<'_>>| {
+            let names = |frames: Vec<rootward_profile::DisplayFrame<'_>>| {
                 frames
                     .into_iter()
                     .map(|f| f.name_with_line().into_owned())

@@ -7,7 +7,7 @@ use rootward_kernel::branches::abi::{AFTER_RETURN, BranchConfig};
 use rootward_kernel::branches::{
     BranchHook, BranchProbes, BranchPrograms, ProbePlace, kernel_return_bytes,
 };
-use rootward_kernel::{Bpf, Confinement, has_kprobes};
+use rootward_kernel::{Bpf, UprobeFilter, has_kprobes};
 use rootward_profile::BranchKind;
 
 use super::condition::Filter;
@@ -37,7 +37,7 @@ pub(super) struct Subject {
     is_go: bool,
     pub(super) warnings: Vec<String>,
     /// What keeps its uprobes to the target.
-    pub(super) confinement: Option<Confinement>,
+    pub(super) uprobe_filter: Option<UprobeFilter>,
 }
 
 /// A loaded program, and its probes in place.
@@ -89,7 +89,7 @@ impl Subject {
                 return_bits: query.return_bits.or(declared.map(|bytes| 8 * bytes)),
                 is_go: false,
                 warnings: Vec::new(),
-                confinement: None,
+                uprobe_filter: None,
             });
         };
         let (code, function) = UserCode::new(ProbedFile::find(file, target)?, name, &naming)?;
@@ -104,7 +104,7 @@ impl Subject {
             entries: function.entries,
             warnings: function.warnings,
             return_bits: query.return_bits,
-            confinement: None,
+            uprobe_filter: None,
         })
     }
 
@@ -151,8 +151,8 @@ impl Subject {
         let (by_hardware, in_kernel) = (source == BranchSource::Hardware, self.file.is_none());
         let hook = match &self.file {
             Some((_, file)) => {
-                let confinement = self.confinement.clone();
-                BranchHook::user(file.clone(), by_hardware, confinement)
+                let uprobe_filter = self.uprobe_filter.clone();
+                BranchHook::user(file.clone(), by_hardware, uprobe_filter)
             }
             None if by_hardware => BranchHook::KernelReturn(self.name.clone()),
             None => BranchHook::Kernel,

@@ -45,7 +45,7 @@ impl Recorder {
             &target,
             Vec::from_iter(subject.path()),
         )?;
-        subject.confinement = subject.path().and_then(|_| engine.confine_uprobes(&target));
+        subject.uprobe_filter = subject.path().and_then(|_| engine.confine_uprobes(&target));
         let mut hooked = None;
         if hardware.is_ok() {
             match subject.hook(&engine.bpf, query, filter, BranchSource::Hardware) {

@@ -23,14 +23,14 @@ pub(crate) trait Describe: Send + Sync {
 }
 
 /// What a file held when it was run.
-pub(crate) struct Contents {
+pub(crate) struct ModuleFile {
     pub(crate) id: FileId,
     /// The first path that it was seen at.
     pub(crate) path: PathBuf,
     /// `None` if the file could not be had, or is no ELF file.
     pub(crate) identity: Option<Identity>,
     pub(crate) root: Option<Arc<File>>,
-    /// Its headers. Anything more should be read through [`Contents::intact`].
+    /// Its headers. Anything more should be read through [`ModuleFile::intact`].
     pub(crate) elf: Option<ElfFile>,
     size: u64,
     /// The last ctime at which the file held these contents. `None` once it has not.
@@ -40,7 +40,7 @@ pub(crate) struct Contents {
     is_used: AtomicBool,
 }
 
-impl Contents {
+impl ModuleFile {
     /// The file, if it still holds these contents.
     pub(crate) fn intact(&self) -> Option<&ElfFile> {
         let elf = self.elf.as_ref()?;
@@ -103,7 +103,7 @@ impl Contents {
 
 #[derive(Default)]
 struct Entries {
-    all: FxHashMap<FileId, Arc<Contents>>,
+    all: FxHashMap<FileId, Arc<ModuleFile>>,
     last_id: u32,
     /// Those that no new walk may meet. Stacks that are on their way may still hold them.
     retired: FxHashSet<FileId>,
@@ -116,11 +116,11 @@ struct Entries {
 #[derive(Default)]
 pub(crate) struct Catalog {
     entries: Mutex<Entries>,
-    vdso: OnceLock<Arc<Contents>>,
+    vdso: OnceLock<Arc<ModuleFile>>,
 }
 
 impl Catalog {
-    pub(crate) fn get(&self, id: FileId) -> Option<Arc<Contents>> {
+    pub(crate) fn get(&self, id: FileId) -> Option<Arc<ModuleFile>> {
         lock(&self.entries).get(Some(&id))
     }
 
@@ -134,7 +134,7 @@ impl Catalog {
     }
 
     /// The files that have been asked for since the last release.
-    pub(crate) fn used(&self) -> Vec<Arc<Contents>> {
+    pub(crate) fn used(&self) -> Vec<Arc<ModuleFile>> {
         let entries = lock(&self.entries);
         let used = entries.all.values().filter(|it| it.is_used.load(Relaxed));
         used.cloned().collect()
@@ -164,7 +164,7 @@ impl Catalog {
     }
 
     /// What an opened file holds.
-    pub(crate) fn contents(&self, opened: &OpenedFile) -> Arc<Contents> {
+    pub(crate) fn contents(&self, opened: &OpenedFile) -> Arc<ModuleFile> {
         let identify = || {
             self.identify(opened)
                 .unwrap_or_else(|| self.unusable(&opened.path))
@@ -173,7 +173,7 @@ impl Catalog {
     }
 
     /// Stands for a file that could not be opened, or is no ELF file.
-    pub(crate) fn unusable(&self, path: &Path) -> Arc<Contents> {
+    pub(crate) fn unusable(&self, path: &Path) -> Arc<ModuleFile> {
         let mut entries = lock(&self.entries);
         if let Some(known) = entries.get(entries.unusable.get(path)) {
             return known;
@@ -183,7 +183,7 @@ impl Catalog {
         contents
     }
 
-    pub(crate) fn vdso(&self) -> Arc<Contents> {
+    pub(crate) fn vdso(&self) -> Arc<ModuleFile> {
         let read = || {
             let path = Path::new("[vdso]");
             let identified = own_vdso().and_then(|elf| Some((elf.identity().ok()?, elf)));
@@ -192,7 +192,7 @@ impl Catalog {
         self.vdso.get_or_init(read).clone()
     }
 
-    fn identify(&self, opened: &OpenedFile) -> Option<Arc<Contents>> {
+    fn identify(&self, opened: &OpenedFile) -> Option<Arc<ModuleFile>> {
         let copy = lock(&opened.copy).take();
         let is_copied = copy.is_some();
         let source = copy.unwrap_or_else(|| Source::File(opened.file.clone()));
@@ -207,7 +207,7 @@ impl Catalog {
         let known = entries.get(entries.by_identity.get(&key));
         drop(entries);
         let is_twin =
-            |known: &Arc<Contents>| known.intact().is_some_and(|it| spell_alike(it, &elf));
+            |known: &Arc<ModuleFile>| known.intact().is_some_and(|it| spell_alike(it, &elf));
         if let Some(known) = known.filter(is_twin) {
             return Some(known);
         }
@@ -219,7 +219,7 @@ impl Catalog {
 }
 
 impl Entries {
-    fn get(&self, id: Option<&FileId>) -> Option<Arc<Contents>> {
+    fn get(&self, id: Option<&FileId>) -> Option<Arc<ModuleFile>> {
         let contents = self.all.get(id?)?;
         contents.is_used.store(true, Relaxed);
         Some(contents.clone())
@@ -230,10 +230,10 @@ impl Entries {
         path: &Path,
         identified: Option<(Identity, ElfFile)>,
         opened: Option<&OpenedFile>,
-    ) -> Arc<Contents> {
+    ) -> Arc<ModuleFile> {
         let (identity, elf) = identified.unzip();
         self.last_id += 1;
-        let contents = Arc::new(Contents {
+        let contents = Arc::new(ModuleFile {
             id: FileId(self.last_id),
             path: without_deleted(path).into(),
             identity,

@@ -6,10 +6,10 @@ mod linked;
 mod opener;
 mod stamp;
 
-pub(crate) use catalog::{Catalog, Contents, Describe};
+pub(crate) use catalog::{Catalog, Describe, ModuleFile};
 pub(crate) use linked::files_of_command;
 #[cfg(fuzzing)]
 pub use linked::fuzz_linking;
 pub(crate) use opener::{
-    Locate, OpenedFile, Opener, Sighting, is_shared_memory, root_of, without_deleted,
+    Locate, MappedBy, OpenedFile, Opener, is_shared_memory, root_of, without_deleted,
 };

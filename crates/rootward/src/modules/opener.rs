@@ -15,10 +15,10 @@ use rootward_symbols::Unopened;
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, AtFlags, StatxFlags};
 
-use super::Contents;
+use super::ModuleFile;
 use super::copies::Copies;
 use super::stamp::{Stamp, changed_at, is_after};
-use crate::support::descriptors::Allowance;
+use crate::support::descriptors::DescriptorBudget;
 
 const BTRFS: fs::FsWord = 0x9123_683e;
 const OVERLAYFS: fs::FsWord = 0x794c_7630;
@@ -45,7 +45,7 @@ pub(crate) struct OpenedFile {
     pub(super) stamp: Stamp,
     /// Its bytes as they were at the opening, until the catalog takes them.
     pub(super) copy: Mutex<Option<Source>>,
-    pub(super) contents: OnceLock<Arc<Contents>>,
+    pub(super) contents: OnceLock<Arc<ModuleFile>>,
 }
 
 impl OpenedFile {
@@ -61,7 +61,7 @@ impl OpenedFile {
 }
 
 /// Who had a file mapped, and when.
-pub(crate) struct Sighting<'a> {
+pub(crate) struct MappedBy<'a> {
     pub(crate) tid: u32,
     pub(crate) time_ns: u64,
     /// The thread's root directory as last seen, if it is not ours.
@@ -76,7 +76,7 @@ pub(crate) struct Opener {
     by_key: FxHashMap<u64, Weak<OpenedFile>>,
     newly_opened: Vec<Arc<OpenedFile>>,
     copies: Copies,
-    pub(crate) descriptors: Allowance,
+    pub(crate) descriptors: DescriptorBudget,
 }
 
 impl Opener {
@@ -87,7 +87,7 @@ impl Opener {
             by_key: FxHashMap::default(),
             newly_opened: Vec::new(),
             copies: Copies::default(),
-            descriptors: Allowance::new(),
+            descriptors: DescriptorBudget::new(),
         }
     }
 
@@ -95,7 +95,7 @@ impl Opener {
     pub(crate) fn open(
         &mut self,
         code: &MappedCode,
-        seen: Sighting<'_>,
+        seen: MappedBy<'_>,
     ) -> Option<Arc<OpenedFile>> {
         let time_ns = seen.time_ns;
         let file = self.open_inode(code, seen)?;
@@ -107,7 +107,7 @@ impl Opener {
         self.by_key.get(&key)?.upgrade()
     }
 
-    fn open_inode(&mut self, code: &MappedCode, seen: Sighting<'_>) -> Option<Arc<OpenedFile>> {
+    fn open_inode(&mut self, code: &MappedCode, seen: MappedBy<'_>) -> Option<Arc<OpenedFile>> {
         let name = (code.numbers, code.path.clone());
         let known = self.by_numbers.get(&name).and_then(Weak::upgrade);
         if let Some(known) = known.filter(|file| file.is_unchanged()) {

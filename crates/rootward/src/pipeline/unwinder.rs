@@ -11,7 +11,7 @@ use rootward_unwind::{Ending, FileId, Frame, Walker};
 use super::RuleSink;
 use super::locate::Unlocated;
 use super::snapshot::{Snapshot, SnapshotView};
-use crate::modules::{Contents, OpenedFile};
+use crate::modules::{ModuleFile, OpenedFile};
 use crate::process::{AddressSpace, KnownFiles, Pages};
 use crate::store::{FinishedBy, Stacks, UserFrames};
 
@@ -134,7 +134,7 @@ impl Unwinder {
         self.trouble = self.trouble.take().or(failure);
     }
 
-    fn publish(&mut self, key: u64, contents: &Contents) {
+    fn publish(&mut self, key: u64, contents: &ModuleFile) {
         if let Some(rules) = self.known_files.rules(contents) {
             self.tell_sink(|sink| sink.publish_file(key, contents.id, rules, 0));
         }

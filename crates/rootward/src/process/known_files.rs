@@ -7,7 +7,7 @@ use rootward_unwind::{FileRules, TableCache};
 use super::maps_scan::MapsScans;
 use super::remapped::find_original;
 use super::{Backing, Mapping};
-use crate::modules::{Catalog, Contents, Describe, Locate, Opener};
+use crate::modules::{Catalog, Describe, Locate, ModuleFile, Opener};
 
 /// What the recording knows of files.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub(crate) struct KnownFiles {
 
 /// The file that a mapping's code belongs to.
 pub(crate) struct Owner {
-    pub(crate) contents: Arc<Contents>,
+    pub(crate) contents: Arc<ModuleFile>,
     /// The address at which its offset 0 would lie.
     pub(crate) base: u64,
     /// Whether the mapping holds a copy of it, not the file itself.
@@ -40,7 +40,7 @@ impl KnownFiles {
     }
 
     /// A file's unwind rules. The first call builds or loads its table, and asks the runtimes.
-    pub(crate) fn rules<'a>(&self, contents: &'a Contents) -> Option<&'a Arc<FileRules>> {
+    pub(crate) fn rules<'a>(&self, contents: &'a ModuleFile) -> Option<&'a Arc<FileRules>> {
         contents.rules(&self.cache, &*self.runtimes)
     }
 

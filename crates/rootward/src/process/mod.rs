@@ -27,7 +27,7 @@ use rootward_kernel::{Change, MappedCode, SideBandEvent};
 use rustc_hash::FxHashMap;
 
 use self::jit::{Jit, Moment};
-use crate::modules::{OpenedFile, Opener, Sighting, root_of};
+use crate::modules::{MappedBy, OpenedFile, Opener, root_of};
 use crate::{lock, monotonic_ns};
 
 const VM_EXEC: u64 = 4;
@@ -249,7 +249,7 @@ impl Processes {
         root: &mut Option<Arc<File>>,
     ) -> Option<Arc<OpenedFile>> {
         let mut open =
-            |code: &MappedCode, tid| lock(&self.opener).open(code, Sighting { tid, time_ns, root });
+            |code: &MappedCode, tid| lock(&self.opener).open(code, MappedBy { tid, time_ns, root });
         // A file with no path opens only by a mapping's exact bounds, which loaders soon change.
         open(code, threads[0]).or_else(|| {
             let ((resting, until_ns), begun_ns) = (self.resting.get(), monotonic_ns());

@@ -11,7 +11,7 @@ use rootward_unwind::state::PAGE_SIZE;
 
 use super::Mapping;
 use super::maps_scan::{MapsScan, Neighbour, is_alive, overlap};
-use crate::modules::{Contents, Sighting};
+use crate::modules::{MappedBy, ModuleFile};
 use crate::process::KnownFiles;
 use crate::{lock, monotonic_ns};
 
@@ -22,7 +22,7 @@ const BLOCK: u64 = 1 << 16;
 /// The file that some memory is a copy of.
 #[derive(Clone)]
 pub(crate) struct Original {
-    pub(crate) contents: Arc<Contents>,
+    pub(crate) contents: Arc<ModuleFile>,
     /// The address at which that file's offset 0 would lie.
     pub(crate) base: u64,
 }
@@ -81,7 +81,7 @@ pub(crate) fn find_original(
         if text.get().is_some_and(|text| !reaches(text)) {
             continue;
         }
-        let seen = Sighting {
+        let seen = MappedBy {
             tid,
             time_ns: monotonic_ns(),
             root: &mut None,

@@ -9,7 +9,7 @@ use rootward_unwind::{Frame, Item};
 use rustc_hash::FxHashMap;
 
 use super::Runtimes;
-use crate::modules::{Catalog, Contents};
+use crate::modules::{Catalog, ModuleFile};
 use crate::process::{Backing, KnownFiles, Processes};
 
 /// The items for each claimed frame in a process, by an address within that frame. `None` for
@@ -18,7 +18,7 @@ pub(crate) type Runs = BTreeMap<u64, Option<Vec<Item>>>;
 
 pub(crate) trait Reader {
     /// Reads the process of thread `tid`, if this file, whose offset 0 lies at `base`, is its own.
-    fn read(&self, file: &Contents, base: u64, tid: u32) -> Option<Runs>;
+    fn read(&self, file: &ModuleFile, base: u64, tid: u32) -> Option<Runs>;
 }
 
 /// Holds what was read of each process, so it serves for one moment only.

@@ -34,12 +34,12 @@ fn reserve() -> u64 {
 }
 
 /// The descriptors that the targets' files may hold.
-pub(crate) struct Allowance {
+pub(crate) struct DescriptorBudget {
     end: u64,
     was_exceeded: bool,
 }
 
-impl Allowance {
+impl DescriptorBudget {
     pub(crate) fn new() -> Self {
         Self {
             end: limit().saturating_sub(reserve()),

@@ -10,7 +10,7 @@ use rootward_unwind::{FileId, Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::Kernel;
-use crate::modules::{Catalog, Contents};
+use crate::modules::{Catalog, ModuleFile};
 use crate::store::NewFrames;
 use crate::{Naming, lock};
 
@@ -73,7 +73,7 @@ impl Symbolizer {
     }
 
     /// The names of a place in a file.
-    pub(crate) fn names(&mut self, contents: &Contents, offset: FileOffset) -> Names {
+    pub(crate) fn names(&mut self, contents: &ModuleFile, offset: FileOffset) -> Names {
         self.idle.insert(contents.id, 0);
         let known = self.named.get_mut(&(contents.id, offset));
         let known = known.map(|(names, idle)| {
@@ -155,7 +155,7 @@ impl Symbolizer {
         }
     }
 
-    fn look_up(&mut self, contents: &Contents, offset: FileOffset) -> Names {
+    fn look_up(&mut self, contents: &ModuleFile, offset: FileOffset) -> Names {
         let (Some(loader), Some(elf)) = (&self.loader, &contents.elf) else {
             return Names::default();
         };

@@ -5,7 +5,7 @@ mod faults;
 mod pressure;
 mod unruly;
 
-use crate::harness::{Loaded, MAIN, Run, Scene, in_guest, program};
+use crate::harness::{Loaded, MAIN, Run, Workdir, in_guest, program};
 
 fn size<T>(small: T, full: T) -> T {
     match std::env::var_os("ROOTWARD_FULL_SIZE") {
@@ -47,7 +47,7 @@ fn assert_covers(run: &Run, seconds: f64) {
 
 /// Programs that differ in their build IDs, which are also their names.
 struct Binaries {
-    scene: Scene,
+    workdir: Workdir,
     count: u64,
 }
 
@@ -55,15 +55,15 @@ impl Binaries {
     const SECONDS_EACH: f64 = 0.01;
 
     fn new(count: u64) -> Self {
-        let scene = Scene::with(&["twin-a"]);
+        let workdir = Workdir::with(&["twin-a"]);
         let mut bytes = std::fs::read(program("twin-a")).unwrap();
         let id = bytes.windows(8).position(|it| it == [0xaa; 8]).unwrap();
         for number in 0..count {
             bytes[id..id + 8].copy_from_slice(&number.to_be_bytes());
-            std::fs::write(scene.path(&format!("{number:016x}")), &bytes).unwrap();
+            std::fs::write(workdir.path(&format!("{number:016x}")), &bytes).unwrap();
         }
-        scene.run("chmod +x 0*");
-        Self { scene, count }
+        workdir.run("chmod +x 0*");
+        Self { workdir, count }
     }
 
     /// A target that runs each in turn.
@@ -72,7 +72,7 @@ impl Binaries {
             "echo ready; read cue; for each in ./0*; do $each {}; done; echo done; read end || :",
             Self::SECONDS_EACH
         );
-        loaded(&self.scene.words(&script).each_ref().map(String::as_str))
+        loaded(&self.workdir.words(&script).each_ref().map(String::as_str))
     }
 
     /// Demands all their time, and no frame under another's identity. Gives the share of them

@@ -8,7 +8,7 @@ use rootward_elf::ElfFile;
 use tempfile::TempDir;
 
 use super::{crowded, loaded, size};
-use crate::harness::{Cgroup, Running, Scene, wait_until};
+use crate::harness::{Cgroup, Running, Workdir, wait_until};
 
 fn field(file: &str, name: &str) -> u64 {
     let text = fs::read_to_string(file).unwrap();
@@ -80,8 +80,8 @@ fn threads_start_while_page_cache_fills_our_cgroup() {
 /// The guest fails if the kernel kills anything for memory.
 #[test]
 fn a_symbol_table_that_memory_cannot_hold_costs_names_and_nothing_else() {
-    let (scene, grown) = (Scene::with(&["crowded"]), 1u64 << 30);
-    let path = scene.path("crowded");
+    let (workdir, grown) = (Workdir::with(&["crowded"]), 1u64 << 30);
+    let path = workdir.path("crowded");
     let mut bytes = fs::read(&path).unwrap();
     let elf = ElfFile::parse(bytes.clone()).unwrap();
     let names = elf.section(".strtab").unwrap();

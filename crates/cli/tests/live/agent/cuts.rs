@@ -8,7 +8,7 @@ use std::time::Duration;
 use rootward::{Mode, Recorder, Target};
 
 use super::stage::{Stage, assert_no_gap, stacks_of};
-use crate::harness::{MAIN, Scene, program, wait_until};
+use crate::harness::{MAIN, Workdir, program, wait_until};
 
 #[test]
 fn every_hit_is_in_exactly_one_profile_with_its_whole_stack() {
@@ -36,14 +36,14 @@ fn every_hit_is_in_exactly_one_profile_with_its_whole_stack() {
 
 #[test]
 fn programs_that_have_gone_are_released_and_their_room_serves_others() {
-    let (stage, scene) = (Stage::new(), Scene::with(&["chain", "recursion"]));
-    let mut shell = scene.start("echo; while read -r line; do $line >/dev/null; echo; done");
+    let (stage, workdir) = (Stage::new(), Workdir::with(&["chain", "recursion"]));
+    let mut shell = workdir.start("echo; while read -r line; do $line >/dev/null; echo; done");
     let words = format!("--interval 300ms -F 999 --metrics 0 -p {}", shell.pid());
     let agent = stage.start(&mut stage.command(&words));
     let is_holding = || {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", agent.process.pid())).unwrap();
         let mut held = descriptors.flat_map(|entry| fs::read_link(entry?.path()));
-        held.any(|path| path.starts_with(scene.path("")))
+        held.any(|path| path.starts_with(workdir.path("")))
     };
     // The first comes back after it was released, and after the second took its table's room.
     for line in ["./chain 0.1", "./recursion 2", "./chain 0.1"] {
@@ -67,8 +67,8 @@ fn programs_that_have_gone_are_released_and_their_room_serves_others() {
 
 #[test]
 fn a_stack_that_was_walked_as_its_wait_began_outlasts_many_cuts() {
-    let (stage, scene) = (Stage::new(), Scene::with(&[]));
-    let mut shell = scene.start("while echo; do read -r line; done");
+    let (stage, workdir) = (Stage::new(), Workdir::with(&[]));
+    let mut shell = workdir.start("while echo; do read -r line; done");
     let words = format!("--interval 250ms --off-cpu --metrics 0 -p {}", shell.pid());
     let agent = stage.start(stage.command(&words).env("ROOTWARD_FORCE", "switch-out"));
     for _ in 0..2 {

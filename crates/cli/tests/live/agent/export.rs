@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::stage::{Stage, assert_no_gap, span, stacks_of};
-use crate::harness::{Cgroup, MAIN, Running, Scene, program, wait_until};
+use crate::harness::{Cgroup, MAIN, Running, Workdir, program, wait_until};
 
 const CERTIFICATE: &str = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -keyout key \
     -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false -out pem 2>/dev/null";
@@ -70,9 +70,9 @@ fn has_stand_in(profile: &Profile, name: &str) -> bool {
 
 #[test]
 fn an_export_over_tls_equals_the_pprof_of_its_interval() {
-    let (stage, scene) = (Stage::new(), Scene::with(&[]));
-    scene.run(CERTIFICATE);
-    let (pem, key) = (scene.path("pem"), scene.path("key"));
+    let (stage, workdir) = (Stage::new(), Workdir::with(&[]));
+    workdir.run(CERTIFICATE);
+    let (pem, key) = (workdir.path("pem"), workdir.path("key"));
     let mut receiver = stage.receiver(&[&pem, &key]);
     receiver.listen("");
     let container = "0123456789abcdef".repeat(4);
@@ -149,15 +149,15 @@ fn an_export_over_tls_equals_the_pprof_of_its_interval() {
 
 #[test]
 fn the_key_of_another_certificate_is_refused_at_the_start() {
-    let (stage, scene) = (Stage::new(), Scene::with(&[]));
-    scene.run(&format!("{CERTIFICATE}; mv key other; {CERTIFICATE}"));
+    let (stage, workdir) = (Stage::new(), Workdir::with(&[]));
+    workdir.run(&format!("{CERTIFICATE}; mv key other; {CERTIFICATE}"));
     let receiver = stage.receiver(&[]);
     let mut agent = stage.command(&format!(
         "--otlp https://127.0.0.1:{} -- true",
         receiver.port
     ));
-    agent.env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", scene.path("pem"));
-    agent.env("OTEL_EXPORTER_OTLP_CLIENT_KEY", scene.path("other"));
+    agent.env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", workdir.path("pem"));
+    agent.env("OTEL_EXPORTER_OTLP_CLIENT_KEY", workdir.path("other"));
     let output = agent.output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use super::stage::{Stage, stacks_of};
-use crate::harness::{Cgroup, MAIN, Running, Scene, Stacks, program, rootward, wrapped};
+use crate::harness::{Cgroup, MAIN, Running, Stacks, Workdir, program, rootward, wrapped};
 
 const UNIT: &str = include_str!("../../../../../deploy/rootward.service");
 
@@ -49,16 +49,16 @@ fn the_folder_keeps_its_newest_within_the_limit_and_report_merges_them() {
 /// It is another user than its target's, whose program is deleted and was never readable to it.
 #[test]
 fn the_units_capabilities_are_enough() {
-    let (stage, scene) = (Stage::new(), Scene::with(&["chain"]));
+    let (stage, workdir) = (Stage::new(), Workdir::with(&["chain"]));
     let cgroup = Cgroup::new("least");
-    fs::copy(env!("CARGO_BIN_EXE_rootward"), scene.path("rootward")).unwrap();
+    fs::copy(env!("CARGO_BIN_EXE_rootward"), workdir.path("rootward")).unwrap();
     fs::set_permissions(&stage.0, fs::Permissions::from_mode(0o777)).unwrap();
     let script = format!(
         "chmod 700 chain; echo 0 >{}/cgroup.procs; exec ./chain 100",
         cgroup.0.display()
     );
-    let target = scene.start(&script);
-    fs::remove_file(scene.path("chain")).unwrap();
+    let target = workdir.start(&script);
+    fs::remove_file(workdir.path("chain")).unwrap();
 
     // The second line is only for kernels that are so set.
     let paranoia = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
@@ -67,7 +67,7 @@ fn the_units_capabilities_are_enough() {
     let lines = lines.filter_map(|line| line.strip_prefix("AmbientCapabilities="));
     let granted = String::from_iter(lines.take(1 + usize::from(is_strict))).to_lowercase();
     let granted = granted.replace("cap_", ",+").replace(' ', "");
-    let mut agent = Command::new(scene.path("rootward"));
+    let mut agent = Command::new(workdir.path("rootward"));
     agent
         .args("agent --interval 500ms -F 199 --metrics 0 --cgroup".split(' '))
         .arg(&cgroup.0);
@@ -82,7 +82,7 @@ fn the_units_capabilities_are_enough() {
     ];
     words.extend(rights.iter().map(String::as_str));
     let agent = stage.start(wrapped(&words, agent.current_dir(&stage.0)).env_clear());
-    let mut reader = scene.start(&format!(
+    let mut reader = workdir.start(&format!(
         "echo 0 >{}/cgroup.procs; echo; exec busybox dd if=/dev/zero of=/dev/null",
         cgroup.0.display()
     ));

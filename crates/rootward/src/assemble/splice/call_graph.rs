@@ -13,7 +13,7 @@ use rootward_unwind::{FileId, Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Code;
-use crate::modules::Contents;
+use crate::modules::ModuleFile;
 use crate::process::jit::{Moment, address_of};
 use crate::store::{Site, Stacks};
 use crate::symbolize::Symbolizer;
@@ -206,7 +206,7 @@ impl KnownCode<'_> {
         Some(sites.collect())
     }
 
-    fn direct_calls(&mut self, file: &Contents, offset: FileOffset) -> Option<Arc<[Call]>> {
+    fn direct_calls(&mut self, file: &ModuleFile, offset: FileOffset) -> Option<Arc<[Call]>> {
         let Range { start, end } = self.extent(file, offset)?;
         if let Some(known) = self.calls.direct.get(&(file.id, start)) {
             return Some(known.clone());
@@ -227,7 +227,7 @@ impl KnownCode<'_> {
         Some(calls)
     }
 
-    fn place(&self, frame: u64) -> Option<(Arc<Contents>, FileOffset)> {
+    fn place(&self, frame: u64) -> Option<(Arc<ModuleFile>, FileOffset)> {
         match Frame::unpack(frame) {
             Frame::File(id, offset) => Some((self.symbolizer.catalog.get(id)?, offset)),
             _ => None,
@@ -235,7 +235,7 @@ impl KnownCode<'_> {
     }
 
     /// The addresses of the function around an offset, by its FDE.
-    fn extent(&mut self, file: &Contents, offset: FileOffset) -> Option<Range<u64>> {
+    fn extent(&mut self, file: &ModuleFile, offset: FileOffset) -> Option<Range<u64>> {
         let bounds = self.calls.bounds.entry(file.id);
         let bounds = bounds.or_insert_with(|| FunctionBounds::read(file.intact().into_iter()));
         bounds.function(file.elf.as_ref()?.address_of(offset)?.0)

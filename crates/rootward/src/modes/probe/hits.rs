@@ -48,14 +48,14 @@ impl Mode for Hits {
 
     fn attach(&mut self, engine: &mut Engine, target: &OpenTarget) -> Result<(), Error> {
         engine.warnings.append(&mut self.located.warnings);
-        let confinement = self
+        let uprobe_filter = self
             .is_uprobe()
             .then(|| engine.confine_uprobes(target))
             .flatten();
         self.attached = Some(AttachedProbe::new(
             &engine.bpf,
             &self.located.site,
-            confinement.as_ref(),
+            uprobe_filter.as_ref(),
         )?);
         Ok(())
     }

@@ -5,8 +5,8 @@ mod fingerprint;
 pub(crate) mod fuzzing;
 mod history;
 mod jitdump;
+mod kind;
 mod listing;
-mod maker;
 mod perf_map;
 mod process;
 mod spelling;
@@ -22,7 +22,7 @@ use rootward_unwind::Frame;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::history::{History, Period};
-pub(crate) use self::maker::Maker;
+pub(crate) use self::kind::JitKind;
 pub(crate) use self::perf_map::parse_line;
 pub(crate) use self::process::JitProcess;
 pub(crate) use self::spelling::spell;

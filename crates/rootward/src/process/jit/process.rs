@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::fingerprint::Fingerprints;
 use super::listing::{Listing, Writer};
-use super::{History, Maker, Moment};
+use super::{History, JitKind, Moment};
 use crate::{lock, monotonic_ns};
 
 /// Between two looks, a process is left alone for this many times what the last one took.
@@ -60,7 +60,7 @@ struct News {
 }
 
 pub(crate) struct JitProcess {
-    pub(crate) maker: Maker,
+    pub(crate) maker: JitKind,
     met_ns: u64,
     ended_ns: AtomicU64,
     is_sampled: AtomicBool,
@@ -83,7 +83,7 @@ impl JitProcess {
             ended_ns = monotonic_ns() + LINGER_NS;
         }
         Self {
-            maker: tid.map(Maker::of).unwrap_or_default(),
+            maker: tid.map(JitKind::of).unwrap_or_default(),
             met_ns: moment.time_ns,
             ended_ns: ended_ns.into(),
             is_sampled: false.into(),
@@ -179,7 +179,7 @@ impl JitProcess {
             .all(|listing| listing.entries().is_empty())
         {
             fix.into()
-        } else if matches!(self.maker, Maker::Jvm | Maker::FramelessJvm) {
+        } else if matches!(self.maker, JitKind::Jvm | JitKind::FramelessJvm) {
             "the JVM's map holds only the code that it had when it wrote the map; \
              -XX:-MethodFlushing makes it keep what it has compiled"
                 .into()

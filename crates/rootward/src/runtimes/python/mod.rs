@@ -28,7 +28,7 @@ use self::code::Code;
 use super::blocked::{Reader, Runs};
 use super::{PresentContext, PresentedFrame, Runtime};
 use crate::lock;
-use crate::modules::Contents;
+use crate::modules::ModuleFile;
 use crate::store::Stacks;
 
 /// A long recording meets files again after it has let go of them.
@@ -131,7 +131,7 @@ impl Runtime for Python {
 }
 
 impl Reader for Python {
-    fn read(&self, file: &Contents, base: u64, tid: u32) -> Option<Runs> {
+    fn read(&self, file: &ModuleFile, base: u64, tid: u32) -> Option<Runs> {
         let (layout, code_shift) = (*lock(&self.layouts).entry(file.id).or_insert_with(|| {
             let descriptor = recognize::describe(file.intact()?)?.ok()?;
             let (layout, _) =

@@ -9,7 +9,7 @@ mod watch;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use rootward_kernel::{Bpf, Confinement, Follow, Settings, SideBand};
+use rootward_kernel::{Bpf, Follow, Settings, SideBand, UprobeFilter};
 
 use self::rings::{NewCpus, Rings};
 use self::totals::Totals;
@@ -73,17 +73,17 @@ impl Engine {
     }
 
     /// What keeps a uprobe's breakpoints to the target, where the kernel can tell it from others.
-    pub(crate) fn confine_uprobes(&mut self, target: &OpenTarget) -> Option<Confinement> {
+    pub(crate) fn confine_uprobes(&mut self, target: &OpenTarget) -> Option<UprobeFilter> {
         if target.follow() != Follow::Marked || is_forced("uprobes-everywhere") {
             return None;
         }
         let launcher = target.launch().map(|launch| launch.parent_tid);
-        let confinement = Confinement::new(self.bpf.clone(), launcher);
+        let uprobe_filter = UprobeFilter::new(self.bpf.clone(), launcher);
         let warning = |fix| format!("the probe slowed every process that maps its file: {fix}");
         self.warnings
-            .extend(confinement.as_ref().err().map(warning));
-        self.totals.confinement = confinement.ok();
-        self.totals.confinement.clone()
+            .extend(uprobe_filter.as_ref().err().map(warning));
+        self.totals.uprobe_filter = uprobe_filter.ok();
+        self.totals.uprobe_filter.clone()
     }
 
     /// As [`Pipeline::flush`], with what the walks cost.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use rootward_kernel::abi::{Event, Weight};
 use rootward_kernel::{
-    Bpf, Change, Counts, Error, Hotplug, Parking, Record, Records, Reviver, SideBand,
+    Bpf, Change, Counts, Error, Hotplug, Parking, Record, Records, SamplerExtender, SideBand,
     SideBandEvent, SyscallExitHook, Tables,
 };
 
@@ -17,7 +17,7 @@ use crate::{lock, monotonic_ns};
 /// Lets the collector's thread extend the sampler to a CPU that comes online.
 #[derive(Default)]
 pub(super) struct NewCpus {
-    pub(super) sampler: Option<Reviver>,
+    pub(super) sampler: Option<SamplerExtender>,
     /// Whether that has happened since this was last cleared.
     pub(super) has_one: bool,
 }

@@ -49,7 +49,7 @@ pub(crate) fn start(
             }
         }
     }?;
-    lock(&engine.new_cpus).sampler = Some(sampler.reviver());
+    lock(&engine.new_cpus).sampler = Some(sampler.extender());
     Ok(sampler)
 }
 

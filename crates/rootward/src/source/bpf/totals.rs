@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use rootward_kernel::{Bpf, Confinement, WalkCosts};
+use rootward_kernel::{Bpf, UprobeFilter, WalkCosts};
 
 use super::rings::NewCpus;
 use crate::pipeline::Batch;
@@ -10,7 +10,7 @@ use crate::support::memory;
 use crate::{Overhead, lock};
 
 pub(super) struct Totals {
-    pub(super) confinement: Option<Confinement>,
+    pub(super) uprobe_filter: Option<UprobeFilter>,
     new_cpus: Arc<Mutex<NewCpus>>,
     missed_runs: u64,
     memory_refusals: u64,
@@ -20,7 +20,7 @@ pub(super) struct Totals {
 impl Totals {
     pub(super) fn new(new_cpus: Arc<Mutex<NewCpus>>) -> Self {
         Self {
-            confinement: None,
+            uprobe_filter: None,
             new_cpus,
             missed_runs: 0,
             memory_refusals: rootward_memory::refusals(),
@@ -40,7 +40,7 @@ impl Totals {
             format!("the kernel skipped {missed} events, of any process, that came while a hook was running")
         }));
         warnings.extend(memory::take_warning(&mut self.memory_refusals));
-        warnings.extend(self.confinement.iter().flat_map(Confinement::warnings));
+        warnings.extend(self.uprobe_filter.iter().flat_map(UprobeFilter::warnings));
         let unraised = bpf.unraised_semaphores();
         warnings.extend((unraised > 0).then(|| {
             format!(

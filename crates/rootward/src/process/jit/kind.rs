@@ -12,7 +12,7 @@ const OPTIONS_LIMIT: u64 = 1 << 20;
 const FROM_FILE: [&str; 3] = ["@", "-XX:Flags=", "-XX:VMOptionsFile="];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Maker {
+pub(crate) enum JitKind {
     Node,
     Jvm,
     /// A JVM whose compiled code is known to use rbp for other things.
@@ -22,7 +22,7 @@ pub(crate) enum Maker {
     Unknown,
 }
 
-impl Maker {
+impl JitKind {
     pub(super) fn of(tid: u32) -> Self {
         let program = fs::read_link(format!("/proc/{tid}/exe")).unwrap_or_default();
         let is_named = |path: &Path, start: &str| {

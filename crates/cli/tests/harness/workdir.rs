@@ -9,16 +9,16 @@ use tempfile::TempDir;
 
 use super::{Background, RECORDING, Run, Running, program};
 
-pub struct Scene(TempDir);
+pub struct Workdir(TempDir);
 
-impl Scene {
+impl Workdir {
     pub fn with(programs: &[&str]) -> Self {
-        let scene = Self(tempfile::tempdir().unwrap());
-        fs::set_permissions(&scene.0, fs::Permissions::from_mode(0o755)).unwrap();
+        let workdir = Self(tempfile::tempdir().unwrap());
+        fs::set_permissions(&workdir.0, fs::Permissions::from_mode(0o755)).unwrap();
         for name in programs {
-            fs::copy(program(name), scene.path(name)).unwrap();
+            fs::copy(program(name), workdir.path(name)).unwrap();
         }
-        scene
+        workdir
     }
 
     pub fn path(&self, name: &str) -> String {
