@@ -23,7 +23,7 @@ pub struct Summary {
     pub command_cpu_seconds: Option<f64>,
     /// The share of events whose stack reaches its root.
     pub whole_share: f64,
-    /// Why stacks were cut, commonest first.
+    /// Why stacks were truncated, commonest first.
     pub cut: Vec<Reason>,
     /// Why events have no stack at all, commonest first.
     pub lost: Vec<Reason>,
@@ -42,7 +42,7 @@ pub struct Summary {
     pub sampling: Option<Sampling>,
     /// The waits, if they were recorded.
     pub waits: Option<Waits>,
-    /// Trouble that the recording outlived.
+    /// Problems that did not make the recording fail.
     pub warnings: Vec<String>,
     /// OpenTelemetry's hashes of a continuous recording's files, by path and identity.
     #[doc(hidden)]
@@ -61,17 +61,17 @@ pub struct Overhead {
     pub seconds: f64,
     /// That as a share of the target's CPU time, where that is known.
     pub share: Option<f64>,
-    /// The longest in a hook that may not sleep, and so holds up its CPU.
+    /// The longest walk in a hook that may not sleep, and so holds up its CPU.
     pub longest_hook_seconds: f64,
 }
 
-/// One cause of cut stacks or lost events.
+/// One cause of truncated stacks or lost events.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Reason {
     /// The cause, as the profile's marker gives it.
     pub reason: String,
-    /// How many events it struck.
+    /// How many events it affected.
     pub count: u64,
     /// Their share of all events.
     pub share: f64,
@@ -147,7 +147,7 @@ pub struct Waits {
     pub longest: Vec<Wait>,
 }
 
-/// The waits of one thread in one place that one waker ended from one place.
+/// All waits that have the same sleeper and waker, each with the same stack.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Wait {
@@ -189,26 +189,28 @@ pub struct Sampling {
     pub occurrences: Option<u64>,
     /// For a precise event, the share of samples that the CPU marked as exact.
     pub exact_share: Option<f64>,
-    /// How many samples named an instruction from before their interrupt, and were spliced.
+    /// How many precise samples pointed to an instruction from before their interrupt, and had it
+    /// spliced onto the interrupt's stack.
     pub spliced: u64,
-    /// How many more could not be placed, and have a `[skid]` frame.
+    /// How many such samples could not be spliced, and have a `[skid]` frame.
     pub skid: u64,
     /// How many samples have branch records.
     pub with_branches: u64,
-    /// How many samples were not walked, since their threads' stacks were dear. Others stand for them.
+    /// How many samples were skipped because their threads' stacks were costly to walk. Other
+    /// samples carry their weight.
     pub passed_over: u64,
-    /// How many of a clock's ticks never came while the target ran, as far as that can be totals.
+    /// How many of a clock's ticks never came while the target ran, where that can be measured.
     pub missed_ticks: Option<u64>,
     /// How long the kernel kept the event stopped for sampling too fast, summed over the CPUs.
     pub throttled_seconds: Option<f64>,
     /// The share of the time in which the event had a counter.
     pub scheduled_share: f64,
-    /// The share of the counted occurrences that no sample stands for, where that can be totals.
+    /// The share of the counted occurrences that no sample stands for, where that can be measured.
     pub unsampled_share: Option<f64>,
 }
 
 impl Summary {
-    /// Follows each change of the CPU times.
+    /// Recomputes the overhead's share. Call it whenever one of the CPU times changes.
     pub(crate) fn weigh_overhead(&mut self) {
         let used = self
             .cpu_seconds
@@ -217,7 +219,7 @@ impl Summary {
         self.overhead.share = used.map(|used| (self.overhead.seconds / used).min(1.0));
     }
 
-    /// What a profile keeps of this.
+    /// The parts of this summary that are stored in the profile, as notes.
     pub(crate) fn notes(&self) -> Vec<(String, String)> {
         let percent = |share: f64| format!("{:.2}%", share * 100.0);
         let mut notes = vec![
@@ -240,7 +242,7 @@ impl Summary {
     }
 }
 
-/// A share of nothing is 0.
+/// `part / total`, where 0 out of 0 gives 0.
 pub(crate) fn share(part: u64, total: u64) -> f64 {
     part as f64 / total.max(1) as f64
 }

@@ -1,4 +1,4 @@
-//! Makes a profile and its summary of what a recording has gathered.
+//! Turns one batch of events into a profile and its summary.
 
 use std::time::{Duration, SystemTime};
 

@@ -53,12 +53,13 @@ impl StackKeys {
         })
     }
 
-    /// A compiled BPF object, with all that `rootward.h` declares linked in.
+    /// Links the definitions of all that `rootward.h` declares into a compiled BPF object.
     pub fn link(&self, object: &[u8]) -> Result<Vec<u8>, Error> {
         Ok(self.engine.bpf.link_library(object)?)
     }
 
-    /// The map that a linked object must reuse in place of its own of this name, if it is ours.
+    /// The map that a linked object must reuse in place of its own map `name`, or `None` if that
+    /// map is not one of rootward's.
     pub fn map(&self, name: &str) -> Option<BorrowedFd<'_>> {
         let (_, descriptor) = self.maps.iter().find(|(ours, _)| ours == name)?;
         Some(descriptor.as_fd())
@@ -81,7 +82,7 @@ impl StackKeys {
             .start(&self.engine.bpf, self.recorder.user.as_ref())
     }
 
-    /// As [`Recording::wait`](crate::Recording::wait). It starts a command that has not been.
+    /// As [`Recording::wait`](crate::Recording::wait). It starts the command first, if need be.
     pub fn wait(&mut self, timeout: Option<Duration>) -> Result<bool, Error> {
         self.start()?;
         self.target.wait(timeout)

@@ -56,7 +56,7 @@ pub struct Stack {
     pub pid: Option<u32>,
     /// The ID of its thread.
     pub tid: Option<u32>,
-    /// Its frames, leaf first. A cut stack ends in the marker `[incomplete: REASON]`.
+    /// Its frames, leaf first. A truncated stack ends in the marker `[incomplete: REASON]`.
     pub frames: Vec<Frame>,
     /// Its weight, in the profile's [unit](Profile::weight_unit).
     pub weight: i64,
@@ -72,8 +72,8 @@ pub struct Frame {
     pub file: String,
     /// That file's identity, or empty.
     pub build_id: String,
-    /// Its offset in that file. A caller's lies inside its call instruction. Where another
-    /// profiler's file gave ELF addresses, it is one of those.
+    /// Its offset in that file. For a caller, it points inside the call instruction. In a profile
+    /// read from another profiler, it may be an ELF address instead.
     pub offset: u64,
     /// Its source file, or empty.
     pub source: String,
@@ -145,7 +145,8 @@ impl Profile {
         self.0.write(FORMATS[format as usize].1, output)
     }
 
-    /// Names what frames it can of those that lack a name or a line, from files of equal identity.
+    /// Symbolizes the frames that lack a name or a line, wherever a file with the same identity
+    /// (build ID or hash) can be found.
     pub fn name_frames(&mut self, naming: &Naming) -> Named {
         let (frames, warnings) = name_stored(&mut self.0, naming);
         Named { frames, warnings }
@@ -157,7 +158,7 @@ impl Profile {
         (&measure.name, &measure.unit)
     }
 
-    /// Every stack. Those that differ only in offsets or threads come apart.
+    /// Every stack. Stacks that differ only in offsets or in their thread are listed separately.
     pub fn stacks(&self) -> impl Iterator<Item = Stack> {
         self.0.samples.iter().map(|sample| {
             let labels = &self.0.label_sets[sample.labels as usize];

@@ -22,7 +22,7 @@ pub struct Recording {
     title: String,
     recorder: Recorder,
     started: Instant,
-    /// Where the next profile begins, by the calendar and by `CLOCK_MONOTONIC`.
+    /// Where the next interval begins, in wall-clock time and by `CLOCK_MONOTONIC`.
     last_cut: (SystemTime, u64),
 }
 
@@ -88,10 +88,11 @@ impl Recording {
         Some(self.target.launch()?.exit?.status)
     }
 
-    /// Gives the profile since the last cut, and records on. Each event is in exactly one profile,
-    /// and a wait is in the one in which it ends.
+    /// Flushes the recording: returns the profile of the interval since the last call, and goes on.
+    /// Each event is in exactly one profile. A wait belongs to the interval in which it ends.
     ///
-    /// It also lets go of the files, tables, stacks and names of what has gone, within three cuts.
+    /// It also frees the files, tables, stacks and names that are no longer in use, which takes up
+    /// to three calls.
     pub fn cut(&mut self) -> Result<(Profile, Summary), Error> {
         let (mut batch, until_ns) = self.engine.flush()?;
         batch.warnings.extend(self.mode.warning());
@@ -113,7 +114,7 @@ impl Recording {
         Ok(finished)
     }
 
-    /// Stops recording, and gives the profile since the start or the last [cut](Self::cut). A
+    /// Stops recording, and returns the profile since the start or the last [flush](Self::cut). A
     /// target that still runs is left running.
     pub fn finish(mut self) -> Result<(Profile, Summary), Error> {
         let sampled = self.sampler.take().map(|sampler| {
@@ -151,14 +152,16 @@ impl Recording {
     }
 }
 
-/// Moves a profile's beginning on, and gives the start and the length of the one that ends there.
+/// Ends the current interval at `until_ns` and starts the next. Returns the start and the length of
+/// the one that ended.
 fn advance((start, since_ns): &mut (SystemTime, u64), until_ns: u64) -> (SystemTime, Duration) {
     let span = (
         *start,
         Duration::from_nanos(until_ns.saturating_sub(*since_ns)),
     );
     let end = span.0 + span.1;
-    // Profiles meet exactly, unless the clock has been set or the machine has slept.
+    // Each interval starts where the last ended, unless the wall clock has been set or the machine
+    // has been suspended.
     let by_clock = SystemTime::now() - Duration::from_nanos(monotonic_ns() - until_ns);
     let apart = by_clock
         .duration_since(end)

@@ -12,11 +12,11 @@ use rootward_symbols::Unopened;
 
 use crate::{Error, Profile};
 
-/// How many lines are kept on each side of one that a frame is at. The viewer shows as many.
+/// How many lines are kept before and after a frame's line. The viewer shows as many.
 const CONTEXT_LINES: u32 = 3;
 const LINE_CHARACTERS: usize = 400;
 const FILE_BYTES: u64 = 64 << 20;
-/// Many paths can lead to one file, so their sum needs a limit too.
+/// Many paths can lead to one large file, so the total that is read needs a limit too.
 const TREE_BYTES: u64 = 1 << 30;
 
 /// A directory of source files, for [`Profile::embed_source`].
@@ -24,7 +24,7 @@ const TREE_BYTES: u64 = 1 << 30;
 pub struct SourceTree {
     path: PathBuf,
     directory: Arc<File>,
-    /// How the profile's paths into it may begin.
+    /// The prefixes by which the profile's paths may refer to this directory.
     prefixes: Vec<PathBuf>,
 }
 
@@ -38,7 +38,7 @@ impl SourceTree {
                 without_dots(&std::path::absolute(path)?),
                 PathBuf::new(),
             ];
-            // With the dot, anything but a directory is refused unopened.
+            // `path/.` opens only if it is a directory, so a FIFO or device is never opened.
             let directory = Arc::new(File::open(path.join("."))?);
             io::Result::Ok(Self {
                 path: path.into(),
@@ -149,7 +149,7 @@ fn excerpt(text: &str, wanted: &BTreeSet<u32>) -> BTreeMap<u32, String> {
         .collect()
 }
 
-/// A compiler records `build/../src/main.c` as it was given.
+/// Resolves `.` and `..` textually, since compilers record paths such as `build/../src/main.c`.
 fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {

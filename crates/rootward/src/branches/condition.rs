@@ -12,7 +12,8 @@ use crate::support::suggestions;
 
 const MOST_ERRNO: i64 = 4095;
 const LOW_HALF: u64 = u32::MAX as u64;
-/// Where a value's width is unknown, a low half from here to -1 is likelier an `int` than a size.
+/// If a return value's width is unknown, low 32 bits from this number to -1 are taken for a
+/// negative `int`, which is likelier than a size of nearly 4 GiB.
 const LEAST_LIKELY_INT: i32 = -(1 << 24);
 
 /// Which return values are wanted. It is parsed from a number, an error's name such as `EINVAL`
@@ -52,7 +53,7 @@ impl FromStr for ReturnCondition {
 }
 
 impl ReturnCondition {
-    /// `error` means C's and the kernel's negative numbers, which other languages do not return.
+    /// Refuses the condition `error` for Go and Rust, whose errors are not negative numbers.
     pub(super) fn check_for(&self, language: Language) -> Result<(), Error> {
         let advice = match language {
             _ if !self.text.eq_ignore_ascii_case("error") => return Ok(()),
@@ -108,7 +109,7 @@ pub(super) fn error_name(value: i64) -> Option<&'static str> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Filter {
     pub(super) wanted: WantedValues,
-    /// 0 if the function returns nothing.
+    /// The value's width: `None` if it is unknown, and 0 if the function returns nothing.
     bits: Option<u32>,
 }
 
@@ -130,7 +131,7 @@ impl Filter {
             }));
         }
         let (first, last) = (first.max(lowest), last.min(mask.into()));
-        // Writing a 32-bit result clears the register's upper half.
+        // A negative `int` comes with the register's upper half zeroed, so match that form too.
         let may_be_int = bits.is_none() && (i32::MIN.into()..0).contains(&first);
         let narrow = if may_be_int { LOW_HALF } else { mask };
         let wanted = WantedValues {

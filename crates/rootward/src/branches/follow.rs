@@ -1,5 +1,6 @@
-//! Follows calls from hit to hit. Each hit must be the one that the code leads to, at a stack depth
-//! that it can have reached. Any other is someone else's, or marks a gap.
+//! Rebuilds each call's path from probe hits. A hit continues a call only if it is the next probe
+//! in the code, at a stack depth that the call can have reached. Any other hit belongs to a deeper
+//! callee or a signal handler, or shows a gap in the path.
 
 use std::collections::VecDeque;
 
@@ -16,15 +17,15 @@ use super::site::{Site, Target, stack_growth};
 const MOST_STEPS: usize = 1024;
 /// Calls that are followed at once, over all threads.
 const MOST_CALLS: usize = 16_384;
-/// Refused probes in a row whose branches are inferred.
+/// The most consecutive branches that are inferred because they could not be probed.
 const MOST_INFERRED: usize = 16;
 const RETURN_ADDRESS: u64 = 8;
 
 pub(super) struct Follower<'a> {
     plan: &'a Plan,
-    /// Whether a hit comes after each return, so that a tail call's value can be waited for.
+    /// Whether a kretprobe reports each return, and so gives the value even after a tail call.
     hears_returns: bool,
-    /// Each strand's calls of the traced function, outermost first.
+    /// The traced function's open calls in each thread, goroutine or interrupt, outermost first.
     strands: FxHashMap<u64, Vec<Call<'a>>>,
     open_calls: usize,
     breaks: u64,
@@ -82,7 +83,8 @@ impl<'a> Follower<'a> {
         paths: &mut Paths,
     ) {
         let plan = self.plan;
-        // A loop can come back to the entry. Else a call at the same depth means that the last is over.
+        // A hit on the entry at the same depth is a new call, so the earlier call has ended, unless
+        // a loop in that call leads back to the entry.
         let is_over = |call: &mut Call| match below(call.entry_sp, hit.sp) {
             0 => site.is_entry && !call.ahead(plan).leads_to(site),
             depth => depth < 0,
@@ -96,7 +98,7 @@ impl<'a> Follower<'a> {
                 false => paths.missed += 1,
             }
         }
-        // Calls further out are waiting in a callee that is too deep for them.
+        // Calls further out are more than `plan.depth` frames up, so they do not follow this hit.
         for index in (calls.len().saturating_sub(plan.depth as usize + 1)..calls.len()).rev() {
             match calls[index].hear(plan, site, hit) {
                 Outcome::GoesOn => {}
@@ -114,7 +116,8 @@ impl<'a> Follower<'a> {
     }
 }
 
-/// How far `sp` lies below `mark`. A goroutine's are distances from its stack's top, so they wrap.
+/// How far `sp` lies below `mark`. A goroutine's stack pointers are relative to the top of its
+/// stack, so the subtraction must wrap.
 fn below(mark: u64, sp: u64) -> i64 {
     mark.wrapping_sub(sp) as i64
 }
@@ -122,9 +125,9 @@ fn below(mark: u64, sp: u64) -> i64 {
 enum Outcome {
     GoesOn,
     Returned,
-    /// By a tail call to code without probes.
+    /// The call left by a tail call to code without probes.
     Left,
-    /// Its frame has been taken over, as after an exception.
+    /// The call's frame is gone though it did not return, as after an exception.
     Vanished,
 }
 
@@ -148,11 +151,11 @@ struct Call<'a> {
     entry_sp: u64,
     /// The callees being followed: each one's stack pointer at entry, and the call that made it.
     callees: Vec<(u64, &'a Site)>,
-    /// Where it goes on, and with which stack pointer.
+    /// The address at which execution continues, and the stack pointer there.
     at: (u64, u64),
     /// The start of the function or cold part that it is in.
     part: u64,
-    /// Whether it goes on only when a callee that is not followed has returned.
+    /// Whether it is waiting for the return of a callee that is not followed.
     is_away: bool,
     /// The key of the stack at the tail call by which it left.
     left_with: Option<u64>,
@@ -210,7 +213,7 @@ impl<'a> Call<'a> {
         if ahead.leads_to(site) && depth.max(0) as u64 <= ahead.growth {
             ahead.inferred.into_iter().for_each(|site| self.infer(site));
         } else if depth > 0 && (ahead.site.is_some() || site.part.start != self.part) {
-            // It is a callee's that is not followed, or a signal handler's.
+            // The hit comes from a callee that is not followed, or from a signal handler.
             return Outcome::GoesOn;
         } else {
             let frames = self.callees.len();
@@ -218,7 +221,7 @@ impl<'a> Call<'a> {
             if self.callees.is_empty() && !site.is_outermost {
                 return Outcome::Vanished;
             }
-            // No site follows a call that never returns.
+            // A call that never returns may end its function, and then no site follows it.
             let could_go_on = ahead.site.is_some() || plan.site_after(self.at.0).is_none();
             let was_unwound = self.is_away && (could_go_on || self.callees.len() < frames);
             self.gap(if was_unwound {
@@ -233,7 +236,7 @@ impl<'a> Call<'a> {
 
     fn pass(&mut self, plan: &Plan, site: &'a Site, hit: &BranchHit) -> Outcome {
         if !site.is_taken(hit) {
-            // An entry that is no branch may be a push.
+            // The entry probe may sit on a push, which moves the stack pointer after the hit.
             let pushed = stack_growth(&site.instruction).min(1 << 40);
             self.at = (site.next(), hit.sp.wrapping_sub(pushed));
             return Outcome::GoesOn;

@@ -1,4 +1,4 @@
-//! The way in for `fuzz/`.
+//! The entry point for `fuzz/`.
 
 use std::fs::File;
 use std::path::Path;

@@ -16,7 +16,7 @@ use super::text::{Text, Thunk};
 use super::trim::{branches_of, one_call, trim};
 use crate::{Error, ErrorKind};
 
-/// An interrupt or a switch of tasks can spoil any one trial.
+/// An interrupt or a context switch can spoil any one trial of the self-test.
 const TRIALS: usize = 20;
 
 /// Keeps every CPU recording its taken branches, for `rootward_branch_snapshot` in `rootward.h`.
@@ -47,7 +47,7 @@ impl BranchRecorder {
         Self::start(BranchScope::User)
     }
 
-    /// Likewise in the kernel, for fexit programs.
+    /// Records branches in kernel mode, for fexit programs, with the same self-test.
     pub fn for_kernel_code() -> Result<Self, Error> {
         Self::start(BranchScope::Kernel)
     }
@@ -72,7 +72,8 @@ impl BranchRecorder {
         branches.collect()
     }
 
-    /// A positive size proves nothing, since x86 gives a full buffer even if nothing records.
+    /// Runs a self-test, since a snapshot's size proves nothing: x86 may return a full buffer even
+    /// if nothing was recorded (see `__intel_pmu_snapshot_branch_stack()`).
     fn start(scope: BranchScope) -> Result<Self, Error> {
         let recorders = BranchRecorders::start(scope)?;
         let shows_known_branch = |trial: &SnapshotTrial| match scope {
@@ -143,7 +144,7 @@ impl<'a> Snapshots<'a> {
         let (plan, hit) = (self.plan, &snapshot.hit);
         let branches = branches_of(snapshot, plan, |at| self.is_probed_code(at));
         let mut branches = branches.into_iter().peekable();
-        // A uprobe comes before the last branch, and fexit after it.
+        // A uprobe fires before the function's last branch is taken, and fexit after it.
         let probed = plan.sites.get(hit.site as usize);
         if probed.is_some_and(|site| !site.is_taken(hit)) {
             return;
@@ -154,7 +155,8 @@ impl<'a> Snapshots<'a> {
                 .next_if(|newest| newest.from == site.address())
                 .map(|_| site)
         });
-        // Records from before a switch of tasks are wiped, so what is left may be older still.
+        // A context switch wipes the records (see intel_pmu_lbr_sched_task()). They are used only
+        // if the newest one lands in the code that leads to the function's last branch.
         let is_stale = |newest: &Branch| {
             last.is_some_and(|site| !(site.part.start..=site.address()).contains(&newest.to))
         };
@@ -178,12 +180,14 @@ impl<'a> Snapshots<'a> {
         address != 0 && self.text.probe_place(address).is_some()
     }
 
-    /// Snapshots do not tell kinds. Other files are not read, so only their ways back get one.
+    /// Adds the kind, which snapshots lack, by decoding the instruction. Other files are not read,
+    /// so a branch from one gets a kind only if it lands in the probed file.
     fn with_kind(&mut self, branch: Branch) -> Branch {
         let (text, Branch { from, to, .. }) = (self.text, branch);
         let kind = if self.is_probed_code(from) {
             let read = || match text.instruction(from).as_ref().map(kind_of) {
-                // AMD's safe return makes a call, and drops its address before the one `ret`.
+                // AMD's safe-return thunk makes a call and drops that return address before its
+                // `ret`. Counting it as a call would unbalance the depth.
                 Some(BranchKind::Call) if matches!(text.thunk(from), Some(Thunk::Return)) => {
                     BranchKind::Jump
                 }

@@ -84,7 +84,7 @@ fn path(base: u64, bias: u64, entries: &[(u64, u64)]) -> String {
     let mut paths = Paths::new(Filter::new(None, None).unwrap());
     let mut snapshots = Snapshots::new(&plan, &text);
     snapshots.hear(&snapshot, &mut paths);
-    // Other cycle counts make no other path.
+    // A snapshot that differs only in cycle counts must count as the same path.
     snapshot.entries.iter_mut().for_each(|entry| entry[17] = 1);
     snapshots.hear(&snapshot, &mut paths);
     assert_eq!((paths.matched, paths.endings.len()), (2, 1));

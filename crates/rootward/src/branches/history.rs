@@ -14,13 +14,13 @@ use crate::{Frame, printable};
 pub struct BranchHistory {
     /// The function, as it was asked for.
     pub function: String,
-    /// The condition on its value, likewise.
+    /// The condition on its return value, as it was given.
     pub condition: Option<String>,
     /// What was traced.
     pub target: String,
     /// Where the branches come from.
     pub source: BranchSource,
-    /// More on that, in words.
+    /// A description of that source, for display.
     pub method: String,
     /// How many calls were seen to return.
     pub returns: u64,
@@ -46,7 +46,7 @@ pub struct BranchHistory {
 pub struct BranchPath {
     /// How many there were.
     pub count: u64,
-    /// What they returned, unless that is nothing or they left by a tail call.
+    /// What they returned. `None` if the function returns nothing, or they left by a tail call.
     pub value: Option<i64>,
     /// The name of the error that the value is the negative of, such as `EINVAL`. A user
     /// function's -1 has none.
@@ -71,7 +71,7 @@ pub struct BranchStep {
     /// The instruction, as an index into [`BranchHistory::places`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<usize>,
-    /// Its target, if that is known. The last return's is in the stack.
+    /// Its target, if that is known. For the final return, see the path's stack instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<usize>,
     /// Why branches are missing here.
@@ -90,7 +90,7 @@ pub struct BranchStep {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Gap {
-    /// They were older than can be kept.
+    /// They were the oldest, and did not fit in the CPU's records or the limit on steps.
     Earlier,
     /// They were in a callee that is too deep, or has no probes.
     NotFollowed,

@@ -1,7 +1,8 @@
 //! Branch history: the path that each call of a function took to its return.
 //!
-//! A [`plan`] lists the branches in the function's [`text`]. Hits of probes on them are
-//! [followed](follow) into paths, or the [`hardware`]'s records are cut down to one.
+//! A [`plan`] lists the branches in the function's [`text`]. A path comes either from
+//! [following](follow) the hits of probes on them, or from trimming the [`hardware`]'s records to
+//! one call.
 
 mod condition;
 mod follow;

@@ -1,4 +1,4 @@
-//! Gives paths their names, and merges those whose keys stand for one stack.
+//! Symbolizes paths, and merges those whose different keys stand for the same stack.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::assemble::Assembler;
 use crate::pipeline::Batch;
 use crate::{Frame, Profile};
 
-/// Each takes a copy of its steps and its stack.
+/// Limits memory: each reported path has its own copy of its steps and its stack.
 const MOST_PATHS: usize = 10_000;
 
 pub(super) fn complete(
@@ -129,7 +129,8 @@ fn public_step(
 struct Places {
     by_address: FxHashMap<u64, Option<usize>>,
     named: Vec<CodePlace>,
-    /// Those of other files, which get their names from the profile: indices, and locations there.
+    /// Places in other files, which the profile symbolizes: each one's index in `named`, and its
+    /// location in the profile.
     foreign: Vec<(usize, u32)>,
 }
 

@@ -1,4 +1,4 @@
-//! Counts calls by their path, value and stack, whichever source told of them.
+//! Counts calls by their path, value and stack, for probes and hardware records alike.
 
 use rootward_profile::{Branch, BranchCount, BranchKind, BranchTally};
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ const MOST_ENDINGS: usize = 1 << 17;
 /// Marks a packed frame, which stands for an address outside the probed file.
 pub(super) const FOREIGN: u64 = 1 << 62;
 
-/// What stands in a [`Branch`] for a packed frame. In both, 0 is a place that is unknown.
+/// Encodes a packed frame as an address for a [`Branch`]. 0 means unknown, and stays 0.
 pub(super) fn foreign(frame: u64) -> u64 {
     if frame == 0 { 0 } else { frame | FOREIGN }
 }
@@ -56,7 +56,7 @@ impl Step {
 /// How calls ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Ending {
-    /// The number of their history.
+    /// The number of their steps' entry in [`Paths::histories`].
     pub(super) history: usize,
     pub(super) value: Option<i64>,
     pub(super) is_tail_call: bool,
@@ -65,9 +65,9 @@ pub(super) struct Ending {
 
 pub(super) struct Paths {
     filter: Filter,
-    /// Each with its number.
+    /// Each distinct sequence of steps, and the number that identifies it.
     pub(super) histories: FxHashMap<Vec<Step>, usize>,
-    /// The calls, and what the hardware said of each of their steps.
+    /// For each ending, the count of calls, and the hardware's measurements of each step.
     pub(super) endings: FxHashMap<Ending, (u64, Vec<BranchTally>)>,
     steps_kept: usize,
     pub(super) returns: u64,
@@ -75,7 +75,7 @@ pub(super) struct Paths {
     pub(super) tail_calls: u64,
     pub(super) unfinished: u64,
     pub(super) missed: u64,
-    /// Calls that were wanted, and whose paths there was no room for.
+    /// Calls that matched, but whose paths there was no room to keep.
     pub(super) unkept: u64,
 }
 
@@ -95,7 +95,7 @@ impl Paths {
         }
     }
 
-    /// Counts a call that ended with this in its return register, or else by a tail call.
+    /// Counts a call. `register` is its return register, or `None` if it left by a tail call.
     pub(super) fn add(&mut self, mut steps: Vec<Step>, register: Option<u64>, stack: u64) {
         self.returns += u64::from(register.is_some());
         match register {
@@ -133,7 +133,8 @@ pub(super) fn add_measures(sums: &mut Vec<BranchTally>, more: &[BranchTally]) {
         .for_each(|(sum, more)| *sum += *more);
 }
 
-/// Takes out what differs between calls along one path. There is none of it from software.
+/// Moves cycle counts and mispredictions out of the steps, so that calls along one path compare
+/// equal. Only hardware records have them.
 fn take_measures(steps: &mut [Step]) -> Vec<BranchTally> {
     let mut measures = Vec::new();
     for (index, step) in steps.iter_mut().enumerate() {

@@ -29,7 +29,7 @@ pub(super) struct Plan {
     pub(super) sites: Vec<Site>,
     pub(super) entries: Vec<u64>,
     pub(super) depth: u8,
-    /// Whether some code was left out for want of probes.
+    /// Whether some code was left out because the limit on probes was reached.
     pub(super) is_cut: bool,
     pieces: BTreeMap<u64, Piece>,
 }
@@ -187,8 +187,9 @@ impl Plan {
     }
 }
 
-/// Any instruction will do until the stack pointer moves. The kernel emulates pushes, branches and
-/// no-ops, and takes ten times as long to step through others.
+/// Picks the instruction for the entry probe, up to the first that branches or uses the stack.
+/// Pushes, branches and no-ops are preferred: the kernel emulates them (see
+/// `arch_uprobe_analyze_insn()`), and takes ten times as long to single-step others.
 fn entry_probe(code: &[(u64, Instruction)], entry: u64) -> Option<u64> {
     let from_entry = code.iter().map(|(_, instruction)| instruction);
     let mut opening = Vec::new();

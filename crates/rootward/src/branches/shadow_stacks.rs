@@ -1,5 +1,5 @@
-//! Before Linux 7.2, a uprobe on a call leaves the shadow stack behind, and the return then kills
-//! the process.
+//! Before Linux 7.2, a uprobe on a call pushes the return address on the normal stack but not on
+//! the CET shadow stack (see `branch_emulate_op()`), so the return kills the process.
 
 use std::{env, fs};
 
@@ -17,7 +17,7 @@ pub(super) fn check(target: &OpenTarget, bpf: &Bpf) -> Result<(), Error> {
     }
     let has_one = |folder: &str| is_on(&read(&format!("/proc/{folder}/status")));
     let is_at_risk = match target {
-        // Most C libraries start one only where this asks for it.
+        // Most C libraries enable a shadow stack only if this variable asks for one.
         OpenTarget::Command(_) => {
             let tunables = env::var("GLIBC_TUNABLES").unwrap_or_default();
             has_one("self") || tunables.split([':', '=', ',']).any(|it| it == "SHSTK")

@@ -13,7 +13,7 @@ use rootward_profile::BranchKind;
 
 use super::text::Thunk;
 
-/// The general registers as thunks spell them, in the order of `pt_regs`.
+/// The general registers and their names in retpoline thunks' symbols, in the order of `pt_regs`.
 #[rustfmt::skip]
 pub(super) const REGISTERS: [(Register, &str); 15] = [
     (Register::R15, "r15"), (Register::R14, "r14"), (Register::R13, "r13"), (Register::R12, "r12"),
@@ -27,7 +27,7 @@ const STACK_POINTER_WORD: u32 = 19;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Target {
     Direct(u64),
-    /// To what BPF makes of this operand.
+    /// To the value of this operand, which BPF evaluates at each hit.
     Computed(BranchSite),
     /// To the caller, or to a place that cannot be worked out.
     Elsewhere,
@@ -80,7 +80,8 @@ impl Site {
             _ => Target::Elsewhere,
         };
         let mut probe = is_safe_to_probe(instruction).then(|| instruction.ip());
-        // The kernel refuses a switch's `notrack jmp`, but not the sum that gives its target.
+        // Uprobes refuse a switch's `notrack jmp` for its prefix (see is_prefix_bad()), so probe
+        // the `add` before it, which computes the target.
         if let Some(add) = before.filter(|add| probe.is_none() && adds_to_target(add, instruction))
             && let Some(operand) = sum(add.op0_register(), add.op1_register(), 1, 0)
         {
@@ -163,8 +164,9 @@ pub(super) fn kind_of(instruction: &Instruction) -> BranchKind {
     }
 }
 
-/// The kernel takes some VEX and EVEX instructions for jumps and `xchg r8, rax` for a no-op, and
-/// refuses these prefixes. It steps with the trap flag set, which must not reach the program.
+/// Uprobes mistake some VEX and EVEX instructions for jumps, and `xchg r8, rax` for a no-op (see
+/// `branch_setup_xol_ops()`), and refuse lock and most segment prefixes (`is_prefix_bad()`). They
+/// single-step with the trap flag set, so instructions that would expose it are left out too.
 pub(super) fn is_safe_to_probe(instruction: &Instruction) -> bool {
     use Mnemonic::{Int, Popfq, Pushfq, Syscall, Xchg};
     use Register::{CS, DS, ES, SS};
@@ -190,7 +192,8 @@ pub(super) fn stack_growth(instruction: &Instruction) -> u64 {
     growth.max(0) as u64
 }
 
-/// Condition codes count from 1, each followed by its opposite.
+/// Whether EFLAGS meet a condition. iced-x86 numbers conditions from 1, each followed by its
+/// opposite, and 0 means unconditional.
 fn flags_allow(code: u32, flags: u32) -> bool {
     let [carry, parity, zero, sign, overflow] = [0, 2, 6, 7, 11].map(|bit| flags >> bit & 1 == 1);
     let less = sign != overflow;

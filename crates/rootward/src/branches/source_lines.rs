@@ -37,8 +37,8 @@ impl SourceLines {
         self.files[path].get(index).cloned()
     }
 
-    /// Whoever built the program chose the path, so it must lead to source code that is the owner's
-    /// or everyone's. A file that has changed since the build would show the wrong lines.
+    /// Whoever built the program chose the path, so read only source files that belong to the
+    /// program's owner or are world-readable. One newer than the program would show wrong lines.
     fn read(&mut self, path: &str) -> Option<Vec<String>> {
         let place = Unopened::at(path).ok()?;
         let real = std::fs::read_link(place.link()).ok()?;

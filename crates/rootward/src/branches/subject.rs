@@ -23,7 +23,7 @@ use crate::{Error, ErrorKind, Recorder};
 const MOST_UPROBES: usize = 4096;
 const MOST_KPROBES: usize = 1024;
 
-/// The recorder, which is missing only under `ROOTWARD_FORCE`, or why the hardware is not used.
+/// The hardware recorder, or why it is not used. It is `Ok(None)` only under `ROOTWARD_FORCE`.
 pub(super) type Hardware = Result<Option<BranchRecorder>, Error>;
 
 /// The traced function.
@@ -31,12 +31,12 @@ pub(super) struct Subject {
     pub(super) text: Box<dyn Text>,
     name: String,
     entries: Vec<u64>,
-    /// A kernel function has none.
+    /// Its program or library. `None` for a kernel function.
     pub(super) file: Option<(PathBuf, Arc<std::fs::File>)>,
     pub(super) return_bits: Option<u32>,
     is_go: bool,
     pub(super) warnings: Vec<String>,
-    /// What keeps its uprobes to the target.
+    /// Keeps its uprobes out of processes other than the target.
     pub(super) uprobe_filter: Option<UprobeFilter>,
 }
 
@@ -197,7 +197,8 @@ impl Subject {
     }
 
     fn places(&self, plan: &Plan, by_hardware: bool) -> Vec<ProbePlace> {
-        // Traps on the way would fill the CPU's records, so a switch gets none.
+        // With the hardware, only exits are probed, since each trap would fill the CPU's records.
+        // An indirect jump that may be a `switch` does not count as an exit.
         let is_way_out = |site: &Site| {
             let may_be_switch = site.kind == BranchKind::IndirectJump
                 && !site.instruction.is_ip_rel_memory_operand();
@@ -208,7 +209,8 @@ impl Subject {
             .filter(|(_, site)| !by_hardware || is_way_out(site));
         let at_sites =
             sites.filter_map(|(index, site)| Some((self.text.probe_place(site.probe?)?, index)));
-        // A kretprobe, unlike a uretprobe, harms nothing. It gives the value of a tail call.
+        // A kretprobe gives the value after a tail call. User code gets no uretprobe, which can
+        // break a program by replacing its return address.
         let needs_returns = self.file.is_none() && plan.sites.iter().any(|site| site.may_exit);
         let after_returns = plan.entries.iter().filter(|_| needs_returns);
         let all = at_sites.chain(after_returns.map(|&entry| (entry, AFTER_RETURN)));

@@ -1,4 +1,4 @@
-//! Cuts a snapshot of the CPU's branch records down to what is true, and then to one call.
+//! Trims a snapshot of the CPU's branch records to its valid entries, and then to one call.
 
 use rootward_kernel::branches::abi::BranchSnapshot;
 use rootward_kernel::is_kernel_address;
@@ -8,13 +8,13 @@ use super::Gap;
 use super::paths::{Event, Step, foreign};
 use super::plan::Plan;
 
-/// Code runs no further than this without taking a branch.
+/// The most bytes that code is assumed to run without taking a branch.
 const LONGEST_RUN: u64 = 16 << 10;
 
 /// The branches that led to a function's return, newest first, each with its entry's index.
 ///
-/// x86 fills the buffer whatever number of entries is valid, so the tail may be zeros, leftovers or
-/// copies. The newest are those of the way to the hook.
+/// x86 may fill the buffer however few entries are valid, so its tail may hold zeros, stale entries
+/// or duplicates. The newest entries are the branches from the function to the hook.
 pub(super) fn trim(
     entries: &[u8],
     in_kernel: bool,
@@ -25,7 +25,7 @@ pub(super) fn trim(
         .enumerate()
         .take_while(|(_, it)| it.from != 0);
     let candidates = filled
-        // User code goes on where the kernel took over, but a kernel path begins there.
+        // A user path skips over entries into the kernel, but a kernel path starts at one.
         .filter(|(_, it)| !it.wrong_path && (in_kernel || is_ours(it)))
         .skip_while(|(_, it)| !is_function(it.from) && !is_function(it.to))
         .take_while(|(_, it)| is_ours(it));
@@ -71,7 +71,8 @@ pub(super) fn branches_of(
     branches.collect()
 }
 
-/// The steps of one call, oldest first, from branches with kinds that end in its frame, newest first.
+/// The steps of one call, oldest first. `branches` are newest first, have their kinds, and end in
+/// the call's own frame.
 pub(super) fn one_call(branches: impl Iterator<Item = Branch>, plan: &Plan) -> Vec<Step> {
     let (mut steps, mut depth) = (Vec::new(), 0);
     for branch in branches {
@@ -82,7 +83,8 @@ pub(super) fn one_call(branches: impl Iterator<Item = Branch>, plan: &Plan) -> V
             kind if depth == 0
                 && (enters || matches!(kind, BranchKind::Call | BranchKind::IndirectCall)) =>
             {
-                // A call of anything else was never seen to return, so the start lies further back.
+                // This call of another function has no recorded return, so the depth is off and the
+                // traced call's start is unknown.
                 if !plan.is_outermost(branch.to) {
                     break;
                 }

@@ -16,7 +16,7 @@ use super::plan::Plan;
 use super::text::Text;
 use crate::Error;
 
-/// The ring holds 180,000 hits, which take a CPU far longer than this.
+/// How often an idle ring is polled. It holds 180,000 hits, far more than a CPU makes in this time.
 const TICK: Duration = Duration::from_millis(10);
 
 pub(super) struct Watcher {
@@ -103,7 +103,7 @@ impl Watcher {
     }
 }
 
-/// Hits that may still be spent. It fills at the allowed rate, up to a second's worth.
+/// A token bucket of probe hits. It fills at the allowed rate, up to a second's worth.
 struct Budget {
     rate: f64,
     left: f64,

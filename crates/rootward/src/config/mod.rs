@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 pub use naming::{Download, Naming};
 
-/// Tests and benchmarks take the paths of other kernels through `ROOTWARD_FORCE`.
+/// Whether `ROOTWARD_FORCE` names this code path. Tests and benchmarks use it to run the paths that
+/// other kernels would take.
 pub(crate) fn is_forced(path: &str) -> bool {
     env::var("ROOTWARD_FORCE").is_ok_and(|forced| forced.split(',').any(|word| word == path))
 }

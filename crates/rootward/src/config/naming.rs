@@ -25,7 +25,7 @@ pub struct Download<'a> {
     pub received: u64,
     /// The bytes in all, if the server said.
     pub total: Option<u64>,
-    /// Whether this is the last word of this download, which may have failed.
+    /// Whether this is the last report of this download, which may have failed.
     pub finished: bool,
 }
 
@@ -90,7 +90,7 @@ impl Naming {
 
     pub(crate) fn loader(&self) -> SymbolLoader {
         let mut options = self.0.clone();
-        // Root keeps downloads only where it would keep tables: where nobody else can plant files.
+        // As with the table cache, root uses only a directory in which nobody else can plant files.
         if !options.debuginfod_urls.is_empty() && rustix::process::geteuid().is_root() {
             let is_private = |path: &PathBuf| TableCache::new(Some(path.clone())).is_on_disk();
             options.cache_dir = options.cache_dir.filter(is_private);
@@ -98,7 +98,7 @@ impl Naming {
         SymbolLoader::new(options)
     }
 
-    /// Whether it looks anywhere that the recording may not have.
+    /// Whether it has debug directories or servers, which the recording may not have searched.
     pub(crate) fn looks_further(&self) -> bool {
         !self.0.debug_dirs.is_empty() || !self.0.debuginfod_urls.is_empty()
     }

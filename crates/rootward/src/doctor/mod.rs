@@ -33,7 +33,7 @@ pub struct Check {
 pub enum Verdict {
     /// It works.
     Works,
-    /// Recording works without it, but gives or costs otherwise.
+    /// Recording works without it, but gives less or costs more.
     Limited,
     /// Nothing can be recorded.
     Fails,
@@ -56,7 +56,7 @@ pub fn diagnose(recorder: &Recorder) -> Vec<Check> {
         while begun.elapsed() < TRIAL {}
         recording.finish()
     };
-    // Waits need more of the kernel than samples do.
+    // Recording waits needs more kernel features than sampling, so fall back to sampling alone.
     let summary = record(Mode::Wall, &mut checks).or_else(|error| {
         let sampled = record(Mode::Cpu, &mut checks)?;
         checks.push(check("waits", Err(error.to_string())));

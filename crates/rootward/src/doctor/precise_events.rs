@@ -1,5 +1,5 @@
-//! Tests precise samples and their branch records on a loop whose calls are known. Its callee is so
-//! short that many a sample's interrupt comes after it has returned.
+//! Tests precise samples and their branch records on a loop whose calls are known. The callee is so
+//! short that a sample's interrupt often comes after it has returned.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -13,10 +13,10 @@ use crate::{Error, Mode, Profile, Recorder, Summary, Target};
 
 const ENOUGH_SAMPLES: u64 = 100;
 const LONGEST_TRIAL: Duration = Duration::from_secs(3);
-/// Neither function is longer, however it is compiled.
+/// An upper bound on the size of `caller` and `callee`, however they are compiled.
 const FUNCTION_BYTES: u64 = 1024;
 const LEAST_RIGHT: f64 = 0.95;
-/// Where there is no precise hardware, this takes the same way through the kernel and BPF.
+/// Without precise hardware, this event exercises the same code in the kernel and in BPF.
 const STAND_IN: &str = "cpu-clock:upp";
 
 #[inline(never)]
@@ -50,7 +50,8 @@ struct Trial {
     starts: [(u64, Function); 2],
 }
 
-/// What was found, as an error if it falls short. Adds the size of its largest program to `verified`.
+/// Describes how precise events work here, as an `Err` if they fall short. Adds the largest BPF
+/// program's count of verified instructions to `verified`.
 pub(crate) fn try_precise_events(
     recorder: &Recorder,
     verified: &mut Vec<u32>,
@@ -77,14 +78,14 @@ pub(crate) fn try_precise_events(
         sampling.spliced,
         sampling.skid
     );
-    // An interrupt's own stack has true callers too, so those alone do not show that splicing ran.
+    // Unspliced stacks have true callers too, so also require that some samples were spliced.
     match share(right, all) >= LEAST_RIGHT && exact > 0.0 && sampling.spliced > 0 {
         true => Ok(found),
         false => Err(format!("{found}: report this, with the CPU's model")),
     }
 }
 
-/// Likewise for `record --branches`.
+/// Describes how `record --branches` works here, as an `Err` if it does not.
 pub(crate) fn try_branch_samples(recorder: &Recorder) -> Result<String, String> {
     let recorder = recorder.clone().event("cycles:uP").branch_records(true);
     let trial = can_open("cycles:uP", true).and_then(|()| Trial::run(recorder));
@@ -144,7 +145,7 @@ impl Trial {
         (is_ours && distance < FUNCTION_BYTES).then_some(nearest)
     }
 
-    /// How many of the loop's samples have the callers of its commonest one, and how many it has.
+    /// Counts the loop's samples: those that have the commonest chain of callers, and all of them.
     fn judge_stacks(&self) -> (u64, u64) {
         let mut by_callers = rustc_hash::FxHashMap::<&[u32], u64>::default();
         let mut all = 0;

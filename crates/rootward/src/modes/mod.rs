@@ -51,7 +51,8 @@ pub(crate) trait Mode: Send {
         Ok(Vec::new())
     }
 
-    /// `sampled` is its event as the kernel accepted it, which may be less than was asked for.
+    /// Builds the profile. `sampled` is the event as the kernel accepted it, which may be less than
+    /// was asked for.
     fn lay_out(&self, batch: &Batch, sampled: Option<&Plan>) -> (Profile, Summary);
 }
 

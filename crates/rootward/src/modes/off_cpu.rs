@@ -1,4 +1,5 @@
-//! The time that threads are blocked, and with samples beside it, all of their time.
+//! Off-CPU mode, which records the time that threads are blocked, and wall mode, which adds samples
+//! of their time on a CPU.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -28,10 +29,11 @@ use crate::summary::hottest;
 use crate::target::OpenTarget;
 use crate::{Error, ErrorKind, Summary};
 
-/// BPF's provisional keys hold a scratch slot's number here, and no slot has this one.
+/// Marks the keys that user space makes for open waits. BPF's provisional keys have a scratch
+/// slot's number in their high bits, which never reaches bit 62, so the two cannot collide.
 const OUR_KEYS: u64 = KEY_RECORDED | 1 << 62 | KEY_PROVISIONAL;
 
-/// The sample types of all the time that is recorded, and of a thread's time on a CPU.
+/// The indexes of two sample types: all recorded time, and time on a CPU.
 const TIME: usize = 1;
 const RUNNING: usize = 4;
 
@@ -150,7 +152,8 @@ fn settings(options: WaitOptions, for_cpu: bool) -> Result<WaitSettings, Error> 
     })
 }
 
-/// The kernel's entry stubs: first those of exceptions, which are a thread's own, then these.
+/// The addresses of the kernel's interrupt entry stubs. The stubs of exceptions lie before them,
+/// and are left out because an exception is the thread's own doing.
 fn interrupt_entries(names: &KernelNames) -> Result<Range<u64>, Error> {
     let address = |wanted| {
         names

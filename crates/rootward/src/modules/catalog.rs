@@ -17,17 +17,17 @@ use super::opener::{is_shared_memory, without_deleted};
 use super::stamp::changed_at;
 use crate::lock;
 
-/// Tells which runtime, if any, takes the steps through a file's frames.
+/// Tells which language runtime, if any, unwinds a file's frames.
 pub(crate) trait Describe: Send + Sync {
     fn describe(&self, path: &Path, elf: &ElfFile) -> Option<Descriptor>;
 }
 
-/// What a file held when it was run.
+/// The contents of a program or library, as they were when a target ran it.
 pub(crate) struct ModuleFile {
     pub(crate) id: FileId,
     /// The first path that it was seen at.
     pub(crate) path: PathBuf,
-    /// `None` if the file could not be had, or is no ELF file.
+    /// `None` if the file could not be opened, or is not an ELF file.
     pub(crate) identity: Option<Identity>,
     pub(crate) root: Option<Arc<File>>,
     /// Its headers. Anything more should be read through [`ModuleFile::intact`].
@@ -50,7 +50,7 @@ impl ModuleFile {
         let mut intact_at = lock(&self.intact_at);
         let changed = changed_at(file)?;
         if (*intact_at)? != changed {
-            // Deleting or renaming a file changes its ctime too.
+            // Deleting or renaming a file changes its ctime too, so check the contents.
             let now = ElfFile::parse(elf.source().clone())
                 .ok()
                 .and_then(|now| now.identity().ok());
@@ -60,7 +60,7 @@ impl ModuleFile {
         intact_at.map(|_| elf)
     }
 
-    /// Whether this is an ELF file with all its parts, as a copy of its first pages is not.
+    /// Whether this is a complete ELF file, as opposed to a copy of only its first pages.
     pub(crate) fn is_whole_program(&self) -> bool {
         // A copy is padded to whole pages, so its section headers may be there, and blank.
         let mut sections = self.elf.iter().flat_map(ElfFile::sections);
@@ -105,7 +105,7 @@ impl ModuleFile {
 struct Entries {
     all: FxHashMap<FileId, Arc<ModuleFile>>,
     last_id: u32,
-    /// Those that no new walk may meet. Stacks that are on their way may still hold them.
+    /// Files that are being released. No new walk may use them, but stacks in flight may.
     retired: FxHashSet<FileId>,
     /// A stripped copy has its original's build ID, so the size is part of the key.
     by_identity: FxHashMap<(Identity, u64), FileId>,
@@ -140,8 +140,9 @@ impl Catalog {
         used.cloned().collect()
     }
 
-    /// Retires the files that nothing holds or has asked for since the last call, and drops those
-    /// retired then, if they have stayed so. Gives the retired and the dropped.
+    /// Frees files in two steps. A file that nothing holds or has asked for since the last call is
+    /// retired, and a retired one that is still idle is dropped. Returns the IDs that this call
+    /// retired, and those that it dropped.
     pub(crate) fn release(&self) -> (Vec<FileId>, FxHashSet<FileId>) {
         let entries = &mut *lock(&self.entries);
         let idle = entries.all.values().filter(|contents| {
@@ -252,7 +253,8 @@ impl Entries {
     }
 }
 
-/// A build ID need not cover the symbol table: `objcopy` renames symbols and keeps it.
+/// Whether two files have the same symbol names. Equal build IDs do not prove that: `objcopy` can
+/// rename symbols and keep the ID.
 fn spell_alike(one: &ElfFile, other: &ElfFile) -> bool {
     const LIMIT: u64 = 1 << 30;
     let names = |elf: &ElfFile| Some(elf.section_bytes(elf.section(".strtab")?, LIMIT).ok());

@@ -1,5 +1,5 @@
-//! Keeps small programs in memory: a descriptor does not hold a file's contents, and `cp`
-//! overwrites in place.
+//! Keeps copies of small programs in memory. An open descriptor does not preserve a file's
+//! contents, since `cp` overwrites in place.
 
 use std::fs::File;
 use std::path::Path;
@@ -9,7 +9,7 @@ use rootward_elf::{ElfFile, FileOffset, Source};
 
 const LARGEST_COPY: u64 = 8 << 20;
 const BUDGET: u64 = 24 << 20;
-/// Packages replace their files by renaming.
+/// Files here need no copy: package managers replace them by renaming, which spares the old inode.
 const PACKAGED: [&str; 3] = ["/usr/lib", "/usr/bin", "/lib"];
 
 /// The copies that something still holds.

@@ -30,15 +30,15 @@ const SHARED_MEMORY: [&str; 5] = [
     "/anon_hugepage",
 ];
 
-/// Gives the key and the numbers by which a source of events knows an open file, if it has any.
+/// Returns the key, device and inode by which the event source (BPF) knows an open file, if any.
 pub(crate) type Locate = Box<dyn Fn(&File) -> Option<Located> + Send>;
 
-/// One state of one inode.
+/// An open file. If its inode changes, another `OpenedFile` stands for the new state.
 pub(crate) struct OpenedFile {
     pub(crate) file: Arc<File>,
     /// How BPF sees it. `None` where BPF cannot find mappings.
     pub(crate) located: Option<Located>,
-    /// As the process saw it.
+    /// Its path as the process saw it.
     pub(crate) path: PathBuf,
     /// That process's root directory, if it is not ours.
     pub(crate) root: Option<Arc<File>>,
@@ -53,8 +53,8 @@ impl OpenedFile {
         changed_at(&self.file) == Some(self.stamp.changed)
     }
 
-    /// Whether it may have held another program at that moment. Shared memory is left out, since it
-    /// is often filled after it is mapped.
+    /// Whether it was written after `time_ns`, and so may have held another program then. Shared
+    /// memory is exempt, since it is often filled after it is mapped.
     pub(crate) fn is_newer_than(&self, time_ns: u64) -> bool {
         self.stamp.is_written_after(time_ns) && !is_shared_memory(&self.path)
     }
@@ -71,7 +71,8 @@ pub(crate) struct MappedBy<'a> {
 /// Opens files, each once for as long as something holds it.
 pub(crate) struct Opener {
     locate: Locate,
-    /// With the path, since files in different layers of an overlay can have the same numbers.
+    /// The key includes the path, since files in different layers of an overlayfs can have the same
+    /// device and inode numbers.
     by_numbers: FxHashMap<(FileNumbers, PathBuf), Weak<OpenedFile>>,
     by_key: FxHashMap<u64, Weak<OpenedFile>>,
     newly_opened: Vec<Arc<OpenedFile>>,
@@ -210,7 +211,8 @@ fn open_in(root: Option<&File>, path: &Path) -> Option<File> {
     place.ok()?.open().ok()
 }
 
-/// The kernel reports either the inode that BPF sees or, on overlayfs, the one that `stat` does.
+/// Whether a file has a mapping's device and inode numbers. The kernel reports either those that
+/// BPF sees or, on overlayfs, those that `stat` gives.
 fn has_numbers(file: &File, located: Option<&Located>, wanted: FileNumbers) -> bool {
     if let Some(located) = located {
         let device = (located.device >> 20, located.device & 0xf_ffff);

@@ -50,7 +50,8 @@ pub(super) fn changed_at(file: &File) -> Option<SystemTime> {
     SystemTime::UNIX_EPOCH.checked_add(since_epoch)
 }
 
-/// A time in the future comes from another clock, and tells nothing.
+/// Whether a file's timestamp is later than `time_ns` of `CLOCK_MONOTONIC`. A timestamp in the
+/// future must come from another clock, so it does not count.
 pub(super) fn is_after(time: SystemTime, time_ns: u64) -> bool {
     let age = Duration::from_nanos(monotonic_ns().saturating_sub(time_ns));
     time.elapsed().is_ok_and(|elapsed| elapsed < age)

@@ -21,9 +21,10 @@ use crate::store::{FinishedBy, Stacks, UserFrames, Weights};
 use crate::{Error, lock, monotonic_ns};
 
 pub(super) const TURN_NS: u64 = 250_000_000;
-/// Each turn scans a whole count map, which is much of what slow sampling costs.
+/// The time between turns at low sampling rates. A turn swaps the two count maps and scans one
+/// whole, which is much of the cost at such rates.
 pub(super) const SLOW_TURN_NS: u64 = 1_000_000_000;
-/// The least time between turns, in which a program that saw the old choice of map has ended.
+/// The least time between turns. Any BPF program that still writes to the old map ends within it.
 const HURRIED_TURN_NS: u64 = 50_000_000;
 /// A flood of records must not keep the other rings waiting.
 const RECORDS_AT_ONCE: usize = 4096;
@@ -31,15 +32,15 @@ const RECORDS_AT_ONCE: usize = 4096;
 pub(crate) enum Request {
     /// Walk a stack that user space has copied.
     Walk(Box<UserStack>, Pages),
-    /// Drop this once every stack sent so far is known.
+    /// Drop this sender once every stack sent so far is in the store.
     CatchUp(Sender<()>),
-    /// Drop this once the weight of every event so far has been taken.
+    /// Drop this sender once the weight of every event so far has been read.
     Weigh(Sender<()>),
     /// Take all that is left. The hooks must have been detached.
     Stop,
 }
 
-/// Whatever must be taken in order of time.
+/// Records that must be handled in order of time, since they change or depend on the mappings.
 enum Timed {
     Change(SideBandEvent),
     Snapshot(Box<UserStack>, Pages),
@@ -73,14 +74,15 @@ pub(super) struct Collector {
 #[derive(Default)]
 pub(super) struct Waiting {
     timed: Vec<Timed>,
-    /// Pages whose snapshot's last record has not come, and whether they have sat out a turn.
+    /// Stack pages whose snapshot's last record has not come, and whether they have already waited
+    /// through a turn. Those are dropped at the next one.
     pages: FxHashMap<u64, (Pages, bool)>,
 }
 
 impl Collector {
     /// Works until it is asked to stop. `bell` is readable when there are requests.
     pub(super) fn run(mut self, requests: &Receiver<Request>, bell: &OwnedFd) -> Result<(), Error> {
-        // Busy targets must not keep it from opening a short process's files in time.
+        // Raise the priority, so that even under load a short-lived process's files open in time.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
         let served = self.serve(requests, bell);
         while self.collect(u64::MAX) {}
@@ -105,7 +107,7 @@ impl Collector {
             self.source.tend(now)?;
             for request in requests.try_iter() {
                 match request {
-                    // These were all copied at once, so dropping some would save no memory.
+                    // The backlog limit is not applied: these are all in memory already.
                     Request::Walk(begun, pages) => self.pass_on(begun, pages),
                     Request::CatchUp(done) => {
                         let asked = monotonic_ns();
@@ -165,12 +167,13 @@ impl Collector {
         Ok(())
     }
 
-    /// Reads the rings, and acts on all that happened up to `now_ns`, which was read before them.
-    /// Whatever led to such an event is then in hand too. Returns whether more records may wait.
+    /// Reads the rings, and handles all that happened up to `now_ns`. That time must be taken
+    /// before the call, so that every earlier mapping change is already in a ring. Returns whether
+    /// more records may be waiting.
     fn collect(&mut self, mut now_ns: u64) -> bool {
         let (records, more) = self.source.take_records(RECORDS_AT_ONCE);
         if more {
-            // Snapshots still in the ring need the mappings as they were then.
+            // Hold later mapping changes back: snapshots still in the ring need the older state.
             now_ns = now_ns.min(records.iter().rev().find_map(Record::time_ns).unwrap_or(0));
         }
         for record in records {

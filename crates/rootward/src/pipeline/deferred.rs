@@ -1,4 +1,4 @@
-//! Finishes the parked walks that their own threads have not come to.
+//! Finishes the walks that BPF has parked, when their own threads do not resume them in time.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -18,18 +18,19 @@ pub(super) const PATIENCE_NS: u64 = 5_000_000;
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 enum Task {
-    /// With the address that guards its stack, if the thread has run on.
+    /// A walk to finish. If its thread has kept running, the last field is the address that BPF
+    /// could not read. The callers' frames are intact only while that page is still absent.
     Overdue(usize, Box<UserStack>, Arc<AddressSpace>, Option<u64>),
     /// Passed on to the unwinder, after the walks before it.
     Mark(Sender<()>),
 }
 
-/// Reading waits for the disk, so it has a thread of its own.
+/// Reads the stacks of overdue walks, on a thread of its own because paging in waits for the disk.
 pub(super) struct DeferredWalks {
     parking: Option<Arc<Parking>>,
     overdue: Sender<Task>,
     handed_over: FxHashSet<u64>,
-    /// Nothing is sent: it hangs up when the thread ends.
+    /// Carries no messages. It disconnects when the thread ends.
     ended: Receiver<()>,
 }
 

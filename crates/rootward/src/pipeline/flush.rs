@@ -1,4 +1,4 @@
-//! Takes what has been gathered while the recording goes on, and lets go of what has gone.
+//! Flushes a recording while it goes on, and frees what is no longer in use.
 
 use std::sync::mpsc;
 
@@ -38,8 +38,8 @@ impl Pipeline {
 
     /// Frees what the last two batches have not used. Call it once a batch has become a profile.
     ///
-    /// `held` are the keys that the source got earlier, and has yet to count. `resend` must have the
-    /// source send each stack again the next time that it meets it.
+    /// `held` are keys that the source made earlier and has yet to count, such as those of open
+    /// waits. `resend` must make the source send each stack again when it next sees it.
     pub(crate) fn release(
         &mut self,
         held: &[u64],

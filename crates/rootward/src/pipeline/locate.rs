@@ -25,7 +25,7 @@ pub(super) struct Unlocated {
 }
 
 impl Unlocated {
-    /// Keeps a sample that needs no mappings, and gives back any other.
+    /// Stores a sample that needs no mapping lookup, and returns any other.
     pub(super) fn keep_if_located(self, stacks: &Stacks) -> Option<Self> {
         if self.record.leaf_kind == LEAF_ADDRESS || !self.branches.is_empty() {
             return Some(self);
@@ -34,7 +34,7 @@ impl Unlocated {
         None
     }
 
-    /// Hands it to the unwinder with its mappings, which must be those of its own time.
+    /// Hands the sample to the unwinder. `processes` must be as of the sample's time.
     pub(super) fn pass_on(self, processes: &mut Processes, unwinder: &Queue, stacks: &Stacks) {
         if !unwinder.reserve(self.size()) {
             return self.keep_bare(stacks);
@@ -110,7 +110,7 @@ impl Unwinder {
         self.backlog.fetch_sub(sample.size(), Relaxed);
     }
 
-    /// So that the next leaf there needs no key of its own.
+    /// Tells BPF about the mapping at `address`, so that it can resolve later leaves there itself.
     fn publish_code_at(&mut self, address: u64, space: &AddressSpace, thread: [u32; 2]) {
         if let Some(mapping) = space.get(address) {
             let owner = self.known_files.owner(mapping, thread);

@@ -38,7 +38,7 @@ const PREPARATION_LIMIT: Duration = Duration::from_secs(3);
 /// A file system that does not answer must not hold up the caller for good.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The way to the collector. Dropping it stops that thread, and the others follow.
+/// Sends requests to the collector. Dropping it stops that thread, and then the others.
 struct Requests(mpsc::Sender<Request>, Arc<OwnedFd>);
 
 impl Requests {
@@ -66,7 +66,7 @@ pub struct Progress {
     pub files: usize,
     /// How many stacks it holds.
     pub stacks: usize,
-    /// The kernel memory that its unwind tables took at the last [cut](Recording::cut), in bytes.
+    /// The bytes of kernel memory in unwind tables at the last [flush](crate::Recording::cut).
     pub table_bytes: usize,
 }
 
@@ -115,7 +115,7 @@ pub(crate) struct Pipeline {
     pub(crate) resolver: Resolver,
     pub(crate) files: KnownFiles,
     weights: Arc<Mutex<Weights>>,
-    /// A key means a file only while the file is open.
+    /// Keeps the expected files open, since BPF's key for a file is valid only while it is open.
     _prepared: Vec<Arc<OpenedFile>>,
     /// The memory that the source's tables took at the last release, in bytes.
     table_bytes: usize,

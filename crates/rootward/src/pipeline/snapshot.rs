@@ -1,4 +1,4 @@
-//! Lets the walker go on over a copy of a thread's stack.
+//! Lets the walker continue a walk in user space, over a copy of a thread's stack.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -41,7 +41,8 @@ impl Process for SnapshotView<'_, '_> {
         if (begun.header.stack_start..begun.header.stack_end).contains(&address) {
             return Err(Ending::PageAbsent);
         }
-        // Generated code has no file to read it from. It seldom changes under a live frame.
+        // Generated code has no file, so read it from the live process. It seldom changes while it
+        // has a frame on the stack.
         let live = || File::open(format!("/proc/{}/mem", begun.header.tid)).ok();
         let generated = self
             .met

@@ -21,7 +21,8 @@ pub(crate) trait Source: Send + 'static {
     /// The mappings, forks, execs and exits since the last call, in any order.
     fn take_changes(&mut self) -> Vec<SideBandEvent>;
 
-    /// The weight of every event from before the previous call, and that which found no room.
+    /// The weights of all events from before the previous call, and the total of those for which
+    /// there was no room.
     fn take_weights(&mut self) -> Result<(Vec<(Event, Weight)>, Weight), Error>;
 
     /// Is called each time the collector wakes.
@@ -34,10 +35,10 @@ pub(crate) trait Source: Send + 'static {
         Ok(())
     }
 
-    /// Hears how many sixteenths of the room for snapshots are used, so that it can send fewer.
+    /// Tells the source how full the snapshot queue is, in sixteenths, so that it can send fewer.
     fn set_backlog(&self, _sixteenths: u64) {}
 
-    /// Tells how its records refer to a file.
+    /// Returns a function that gives the key by which this source's records refer to an open file.
     fn file_locator(&self) -> Locate {
         Box::new(|_| None)
     }
@@ -47,7 +48,7 @@ pub(crate) trait Source: Send + 'static {
         Ok(None)
     }
 
-    /// Where it takes unwind rules, if it walks stacks itself.
+    /// Where to send it unwind rules, if it walks stacks itself.
     fn rule_sink(&self) -> Option<Box<dyn RuleSink>> {
         None
     }
@@ -55,7 +56,8 @@ pub(crate) trait Source: Send + 'static {
 
 /// Takes the rules that user space has found, so that the next walk needs no snapshot.
 pub(crate) trait RuleSink: Send {
-    /// Says that the mapping key stands for this file, `shift` bytes further into it.
+    /// Says that mappings with this key hold the file `id`. Adding `shift` to an offset in such a
+    /// mapping's backing gives the offset in that file.
     fn publish_file(
         &mut self,
         key: u64,
@@ -64,10 +66,10 @@ pub(crate) trait RuleSink: Send {
         shift: u64,
     ) -> Result<(), Error>;
 
-    /// Says what a mapping that a snapshot passed through turned out to be.
+    /// Publishes a mapping that a walk in user space has met, and the file its code belongs to.
     fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error>;
 
-    /// Takes these files' tables away, and frees the room of those taken earlier.
+    /// Withdraws these files' tables, and frees the memory of those withdrawn earlier.
     fn withdraw(&mut self, files: &[FileId]) -> Result<(), Error>;
 
     /// The memory that its tables take, in bytes.

@@ -23,12 +23,12 @@ pub(super) enum Job {
     Locate(Unlocated, Arc<AddressSpace>),
     /// Dropped once the jobs before it are done.
     Mark(Sender<()>),
-    /// Take these files' tables from BPF, and answer with the bytes that tables take there.
+    /// Withdraw these files' tables from BPF, and reply with the bytes that its tables now take.
     Withdraw(Vec<FileId>, Sender<usize>),
     End,
 }
 
-/// The way to the unwinder.
+/// Sends jobs to the unwinder, and accounts for the memory that they take while queued.
 #[derive(Clone)]
 pub(super) struct Queue {
     pub(super) jobs: Sender<Job>,
@@ -46,7 +46,7 @@ impl Queue {
         self.backlog.load(Relaxed) + pages.size() <= self.backlog_limit
     }
 
-    /// A snapshot with no pages still gives a leaf, and those may take a quarter more.
+    /// A snapshot with no pages still gives the leaf, so those may exceed the limit by a quarter.
     pub(super) fn has_room_for_a_leaf(&self) -> bool {
         self.sixteenths_used() < 20
     }
@@ -76,12 +76,12 @@ pub(super) struct Unwinder {
     /// Whether a file gets its table when it is mapped, not only when it is sampled.
     pub(super) eager: bool,
     pub(super) walker: Walker,
-    /// The first failure to publish. Walks stay right without the tables, as snapshots.
+    /// The first failure to give BPF a table. Stacks stay correct, since BPF then sends snapshots.
     pub(super) trouble: Option<rootward_kernel::Error>,
 }
 
 impl Unwinder {
-    /// Works until it is told to end. Snapshots come before tables that none has needed.
+    /// Works until it is told to end. Tables that no walk has needed yet are built only when idle.
     pub(super) fn run(mut self, jobs: &Receiver<Job>) -> Option<rootward_kernel::Error> {
         let mut unprepared = VecDeque::new();
         loop {

@@ -16,7 +16,7 @@ pub(crate) enum Backing {
     /// A file that was gone before it could be opened.
     Unavailable(Arc<PathBuf>),
     Vdso,
-    /// With the key under which BPF met it, or 0.
+    /// Anonymous memory, with BPF's key for it, or 0 if BPF has not reported it.
     Anonymous(u64),
 }
 
@@ -26,7 +26,7 @@ pub(crate) struct Mapping {
     /// The file offset of the first byte.
     pub(crate) offset: u64,
     pub(crate) backing: Backing,
-    /// The file whose text this is a copy of, once that has been looked into.
+    /// The file whose text this mapping is a copy of, if any. It is looked for on first use.
     pub(crate) original: Arc<Origin>,
 }
 
@@ -71,8 +71,8 @@ impl AddressSpace {
         self.0.values()
     }
 
-    /// Gives a mapping what is known of its origin, if it is one of these seen again: in a child,
-    /// or in a new reading. The process may be gone before a second proof could be had.
+    /// If `seen` is a mapping that is already known, as in a child or a new reading of `/proc`,
+    /// carries its origin over. The process may be gone before its memory could be compared again.
     pub(crate) fn recognise(&self, mut seen: Mapping) -> Mapping {
         if let Some(known) = self
             .get(seen.range.start)
@@ -115,7 +115,7 @@ mod tests {
 
     use super::*;
 
-    /// Whole copies would hold two million mappings between them.
+    /// Without sharing, these copies would hold two million mappings between them.
     #[test]
     fn copies_share_the_mappings_that_they_have_in_common() {
         let (mut space, mut copies) = (AddressSpace::default(), Vec::new());

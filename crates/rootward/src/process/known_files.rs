@@ -44,7 +44,7 @@ impl KnownFiles {
         contents.rules(&self.cache, &*self.runtimes)
     }
 
-    /// `None` for code that was made at run time. `thread` is a process's ID and its thread's.
+    /// The file behind a mapping's code, or `None` for generated code. `thread` is `[pid, tid]`.
     pub(crate) fn owner(&self, mapping: &Mapping, thread: [u32; 2]) -> Option<Owner> {
         let itself = |contents| Owner {
             contents,
@@ -69,7 +69,8 @@ impl KnownFiles {
                 if contents.is_whole_program() {
                     return Some(itself(contents));
                 }
-                // A copy of text may open with its original's ELF header.
+                // A file that is not a complete program may be a copy of another's text, even if it
+                // starts with an ELF header.
                 original().or_else(|| (!contents.is_generated_code()).then(|| itself(contents)))
             }
         }

@@ -8,16 +8,16 @@ use rustc_hash::FxHashMap;
 
 use crate::modules::without_deleted;
 
-/// The kernel cuts a thread's name to this many bytes.
+/// The kernel truncates a thread's name to this many bytes (`TASK_COMM_LEN` - 1).
 const NAME_SIZE: usize = 15;
-/// A process may call exec any number of times.
+/// How many of a process's programs are remembered, since it may exec any number of times.
 const MOST_PROGRAMS: usize = 4;
 
 #[derive(Clone, Default)]
 struct Program {
     /// Empty if it is not known.
     path: String,
-    /// The name of the first thread while it runs this.
+    /// The main thread's name while it runs this program.
     thread: String,
 }
 
@@ -86,7 +86,7 @@ impl ProcessLabels {
         if !std::mem::replace(&mut entry.is_checked, true) {
             entry.read(pid as u32);
         }
-        // Samples do not say on which side of an exec they fell, but their thread's name may.
+        // A sample does not say whether it came before or after an exec, but its thread's name may.
         let program = match &entry.programs[..] {
             [only] => Some(only),
             several => (several.iter().rfind(|program| program.thread == *thread))

@@ -45,8 +45,9 @@ pub(crate) fn begin(
     })
 }
 
-/// Reads from the root's end down. A running thread cannot change those pages without a fault while
-/// the nearest is absent, and reading that one brings it in.
+/// Copies a stack from its highest address down. A running thread cannot return into its callers'
+/// pages without a fault while the lowest page is absent. Reading that page brings it in, so it is
+/// read last.
 pub(crate) fn copy(walk: &UserRecord, page_in: bool) -> Pages {
     let open = |name| File::open(format!("/proc/{}/{name}", walk.tid)).ok();
     let (memory, page_map) = (open("mem"), (!page_in).then(|| open("pagemap")).flatten());

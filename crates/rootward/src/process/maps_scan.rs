@@ -1,5 +1,5 @@
-//! Where a process has which files. A reading costs as much as it has mappings, and each of those
-//! may ask for one, so one reading serves all that were met before it.
+//! Cached readings of `/proc/PID/maps`. A reading takes time in proportion to the mappings, and
+//! each mapping may need one, so a reading is shared by all mappings that were seen before it.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -75,7 +75,7 @@ pub(super) fn overlap(one: &Range<u64>, other: &Range<u64>) -> bool {
 pub(crate) struct MapsScans(FxHashMap<u32, Arc<MapsScan>>);
 
 impl MapsScans {
-    /// One that was begun after this time. An older one may show what lay at an address before.
+    /// A scan begun after `time_ns`. An older one may show what was mapped at an address before.
     pub(super) fn since(&mut self, time_ns: u64, pid: u32, tid: u32) -> Option<Arc<MapsScan>> {
         let now_ns = monotonic_ns();
         self.0.retain(|_, scan| now_ns < scan.expires_ns);

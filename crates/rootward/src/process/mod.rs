@@ -1,4 +1,5 @@
-//! What each target process has mapped. Only snapshots need this: BPF reads the kernel's own tree.
+//! What each target process has mapped. Only snapshots and the bare addresses in samples need this:
+//! BPF reads the kernel's own tree of mappings.
 
 mod address_space;
 pub(crate) mod jit;
@@ -33,7 +34,8 @@ use crate::{lock, monotonic_ns};
 const VM_EXEC: u64 = 4;
 /// A process's files stay open this long after it ends, since the next may well run the same ones.
 const LINGER_NS: u64 = 1_000_000_000;
-/// A reading of `/proc` that perf may not be keeping up to date lasts this many times what it took.
+/// Where perf may not report changes, a reading of `/proc/PID/maps` is reused for this many times
+/// as long as it took.
 const READING_LIFE: u64 = 20;
 /// With more mappings than this, reading them all for each one would hold up the collector.
 const MANY_MAPPINGS: usize = 1000;
@@ -51,9 +53,9 @@ struct Process {
 pub(crate) struct Processes {
     by_pid: FxHashMap<u32, Process>,
     opener: Arc<Mutex<Opener>>,
-    /// Hears of generated code, if these are the processes that are being recorded.
+    /// Is told of generated code. `None` unless these are the processes being recorded.
     jit: Option<Arc<Jit>>,
-    /// The process whose many mappings were last searched, and until when they are left alone.
+    /// Limits rereading a large `/proc/PID/maps`: the last such PID, and when it may be read again.
     resting: Cell<(u32, u64)>,
 }
 
@@ -79,10 +81,10 @@ impl Processes {
                 let mapping = self.mapping(&code, [tid, pid], time_ns, &mut process.root);
                 Arc::make_mut(&mut process.space).insert(mapping);
             }
-            // None of our own code is sampled in the command, so our files need no tables.
+            // The command is not sampled before its exec, so it need not inherit our mappings.
             Change::Forked(parent) if parent == std::process::id() => process = Process::default(),
             Change::Forked(parent) => {
-                // This record shows that perf follows the parent.
+                // A fork record shows that perf follows the parent, so one reading stays valid.
                 if !self.is_trusted(parent, u64::MAX) {
                     self.read_live(parent, parent);
                 }
@@ -92,7 +94,8 @@ impl Processes {
                 process.space = Arc::default();
                 process.trusted_until_ns = u64::MAX;
             }
-            // perf also lets go of a process that runs a set-user-ID program.
+            // The process may live on: perf also reports an exit when it detaches at the exec of a
+            // set-user-ID program (see perf_event_exit_task() in begin_new_exec()).
             Change::Exited => process.trusted_until_ns = 0,
             Change::Lost => {
                 for process in self.by_pid.values_mut() {
@@ -129,8 +132,8 @@ impl Processes {
         true
     }
 
-    /// The mappings that a snapshot was taken under. They are held against the one mapping that
-    /// BPF saw, and if they cannot be made to agree there are none.
+    /// The mappings at the time of a snapshot. They are checked against the one mapping that BPF
+    /// saw, and read again if they disagree. If they still disagree, the result is empty.
     pub(crate) fn space_of(&mut self, snapshot: &UserRecord, address: u64) -> Arc<AddressSpace> {
         let UserRecord {
             pid, tid, time_ns, ..
@@ -144,7 +147,7 @@ impl Processes {
             }
         }
         if !self.agrees(snapshot, address) {
-            // That reading came after the snapshot, and the next must not rest on it.
+            // The mappings changed after the snapshot, so the next one must not rely on them.
             self.by_pid.remove(&pid);
         }
         self.by_pid
@@ -171,7 +174,8 @@ impl Processes {
             .is_some_and(|process| time_ns <= process.trusted_until_ns)
     }
 
-    /// Whether the mapping at `address` is the one that BPF saw, after taking over what that adds.
+    /// Whether the known mapping at `address` matches the one that BPF saw. Where BPF's view only
+    /// adds to what is known, the mapping is updated and counts as a match.
     fn agrees(&mut self, snapshot: &UserRecord, address: u64) -> bool {
         let UserRecord {
             pid, vma, time_ns, ..
@@ -188,7 +192,7 @@ impl Processes {
         let backing = match (vma.inode, known.map(|known| &known.backing)) {
             (0, Some(Backing::Vdso)) if vma.key == MAPPING_VDSO => return true,
             (0, Some(Backing::Anonymous(key))) if vma.key == *key => return true,
-            // perf reports no mremap, which is how text gets onto huge pages.
+            // Trust BPF here: perf does not report mremap, by which text is moved to huge pages.
             (0, _) if vma.key == MAPPING_VDSO => Backing::Vdso,
             (0, _) => Backing::Anonymous(vma.key),
             (_, Some(Backing::Unavailable(_))) => match lock(&self.opener).by_key(vma.key) {
@@ -250,7 +254,8 @@ impl Processes {
     ) -> Option<Arc<OpenedFile>> {
         let mut open =
             |code: &MappedCode, tid| lock(&self.opener).open(code, MappedBy { tid, time_ns, root });
-        // A file with no path opens only by a mapping's exact bounds, which loaders soon change.
+        // A file with no path opens only through /proc/PID/map_files, by a mapping's exact bounds
+        // (see map_files_get_link()). Loaders soon change those, so retry with the current ones.
         open(code, threads[0]).or_else(|| {
             let ((resting, until_ns), begun_ns) = (self.resting.get(), monotonic_ns());
             if resting == threads[1] && begun_ns < until_ns {

@@ -9,7 +9,7 @@ use rootward_unwind::state::PAGE_SIZE;
 pub(crate) struct Pages(BTreeMap<u64, Vec<u8>>);
 
 impl Pages {
-    /// Takes a page, or a few bytes to lay over one.
+    /// Adds a whole page, or patches a few bytes of one that is already here.
     pub(crate) fn add(&mut self, address: u64, bytes: Vec<u8>) {
         let within = address as usize % PAGE_SIZE;
         if bytes.len() == PAGE_SIZE {

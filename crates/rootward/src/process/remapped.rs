@@ -27,7 +27,7 @@ pub(crate) struct Original {
     pub(crate) base: u64,
 }
 
-/// The memory went, or its thread did, before it could be compared.
+/// The memory was unmapped, or its thread exited, before the bytes could be compared.
 pub(crate) struct Gone;
 
 /// What some memory has been shown to be a copy of.
@@ -47,7 +47,8 @@ impl Default for Origin {
 }
 
 impl Origin {
-    /// A search that came too late settles nothing: another thread or process may have the memory.
+    /// Caches the result of `find`, unless that is [`Gone`]: the memory may still be readable
+    /// through another thread or process.
     pub(crate) fn get_or_init(
         &self,
         find: impl FnOnce() -> Result<Option<Original>, Gone>,
@@ -65,8 +66,8 @@ impl Origin {
 
 /// Finds the loaded file whose text belongs at `range`, and proves that the bytes are its own.
 ///
-/// Code reaches its data by fixed distances, so a copy lies where its original did: among the
-/// file's other mappings.
+/// Code reaches its data by PC-relative offsets, so a copy must lie where its original did: among
+/// the file's other mappings.
 pub(crate) fn find_original(
     [pid, tid]: [u32; 2],
     mapping: &Mapping,
@@ -102,7 +103,7 @@ pub(crate) fn find_original(
         }
         is_compared = true;
     }
-    // An opening also fails if the thread goes meanwhile, and a comparison if the memory does.
+    // Finding nothing is conclusive only if the thread and its memory were there throughout.
     let is_still_there = match is_compared {
         true => MapsScan::take(tid).is_some_and(|now| now.has(range)),
         false => is_alive(tid),

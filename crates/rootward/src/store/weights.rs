@@ -6,20 +6,20 @@ use rustc_hash::FxHashMap;
 use crate::store::Stacks;
 use crate::support::memory::LIMIT_REACHED;
 
-/// The events that were not told apart, for each reason.
+/// The weight of the events that were counted without a stack, for each reason.
 pub(crate) type Losses = [(&'static str, Weight); 2];
 
 #[derive(Default)]
 pub(crate) struct Weights {
     by_event: FxHashMap<Event, Weight>,
-    /// What found no room in the kernel.
+    /// The weight for which the kernel had no room.
     pub(crate) overflow: Weight,
-    /// What found none here.
+    /// The weight that was dropped here, at the memory limit.
     unkept: Weight,
     pub(crate) events: u64,
     /// Every event before this time has been taken, and none after it from a count map.
     pub(crate) until_ns: u64,
-    /// When the maps last changed places.
+    /// When the two count maps were last swapped.
     pub(crate) turned_ns: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Shares out the files that the process may have open.
+//! Budgets the file descriptors that the process may have open.
 
 use std::os::fd::AsRawFd;
 
@@ -28,7 +28,7 @@ pub(crate) fn raise_limit() -> Result<(), Error> {
     ))
 }
 
-/// What the targets' files leave for sampling, reading `/proc`, naming and writing.
+/// The descriptors that are set aside for sampling, `/proc`, symbolization and output.
 fn reserve() -> u64 {
     48 + 3 * rootward_kernel::online_cpus().len() as u64
 }

@@ -9,10 +9,10 @@ pub(crate) const LIMIT_REACHED: &str = "memory limit reached";
 
 /// Others take and free memory too, so what is available is looked up this often.
 const LOOK_EVERY_NS: u64 = 200_000_000;
-/// A profile of some stacks is worth more than this much memory.
+/// The least budget, however little memory is free, so that a profile still gets some stacks.
 const LEAST_ROOM: u64 = 4 << 20;
 
-/// These are the peaks while a profile is laid out and written, in bytes.
+/// The peak bytes for each key, stack, frame and event while a profile is built and written.
 pub(crate) const KEY_COST: usize = 96;
 const STACK_COST: usize = 320;
 const FRAME_COST: usize = 48;
@@ -56,7 +56,8 @@ impl MemoryBudget {
     }
 }
 
-/// Tells of the files that could not be read for want of memory, since `refusals` was last set.
+/// A warning if a file could not be read for lack of memory since the count was `refusals`, which
+/// it updates.
 pub(crate) fn take_warning(refusals: &mut u64) -> Option<String> {
     (std::mem::replace(refusals, rootward_memory::refusals()) < *refusals).then(|| {
         "too little memory was available for some unwind tables or debug information, so stacks \

@@ -12,7 +12,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     thread.map_err(|error| Error::system("start a thread", error))
 }
 
-/// No lock here guards an invariant that a panic could leave broken.
+/// Locks a mutex and ignores poisoning: no lock here guards an invariant that a panic could break.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()

@@ -1,5 +1,5 @@
-//! Names kernel frames. kallsyms gives no sizes, so alone it would take a BPF program that has been
-//! unloaded for the tail of the one before it.
+//! Symbolizes kernel frames. kallsyms gives no sizes, so by itself it would attribute an address in
+//! an unloaded BPF program to the symbol before it.
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
@@ -9,16 +9,16 @@ use rootward_symbols::{KernelFrame, KernelNames};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const BPF: &str = "[bpf]";
-/// What a function whose size the kernel does not give, such as a trampoline, is taken to have.
+/// The size assumed for a function whose size the kernel does not give, such as a trampoline.
 const ASSUMED_SIZE: u64 = 4096;
 
 pub(super) struct Kernel {
     names: KernelNames,
-    /// By address and name, since addresses are used again.
+    /// BPF functions' sizes, by start address and name, since addresses are reused.
     bpf_sizes: FxHashMap<(u64, Option<String>), u64>,
     /// The program that was at each address when it was first met.
     occupants: FxHashMap<u64, Option<u32>>,
-    /// The addresses that have had two, so that a sample there may be of either.
+    /// Addresses that have held two different programs, so that a sample there may be of either.
     reused: FxHashSet<u64>,
 }
 

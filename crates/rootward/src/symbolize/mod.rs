@@ -1,4 +1,4 @@
-//! Gives frames their names, and counts those that have none.
+//! Symbolizes frames, and counts those that stay unnamed.
 
 mod coverage;
 mod kernel;
@@ -23,7 +23,7 @@ pub(crate) fn lines_of(
     module: &Module,
     mut intern: impl FnMut(Function) -> u32,
 ) -> Vec<Line> {
-    // A runtime may word the stand-in itself.
+    // A runtime may supply its own placeholder name, which gets no system name.
     let is_stand_in = names.function_start.is_some();
     let unnamed = names.function_start.filter(|_| names.frames.is_empty());
     let unnamed = unnamed.map(|start| {

@@ -1,4 +1,5 @@
-//! Names frames as they are first seen: before their files can go, and ahead of the recording's end.
+//! Symbolizes frames as they are first seen, while their files still exist, and so that little is
+//! left to do when the recording ends.
 
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, Mutex};
@@ -14,26 +15,26 @@ use crate::modules::{Catalog, ModuleFile};
 use crate::store::NewFrames;
 use crate::{Naming, lock};
 
-/// How many releases a frame's names outlast unused, and a file's symbols, which cost more to get.
+/// For how many flushes a frame's unused names are kept, and a file's symbols, which cost more.
 const NAME_LIFE: u32 = 2;
 const SYMBOLS_LIFE: u32 = 30;
-/// How long a server stays given up, and BPF programs that have gone stay known.
+/// How often failed debuginfod servers are tried again, and unloaded BPF programs may be forgotten.
 const SOURCES_LIFE: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Symbolizer {
     pub(crate) catalog: Arc<Catalog>,
     /// `None` if user frames are to be named later. The kernel's can be named only here and now.
     loader: Option<SymbolLoader>,
-    /// Each with whether it may be reading the very file that ran.
+    /// Each file's symbols, and whether they may be read from the mapped file, which can change.
     files: FxHashMap<FileId, (FileNames, bool)>,
-    /// Each with how many releases have passed since it was used.
+    /// Cached names, each with the number of flushes since it was last used.
     named: FxHashMap<(FileId, FileOffset), (Names, u32)>,
-    /// Likewise for each file.
+    /// The number of flushes since each file was last used.
     idle: FxHashMap<FileId, u32>,
     kernel: Option<Kernel>,
     naming: Option<Naming>,
     renewed: Instant,
-    /// Advice takes a search of the installed packages, which is too dear to repeat at each cut.
+    /// Whether to give advice. Its search of installed packages is too slow for every flush.
     advises: bool,
 }
 
@@ -89,12 +90,12 @@ impl Symbolizer {
         names
     }
 
-    /// The sources of names of a file that has been asked for some.
+    /// A file's symbols, if they have been loaded.
     pub(crate) fn file(&mut self, id: FileId) -> Option<&mut FileNames> {
         Some(&mut self.files.get_mut(&id)?.0)
     }
 
-    /// Comes before a profile's kernel frames are named.
+    /// Looks for reused BPF addresses. Call it before symbolizing a profile's kernel frames.
     pub(crate) fn check_kernel_code(&mut self) {
         self.kernel.iter_mut().for_each(Kernel::check_for_reuse);
     }
@@ -172,7 +173,8 @@ impl Symbolizer {
         let (file, reads_original) =
             entry.or_insert_with(|| (load(contents.intact().cloned()), true));
         let names = file.name(offset);
-        // Much of a file is read only when needed, and by then it may hold another program.
+        // Symbols are read lazily, and the file may have been overwritten since it was loaded. If
+        // so, load them again from other sources.
         if !*reads_original || contents.intact().is_some() {
             return names;
         }

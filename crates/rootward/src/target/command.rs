@@ -21,11 +21,12 @@ pub(crate) struct Exit {
     pub(crate) cpu_time: Option<Duration>,
 }
 
-/// A command, and the thread that is its parent. perf's events pass from that thread to the command
-/// and to nothing else of ours, and the thread outlives the command, which may ask to die with it.
+/// A command, and a thread that only serves as its parent. The command inherits the perf events
+/// opened on that thread, and our other threads do not. The thread outlives the command, since its
+/// exit would trigger any `PR_SET_PDEATHSIG` that the command has set.
 pub(crate) struct Launch {
     command: Option<Box<Command>>,
-    /// As it was before the recording raised it.
+    /// The limit on open files before the recording raised it, which the command gets.
     open_files: Rlimit,
     pub(crate) parent_tid: u32,
     orders: Sender<(Command, Arc<Bpf>)>,

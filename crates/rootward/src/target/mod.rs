@@ -72,9 +72,9 @@ pub(crate) enum OpenTarget {
     Cgroup {
         directory: File,
         id: u64,
-        /// The root cgroup has none.
+        /// Its `cgroup.events` file. The root cgroup has none.
         events: Option<File>,
-        /// An empty cgroup may be about to get its first process.
+        /// Whether it has had a process. Until then, being empty does not end the recording.
         was_populated: bool,
         ends_when_empty: bool,
     },
@@ -213,7 +213,7 @@ fn open_process(pid: u32) -> Result<OwnedFd, Error> {
     })
 }
 
-/// A path as `/proc/PID/cgroup` shows it will do too.
+/// Opens a cgroup by its directory, or by its path as `/proc/PID/cgroup` shows it.
 fn open_cgroup(path: &Path) -> Result<OpenTarget, Error> {
     let relative = path.strip_prefix("/").unwrap_or(path);
     let mounted =

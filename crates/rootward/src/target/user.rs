@@ -72,7 +72,7 @@ impl User {
         command
     }
 
-    /// `sudo` has set these variables to root's.
+    /// Sets `USER`, `LOGNAME` and `HOME`, which `sudo` has changed to root's.
     pub(crate) fn set_environment(&self, command: &mut Command) {
         if let Some((name, home)) = &self.name_and_home {
             command

@@ -1,4 +1,5 @@
-//! The running kernel's code. The kernel itself checks that a kprobe lies between instructions.
+//! The running kernel's code. A decoding mistake is harmless here, since the kernel checks that a
+//! kprobe is on an instruction boundary (see `can_probe()`).
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -75,7 +76,8 @@ impl KernelCode {
         Ok((code, entries))
     }
 
-    /// The frames by a vmlinux of the same build ID, if one is at hand and agrees with kallsyms.
+    /// Frames with source lines, from a vmlinux of the same build ID, if there is one and it agrees
+    /// with kallsyms.
     fn with_lines(&mut self, frame: &KernelFrame) -> Option<Vec<Frame>> {
         let name = frame.name.as_ref().filter(|_| frame.module == "[kernel]")?;
         let vmlinux = self.vmlinux.get_or_insert_with(|| {
@@ -109,7 +111,7 @@ impl Text for KernelCode {
     fn instructions(&mut self, part: &Range<u64>, _from: u64) -> Vec<(u64, Instruction)> {
         let mut instructions = self.decode(part.clone());
         for opening in instructions.iter_mut().take(2) {
-            // Someone else traces the function, and this is their call.
+            // This is ftrace's call to another tracer's trampoline, so treat it as a no-op.
             if opening.is_call_near()
                 && [0, LANDING_PAD].contains(&(opening.ip() - part.start))
                 && self.names.name(opening.near_branch_target()).module != "[kernel]"

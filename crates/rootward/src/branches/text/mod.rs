@@ -14,19 +14,20 @@ use super::site::REGISTERS;
 
 const LONGEST_INSTRUCTION: u64 = 15;
 
-/// Addresses are the kernel's, or as the file states them.
+/// Machine code to decode. Addresses are run-time ones for the kernel, and ELF ones for a file.
 pub(super) trait Text: Send {
     /// The function or cold part around an address, if it may be probed.
     fn extent(&self, address: u64) -> Option<Range<u64>>;
 
-    /// The instructions of a part that are sure to be such if `from` is one, in order. Each comes
-    /// with the address at which the no-ops before it start.
+    /// A part's instructions in order, without bytes that may be data. `from` must be an
+    /// instruction. Each comes with the address at which the no-ops before it start.
     fn instructions(&mut self, part: &Range<u64>, from: u64) -> Vec<(u64, Instruction)>;
 
     /// The instruction at an address that is known to have run.
     fn instruction(&self, address: u64) -> Option<Instruction>;
 
-    /// The starts of a function's cold parts, where a table may be all that leads to them.
+    /// The starts of a function's cold parts. Some are reached only through a table, so following
+    /// direct branches would miss them.
     fn cold_parts(&self, _function: u64) -> &[u64] {
         &[]
     }
@@ -39,7 +40,7 @@ pub(super) trait Text: Send {
     fn describe(&mut self, address: u64) -> CodePlace;
 }
 
-/// A function that stands in for one instruction, against speculative attacks.
+/// A return thunk or retpoline, which replaces one instruction as a Spectre mitigation.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Thunk {
     Return,

@@ -20,7 +20,7 @@ pub(in crate::branches) struct UserCode {
     code: Code,
     thunks: FxHashMap<u64, Thunk>,
     cold_parts: FxHashMap<u64, Vec<u64>>,
-    /// Stubs of the PLT, and the function by which Go grows a stack, which does not return.
+    /// Code that is not followed: PLT stubs, and Go's `runtime.morestack`, which does not return.
     unfollowed: Vec<Range<u64>>,
     sources: SourceLines,
 }
@@ -125,9 +125,10 @@ impl Text for UserCode {
     }
 }
 
-/// A probe on data, or inside an instruction, corrupts the program. But no edge leads to a catch
-/// block. So all of a part counts as code if it decodes from end to end, its jumps all land between
-/// instructions, and nothing in it takes an address inside it, as code that reads data there must.
+/// Whether all of a part can be taken for code. A probe on data, or inside an instruction, corrupts
+/// the program, yet probing only reachable code would miss catch blocks. So the part must decode
+/// from end to end, its jumps must land on instruction boundaries, and no instruction may take an
+/// address inside it, as one that read data there would.
 fn holds_only_code(graph: &Graph, inside: &[usize], part: &Range<u64>) -> bool {
     let nodes = || inside.iter().map(|&index| &graph.nodes()[index]);
     let starts = [part.start]

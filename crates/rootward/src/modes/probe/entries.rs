@@ -1,4 +1,4 @@
-//! Picks, among a function's copies and parts, those at which each call in the source is met once.
+//! Picks which of a function's clones and parts to probe, so that each call counts once.
 
 use std::collections::HashSet;
 
@@ -7,7 +7,8 @@ use rootward_elf::flow::iced_x86::{
 };
 use rootward_symbols::{Piece, split_clone};
 
-/// Enough for a wrapper to reach its call, and a Go function the end of its check of the stack.
+/// How much of a function's start is decoded: enough to reach a wrapper's call, or the end of a Go
+/// function's stack check.
 pub(super) const OPENING_BYTES: u64 = 128;
 const MOST_ALIASES: usize = 8;
 
@@ -25,7 +26,8 @@ impl Variant {
     }
 }
 
-/// Leaves out what a call reaches through another variant. A variant's `opening` is its first bytes.
+/// Drops the variants that would count a call a second time. `opening` gives the first bytes of the
+/// code at an address.
 pub(super) fn counted_once(
     mut variants: Vec<Variant>,
     opening: impl Fn(u64) -> Vec<u8>,
@@ -38,7 +40,7 @@ pub(super) fn counted_once(
         // GCC names a coroutine's parts after its frame's type.
         Piece::Continuation if variant.symbol.contains(".Frame.") => heads.is_empty(),
         Piece::Continuation => !heads.contains(variant.own_symbol()),
-        // A clone that calls the function recurses.
+        // A clone always counts: if it calls the original, that is recursion and not a wrapper.
         Piece::Whole if split_clone(&variant.symbol).0 != variant.symbol => true,
         Piece::Whole => {
             let callee = first_callee(&opening(variant.address), variant.address);
@@ -75,14 +77,15 @@ fn instructions(opening: &[u8], address: u64) -> impl Iterator<Item = Instructio
     Decoder::with_ip(64, opening, address, DecoderOptions::NONE).into_iter()
 }
 
-/// Where the code calls or jumps before it has made any choice.
+/// The target of the code's first branch, if that is a direct call or an unconditional jump.
 fn first_callee(opening: &[u8], address: u64) -> Option<u64> {
     let turn = instructions(opening, address).find(|it| it.flow_control() != FlowControl::Next)?;
     (turn.is_call_near() || turn.is_jmp_short_or_near()).then(|| turn.near_branch_target())
 }
 
-/// A Go function starts again after its stack has grown or it was preempted, but passes its check
-/// of the stack only once.
+/// The address just past a Go function's stack check, which each call passes once. The entry runs
+/// again after the stack grows or the goroutine is preempted (see `stacksplit()` in Go's
+/// cmd/internal/obj/x86).
 pub(super) fn after_go_stack_check(opening: &[u8], address: u64) -> Option<u64> {
     let is_check = |it: &Instruction| {
         it.mnemonic() == Mnemonic::Cmp

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::config::is_forced;
 use crate::support::suggestions;
 
-/// The system calls whose tracepoints go by the kernel's name for them, and their usual names.
+/// System calls whose tracepoints have another name: the tracepoint's name, then the usual one.
 const RENAMED: [(&str, &str); 6] = [
     ("newstat", "stat"),
     ("newlstat", "lstat"),
@@ -54,7 +54,7 @@ pub(super) fn tracepoint(group: &str, name: &str) -> Result<ProbeSite, Error> {
     )))
 }
 
-/// The site, and why its hits may differ from the calls in the source.
+/// Where to probe a kernel function, and warnings if its hits may differ from calls in the source.
 pub(super) fn function(name: &str) -> Result<(ProbeSite, Vec<String>), Error> {
     let names = KernelNames::load();
     let (copies, is_split) = copies(name, &names);
@@ -62,7 +62,7 @@ pub(super) fn function(name: &str) -> Result<(ProbeSite, Vec<String>), Error> {
         return Err(no_such_function(name, &names));
     }
     let site = match (has_kprobes() && !is_forced("fentry"), &copies[..]) {
-        // Where addresses are hidden from us, the kernel looks the name up.
+        // kallsyms hides its addresses from us, so let the kernel look the name up.
         (true, []) => ProbeSite::Kprobe(name.into()),
         (true, _) => ProbeSite::Kprobes(copies.iter().map(|(address, _)| *address).collect()),
         (false, []) => ProbeSite::Fentry(name.into()),

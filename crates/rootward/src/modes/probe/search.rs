@@ -32,7 +32,7 @@ pub(super) fn open(name: &str, target: &OpenTarget) -> Result<(PathBuf, File), E
         known.extend(expected.map(|path| Known { path, link: None }));
     }
     if threads.is_empty() {
-        // Ours are the system's.
+        // With no running target to look at, our own mappings locate the system's libraries.
         known.extend(mapped_by(std::process::id()));
     }
 
@@ -54,7 +54,8 @@ pub(super) fn open(name: &str, target: &OpenTarget) -> Result<(PathBuf, File), E
     }
 }
 
-/// A running process never ran what merely has the name in our `PATH`.
+/// Resolves a name with no slash. Unless `may_search`, a file found in our `PATH` counts only if
+/// the target has it mapped, since a running process may use another of the same name.
 fn find_bare(name: &str, known: &[Known], may_search: bool) -> Result<PathBuf, Error> {
     let names = || known.iter().map(|it| it.path.file_name()?.to_str());
     let is_named = |base: Option<&str>| {
@@ -84,7 +85,7 @@ fn find_bare(name: &str, known: &[Known], may_search: bool) -> Result<PathBuf, E
     })
 }
 
-/// The first thread may have ended, and then shows no mappings.
+/// A thread of the process that is not a zombie. The main thread may be one, and has no mappings.
 fn living_thread<T>(&(pid, _): &(u32, T)) -> Option<u32> {
     let mut tasks = Process::new(pid as i32).ok()?.tasks().ok()?.flatten();
     let living = tasks.find(|task| task.stat().is_ok_and(|stat| stat.state != 'Z'))?;
@@ -125,7 +126,8 @@ mod tests {
     fn a_path_that_is_not_utf_8_hides_none_of_a_process_s_files() {
         let folder = tempfile::tempdir().unwrap();
         let program = folder.path().join(OsStr::from_bytes(b"caf\xe9"));
-        // Another test's child could inherit a descriptor that writes the file, and keep it busy.
+        // Copy in a subprocess. If we opened the file for writing, another test's child could
+        // inherit the descriptor, and exec would fail with ETXTBSY.
         let copied = Command::new("cp").arg("/bin/sh").arg(&program).status();
         assert!(copied.unwrap().success());
         let mut shell = Command::new(&program);

@@ -42,8 +42,9 @@ pub(super) fn sites(file: &ProbedFile, wanted: &str) -> Result<Vec<UserSite>, Er
     )))
 }
 
-/// The kernel raises a semaphore in the first writable mapping of its page of the file. lld and mold
-/// may map that page twice, first as the end of what is made read-only after relocation.
+/// Finds the semaphores that the kernel would increment in the wrong place. It uses the first
+/// writable mapping of the semaphore's file page (see `find_ref_ctr_vma()`), and lld and mold may
+/// map that page twice, first as the end of the RELRO segment.
 pub(super) fn repairs(elf: &ElfFile, sites: &[UserSite]) -> Result<Vec<SemaphoreRepair>, Error> {
     let page = rustix::param::page_size() as u64;
     let is_shadowed = |semaphore: &u64| {
@@ -123,7 +124,7 @@ mod tests {
 
     use super::*;
 
-    /// It would take a minute if each note searched the sections.
+    /// Guards against a search of the sections for each note, which would take a minute here.
     #[test]
     fn many_notes_among_many_sections_are_read() {
         const NOTES: u64 = 300_000;

@@ -69,7 +69,7 @@ impl ProbedFile {
     /// The functions of this name, mangled or not.
     pub(crate) fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
         let path = self.path.display();
-        // A profile names folded code `decode or encode`.
+        // Profiles show functions that the linker merged as `decode or encode`. Accept that form.
         let name = name.split(" or ").next().unwrap_or(name);
         let entries = || names.functions().filter(|each| each.piece != Piece::Cold);
         let is_named = |each: &Defined| each.name == name || each.system_name == name;
@@ -162,7 +162,8 @@ impl ProbedFile {
         Ok(ProbeSite::User(self.file, sites, repairs))
     }
 
-    /// The kernel looks past a vector prefix without seeing it, and takes some of these for jumps.
+    /// Refuses VEX and EVEX instructions. Uprobes go by the opcode and ignore such a prefix, and so
+    /// emulate some of them as jumps (see `branch_setup_xol_ops()`).
     fn check_instruction(&self, offset: u64) -> Result<(), Error> {
         let source = self.elf.source();
         let size = source

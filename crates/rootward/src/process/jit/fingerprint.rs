@@ -1,4 +1,5 @@
-//! Watches the bytes at sampled addresses, to notice code being replaced that no listing tells of.
+//! Watches the bytes at sampled addresses, to notice when code is replaced with no new entry in a
+//! perf map or jitdump.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,7 +10,8 @@ use rootward_unwind::state::PAGE_SIZE;
 use super::history::Period;
 use crate::monotonic_ns;
 
-/// Makers patch calls and constants in live code, so only a change to most of these bytes counts.
+/// How many bytes are compared. JIT compilers patch calls and constants in live code, so only a
+/// change to most of them counts.
 const WATCHED: usize = 32;
 const MOST_ADDRESSES: usize = 1 << 20;
 const MOST_CHANGES: usize = 32;

@@ -1,4 +1,4 @@
-//! The ways in for `fuzz/`.
+//! The entry points for `fuzz/`.
 
 use std::fs::{self, File};
 use std::path::Path;

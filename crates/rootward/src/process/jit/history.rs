@@ -11,7 +11,7 @@ const MEMORY_LIMIT: usize = 512 << 20;
 /// What an entry takes beside its name.
 const ENTRY_COST: usize = 128;
 const LONGEST_NAME: usize = 1024;
-/// An address with more entries around it stays unnamed, so that no look-up is dear.
+/// An address with this many entries near it stays unnamed, which bounds the cost of a lookup.
 const MOST_NEIGHBOURS: usize = 4096;
 
 #[derive(Clone)]
@@ -24,8 +24,8 @@ struct Entry {
 /// Every piece of code that a file has listed.
 #[derive(Default)]
 pub(super) struct Entries {
-    /// By the logarithm of their size, their start, and their place in the file. Within one
-    /// logarithm, those that hold an address start close to it.
+    /// Keyed by log2 of the size, the start address, and the order in the file. Within one size
+    /// class, the entries that cover an address start close to it, so a range query finds them.
     sorted: BTreeMap<(u32, u64, usize), Entry>,
     logarithms: u64,
     cost: usize,
@@ -79,15 +79,15 @@ pub(super) fn name_from(bytes: &[u8]) -> Arc<str> {
 pub(crate) struct History {
     /// Oldest first. There is at least one.
     entries: Vec<Entry>,
-    /// Each with whether an entry of the same time tells of it.
+    /// When the code was seen to change, and whether an entry listed at that time accounts for it.
     changes: Vec<(Period, bool)>,
 }
 
 impl History {
     /// The name of the code that lay there throughout a period, if that is certain.
     ///
-    /// Most makers list code before they run it. The JVM lists it long after, so an entry also
-    /// names the samples before it, back to the last change.
+    /// Most JIT compilers list code before they run it. The JVM lists it long after, so an entry
+    /// also names the samples before it, back to the last change.
     pub(crate) fn name_during(&self, period: &Period) -> Option<&Arc<str>> {
         let earlier = self
             .entries

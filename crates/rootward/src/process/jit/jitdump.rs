@@ -39,7 +39,7 @@ struct Prefix {
     time_ns: u64,
 }
 
-/// A maker announces its dump by mapping it as code.
+/// Whether a mapped file is a jitdump. A JIT compiler announces one by mapping it as executable.
 pub(super) fn is_announced_by(path: &Path) -> bool {
     let name = without_deleted(path).file_name();
     let name = name.unwrap_or_default().as_bytes();
@@ -56,8 +56,8 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    /// Takes the whole records of the `available` bytes, and returns how many bytes those had. A
-    /// record whose own time is not `credible` is dated as `listed`.
+    /// Reads the complete records among the `available` bytes, and returns how many bytes they
+    /// took. A record whose timestamp is outside `credible` is dated `listed` instead.
     pub(super) fn read(
         &mut self,
         mut from: impl BufRead,
@@ -87,7 +87,7 @@ impl Reader {
             time_ns,
         }) = fixed(&mut from)?
         {
-            // Zeros are room that has yet to be filled.
+            // A size of zero is space that the writer has reserved and not yet filled.
             if size == 0 || used + u64::from(size) > available || into.is_overfull() {
                 break;
             }

@@ -1,4 +1,4 @@
-//! Recognises who makes a process's code, to say which flags it needs.
+//! Recognises a process's JIT runtime, to advise on the flags that it needs.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -8,7 +8,7 @@ use std::path::Path;
 use crate::process::read_maps;
 
 const OPTIONS_LIMIT: u64 = 1 << 20;
-/// The starts of options that bring in more from a file.
+/// The prefixes of JVM options that read more options from a file.
 const FROM_FILE: [&str; 3] = ["@", "-XX:Flags=", "-XX:VMOptionsFile="];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl JitKind {
         let maps = read_maps(tid);
         let has = |library| maps.iter().any(|(code, _)| is_named(&code.path, library));
         if has("libjvm.so") {
-            // Other programs give their JVMs options in ways of their own.
+            // Only `java`'s options can be read: programs that embed a JVM pass them in other ways.
             match program.ends_with("java") && lacks_frame_pointers(tid) == Some(true) {
                 true => Self::FramelessJvm,
                 false => Self::Jvm,
@@ -46,7 +46,7 @@ impl JitKind {
         }
     }
 
-    /// How to have it list its code.
+    /// How to make this runtime write a perf map or a jitdump.
     pub(super) fn advice(self) -> &'static str {
         match self {
             Self::Node => "run node with --perf-basic-prof --interpreted-frames-native-stack",

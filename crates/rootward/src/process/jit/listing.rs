@@ -1,4 +1,5 @@
-//! Follows a perf map or a jitdump, which its process may add to, write anew or replace.
+//! Follows a listing, that is, a perf map or a jitdump. Its process may append to it, rewrite it or
+//! replace it.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
@@ -9,9 +10,9 @@ use super::history::{Entries, Period};
 use super::{jitdump, perf_map};
 use crate::monotonic_ns;
 
-/// How many of the last bytes read must still be there, for a file to count as only added to.
+/// How many of the last bytes read must be unchanged for the file to count as only appended to.
 const TAIL_SIZE: u64 = 256;
-/// Files and processes are dated by coarse clocks.
+/// Slack for comparing file times with process start times, which both come from coarse clocks.
 const TICK_NS: u64 = 20_000_000;
 
 /// What is known of a listing's process.
@@ -36,7 +37,7 @@ struct Progress {
 }
 
 pub(super) struct Listing {
-    /// As its process sees it.
+    /// Its path as its process sees it.
     path: String,
     is_dump: bool,
     file: Option<File>,
@@ -74,7 +75,7 @@ impl Listing {
         Some(format!("cannot use {path}: {cause}"))
     }
 
-    /// Takes what lies at the path now. A file that has been deleted is still followed.
+    /// Switches to the file that is at the path now. If there is none, the old one is still read.
     pub(super) fn reopened(&mut self, opened: io::Result<File>) {
         match opened {
             Ok(file) => self.file = Some(file),

@@ -1,4 +1,4 @@
-//! Names for code that is made at run time, from the perf maps and jitdumps that its makers write.
+//! Names for code that is generated at run time, from the perf maps and jitdumps of JIT compilers.
 
 mod fingerprint;
 #[cfg(fuzzing)]
@@ -29,7 +29,8 @@ pub(crate) use self::spelling::spell;
 use crate::modules::is_shared_memory;
 use crate::{Error, lock, monotonic_ns, spawn};
 
-/// A perf map has no times, so a line is dated by the looks before and after it.
+/// How often listings are polled. A perf map has no timestamps, so a line is dated by the polls
+/// before and after it appears.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 /// Where and when a stack was taken.
@@ -40,7 +41,8 @@ pub(crate) struct Moment {
 }
 
 impl Moment {
-    /// The time in which events could get the same key, if the stack has generated code.
+    /// The period whose events can share this stack's key. BPF gives a stack with generated code a
+    /// new key in each such period, since the code may be replaced.
     pub(crate) fn generation(self) -> Period {
         let start = self.time_ns >> GENERATION_SHIFT << GENERATION_SHIFT;
         start..start + (1 << GENERATION_SHIFT)
@@ -49,7 +51,7 @@ impl Moment {
 
 /// The target processes that have generated code.
 pub(crate) struct Jit {
-    /// Each ID's programs, oldest first.
+    /// The programs that have run under each PID, oldest first.
     by_pid: Mutex<FxHashMap<u32, Vec<Arc<JitProcess>>>>,
     /// When the last release was.
     released_ns: AtomicU64,
@@ -74,7 +76,8 @@ impl Jit {
         Ok(jit)
     }
 
-    /// Gets hold of what a process's names will need, while it lives.
+    /// On a mapping of generated code or a jitdump, opens what symbolization will need while the
+    /// process is still alive.
     pub(crate) fn mapped(&self, moment: Moment, tid: u32, code: &MappedCode) {
         let path = code.path.as_os_str();
         let is_kernels = ["[vdso]", "[vsyscall]", "[uprobes]"]
@@ -87,7 +90,7 @@ impl Jit {
         }
     }
 
-    /// Notes that an ID stands for another program from now on.
+    /// Notes a fork or an exec, after which the PID stands for another program.
     pub(crate) fn replaced(&self, moment: Moment) {
         if let Some(process) = self.process(moment) {
             process.end_at(moment.time_ns);

@@ -8,8 +8,8 @@ pub(super) const SIZE_LIMIT: u64 = 256 << 20;
 /// How much of a line is looked at.
 const LINE_LIMIT: u64 = 4096;
 
-/// Takes the whole lines of the `available` bytes, and returns how many bytes those had. A last line
-/// with no end counts only if the file `is_finished`.
+/// Reads the complete lines among the `available` bytes, and returns how many bytes they took. A
+/// last line with no newline counts only if the file `is_finished`.
 pub(super) fn read(
     mut from: impl BufRead,
     available: u64,

@@ -1,4 +1,4 @@
-//! One program that has generated code: the way to its listings, and what they have said.
+//! One program that has generated code: access to its perf map and jitdump, and what they list.
 
 use std::fs::{self, File};
 use std::io;
@@ -18,19 +18,20 @@ use super::listing::{Listing, Writer};
 use super::{History, JitKind, Moment};
 use crate::{lock, monotonic_ns};
 
-/// Between two looks, a process is left alone for this many times what the last one took.
+/// After a poll, a process is left alone for this many times as long as the poll took.
 const REST: u64 = 50;
-/// The longest such rest. Only a large listing's first reading should earn it.
+/// The longest such pause. Only the first reading of a large listing should reach it.
 const LONGEST_REST_NS: u64 = 2_000_000_000;
 /// A process that has ended with no samples is kept this long, since some may be on their way.
 const LINGER_NS: u64 = 10_000_000_000;
-/// An older process's listing may be large, and is left unread until it is sampled. A younger one's
-/// is followed at once, so that its first lines are dated however late its first stacks come.
+/// A process younger than this is polled from the start, so that its first lines are dated even if
+/// it is sampled much later. An older one's listing may be large, so it is read only once the
+/// process is sampled.
 const YOUTH_NS: u64 = 10_000_000_000;
 
-/// What can be had of a process only while it lives. It is let go of when the process ends.
+/// What can be opened or read only while a process lives. It is dropped when the process ends.
 struct Access {
-    /// Its folder in `/proc`, which empties when it ends, whoever has its ID next.
+    /// Its directory in `/proc`, which empties when it ends, even if its PID is reused.
     entry: Unopened,
     /// Its `/tmp`, which can still be read through this when its container has gone.
     folder: Option<Unopened>,
@@ -52,7 +53,8 @@ struct Sources {
     next_check_ns: u64,
 }
 
-/// What the collector leaves for the next look. It must not wait for one to end.
+/// What the collector passes to the next poll. It has its own lock, so that the collector never
+/// waits for a poll.
 #[derive(Default)]
 struct News {
     addresses: FxHashSet<u64>,
@@ -103,7 +105,8 @@ impl JitProcess {
         time_ns < self.ended_ns.load(Relaxed)
     }
 
-    /// Word of a fork or an exec can come after the first samples of what it began.
+    /// Ends this program at a fork or exec, unless it was first seen after that. The event may be
+    /// handled later than the first samples of the program that it started.
     pub(super) fn end_at(&self, time_ns: u64) {
         if time_ns > self.met_ns {
             self.ended_ns.fetch_min(time_ns, Relaxed);
@@ -119,7 +122,7 @@ impl JitProcess {
         self.is_sampled.store(true, Relaxed);
     }
 
-    /// The process has the file mapped, so it shows us nothing that the process could not read.
+    /// Opens a jitdump. Its owner is not checked: the process has it mapped, and so can read it.
     pub(super) fn announce_dump(&self, tid: u32, code: &MappedCode) {
         let place = Unopened::at(code.link(tid)).or_else(|_| in_root(tid, &code.path));
         let is_it = |file: &File| {
@@ -131,7 +134,7 @@ impl JitProcess {
         lock(&self.news).dump = Some((code.path.display().to_string(), file));
     }
 
-    /// Takes a look, if one is due.
+    /// Checks the fingerprints and polls the listings, if either is due.
     pub(super) fn tend(&self) {
         let mut sources = lock(&self.sources);
         let begun_ns = monotonic_ns();
@@ -160,7 +163,7 @@ impl JitProcess {
         self.look(&mut lock(&self.sources));
     }
 
-    /// A jitdump comes first, since it has times.
+    /// The code listed at an address. A jitdump is preferred, since it has timestamps.
     pub(crate) fn history(&self, address: u64) -> Option<History> {
         let sources = lock(&self.sources);
         let changes = sources.fingerprints.changes(address);
@@ -251,7 +254,7 @@ impl Access {
         })
     }
 
-    /// Anyone may write to `/tmp`, and the process may plant links there.
+    /// Opens the perf map. Anyone may write to `/tmp`, so links and other users' files are refused.
     fn open_map(&self) -> io::Result<File> {
         let folder = self.folder.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let name = format!("perf-{}.map", self.own_pid);

@@ -72,7 +72,8 @@ impl Engine {
         })
     }
 
-    /// What keeps a uprobe's breakpoints to the target, where the kernel can tell it from others.
+    /// A filter that keeps uprobe breakpoints out of other processes, if the target is a command or
+    /// a set of processes.
     pub(crate) fn confine_uprobes(&mut self, target: &OpenTarget) -> Option<UprobeFilter> {
         if target.follow() != Follow::Marked || is_forced("uprobes-everywhere") {
             return None;
@@ -109,7 +110,7 @@ impl Engine {
     }
 }
 
-/// Files are found through `/proc/PID`, so it must number processes as we do.
+/// Files are found through `/proc/PID`, so `/proc` must belong to our PID namespace.
 fn check_proc() -> Result<(), Error> {
     let ours = PathBuf::from(std::process::id().to_string());
     if std::fs::read_link("/proc/self").is_ok_and(|shown| shown == ours) {

@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 use crate::pipeline::RuleSink;
 use crate::process::{Backing, Mapping, Owner};
 
-/// No walk goes on reading a table for this long after it found it.
+/// How long withdrawn words are kept before reuse. No walk in BPF reads a table for this long.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Where a file's rules lie in BPF's array.
@@ -23,7 +23,7 @@ struct Placed {
     head: u32,
     /// The position of each derived table, by its first offset.
     derived: FxHashMap<u64, u32>,
-    /// The list of those.
+    /// Where the list of the derived tables lies.
     list: Option<Range<u32>>,
     /// All its other words.
     parts: Vec<Range<u32>>,
@@ -32,7 +32,7 @@ struct Placed {
 pub(super) struct Publisher {
     tables: Tables,
     placed: FxHashMap<FileId, Placed>,
-    /// Words that nothing has led to since that time.
+    /// Ranges that new walks can no longer reach, each with the time since when.
     withdrawn: Vec<(Instant, Range<u32>)>,
 }
 
@@ -54,7 +54,8 @@ impl Publisher {
 
     /// Copies whatever BPF lacks of a file's tables, and gives the position of their head.
     fn place(&mut self, id: FileId, rules: &FileRules) -> Result<u32, Error> {
-        // Each derived table outdates a list of all the others, and not every recording is cut.
+        // Each new derived table leaves an old list behind. Free those here too, since `withdraw`
+        // runs only in recordings that are flushed.
         self.free_unread();
         let placed = match self.placed.entry(id) {
             Entry::Occupied(known) => known.into_mut(),
@@ -138,7 +139,8 @@ impl RuleSink for Publisher {
             Backing::Vdso => MAPPING_VDSO,
             Backing::Unavailable(_) => 0,
         };
-        // Memory that went before it could be compared may yet prove a copy, in another process.
+        // Memory that vanished before it could be compared with a file is not published, since it
+        // may still prove to be a copy of text in another process.
         let is_certain = mapping.original.is_settled()
             || owner.is_some_and(|owner| owner.contents.is_whole_program());
         let owner = match owner {

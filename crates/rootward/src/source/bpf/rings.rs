@@ -30,7 +30,7 @@ pub(super) struct Rings {
     syscall_exit_hook: SyscallExitHook,
     hotplug: Hotplug,
     new_cpus: Arc<Mutex<NewCpus>>,
-    /// When a CPU was found to have run with no ring for its changes.
+    /// When a CPU was found to have come online without a perf ring, so that its changes were lost.
     changes_lost_ns: Option<u64>,
 }
 

@@ -13,7 +13,7 @@ use crate::{Error, Summary, lock};
 
 /// Losses below this share are noise in the counts.
 const NOTABLE_SHARE: f64 = 0.02;
-/// One stall of a virtual machine can cost fewer.
+/// Fewer missed ticks than this get no warning: one stall of a virtual machine can explain them.
 const NOTABLE_TICKS: u64 = 50;
 
 pub(crate) fn plan_here(choice: &Choice) -> Result<Plan, Error> {
@@ -41,7 +41,7 @@ pub(crate) fn start(
         OpenTarget::Processes(_) => {
             let threads = bpf.target_threads()?;
             let threads = Vec::from_iter(threads.iter().map(|it| Watched::Thread(it.tid)));
-            // Following their mappings takes as many descriptors again.
+            // A thread needs a descriptor per CPU, and as many again to follow its mappings.
             let needed = (threads.len() * plan.opened[0].cpus.len()) as u64;
             match needed > descriptors::limit() / 4 {
                 true => everyone(),
@@ -53,7 +53,7 @@ pub(crate) fn start(
     Ok(sampler)
 }
 
-/// What a sampler has to say, taken while the programs are loaded.
+/// A sampler's statistics, which must be read while the BPF programs are still loaded.
 pub(crate) struct SamplerStats {
     pub(crate) plan: Plan,
     report: rootward_kernel::SamplerReport,
@@ -67,7 +67,7 @@ impl SamplerStats {
         }
     }
 
-    /// Completes what the assembler has counted.
+    /// Adds these statistics, and any warnings about them, to the assembler's summary.
     pub(crate) fn add_to(&self, summary: &mut Summary) {
         let (plan, report) = (&self.plan, &self.report);
         let sampling = summary.sampling.get_or_insert_default();

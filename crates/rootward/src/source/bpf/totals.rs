@@ -1,4 +1,4 @@
-//! Running totals, of which each profile tells only what is new since the one before.
+//! Running totals, of which each interval reports only the increase since the one before.
 
 use std::sync::{Arc, Mutex};
 

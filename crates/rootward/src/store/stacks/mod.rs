@@ -32,7 +32,7 @@ pub(crate) enum NewFrames {
 pub(crate) enum FinishedBy {
     Bpf,
     Snapshot,
-    /// After it was parked, wherever that was.
+    /// After a deferral, whether in BPF or in user space.
     Deferral,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct UserFrames {
     pub(crate) frames: Box<[u64]>,
     pub(crate) ending: Ending,
     pub(crate) finished_by: FinishedBy,
-    /// The frame at which it was parked, which the rest opens with. Else 0.
+    /// The frame at which the walk was parked, with which the rest will begin. 0 if there is none.
     pub(crate) pending_frame: u64,
 }
 
@@ -60,16 +60,16 @@ impl UserFrames {
 
 /// A key's frames. A task with no user stack has no user half.
 pub(crate) struct StackFrames {
-    /// Addresses, leaf first. A caller's lies inside its call.
+    /// Addresses, leaf first. A caller's is its return address less one, and so inside the call.
     pub(crate) kernel: Arc<[u64]>,
     pub(crate) user: Option<Arc<UserFrames>>,
-    /// Of the user half.
+    /// Where and when the user half was taken.
     pub(crate) moment: Moment,
 }
 
 #[derive(Default)]
 struct Known {
-    /// Each with the key of its rest, or 0.
+    /// User stacks by key. One that was parked has the key of its remaining part, and others 0.
     user: FxHashMap<u64, (Arc<UserFrames>, u64, Moment)>,
     /// Many provisional keys stand for the same frames.
     distinct: FxHashSet<Arc<UserFrames>>,
@@ -85,7 +85,7 @@ struct Known {
     /// About how much memory all this will take at its peak, in bytes.
     cost: usize,
     has_shut_out: bool,
-    /// Hears of each frame once, so that naming is nearly done when the recording ends.
+    /// Is sent each new frame, so that symbolization is nearly done when the recording ends.
     symbolizer: Option<Sender<NewFrames>>,
 }
 
@@ -197,7 +197,7 @@ impl Stacks {
         lock(&self.known).bytes.get(&key).cloned()
     }
 
-    /// Lets the naming thread end.
+    /// Lets the symbolizer's thread end.
     pub(crate) fn close(&self) {
         lock(&self.known).symbolizer = None;
     }
@@ -264,7 +264,7 @@ impl Known {
         !is_new || !is_full
     }
 
-    /// A stack's parts from the leaf on, as far as they have come. Each has a new key, so they end.
+    /// A stack's parts that have arrived, leaf first. Each has a new key, so there is no cycle.
     fn parts(&self, key: u64) -> impl Iterator<Item = &(Arc<UserFrames>, u64, Moment)> {
         std::iter::successors(self.user.get(&key), |(_, rest, _)| self.user.get(rest))
     }
@@ -299,7 +299,8 @@ impl Known {
     }
 }
 
-/// As the walker does in one part: past the exact frames, each distinct frame is kept once.
+/// Folds recursion across a stack's parts, as the walker does within one: past the first
+/// `EXACT_FRAMES`, each distinct frame is kept once.
 fn fold_repeats(mut frames: Vec<u64>) -> Vec<u64> {
     let mut kept = FxHashSet::default();
     for frame in frames.split_off(frames.len().min(EXACT_FRAMES)) {

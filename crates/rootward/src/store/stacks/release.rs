@@ -14,11 +14,11 @@ impl Stacks {
         known.user.len() + known.joined.len()
     }
 
-    /// Forgets the keys that have not been sent since the last call, but for those that BPF has
-    /// `held` since then. Gives the frames of those.
+    /// Forgets the keys that have not been sent since the last call, except those that BPF still
+    /// holds (`held`). Returns the user frames of the held keys.
     ///
-    /// BPF must then be made to send every key anew, and all weight from before that must have been
-    /// laid out by the next call.
+    /// The caller must then make BPF send every key again, and must have put all earlier weight
+    /// into a profile before the next call.
     pub(crate) fn release(&self, held: &[u64]) -> Vec<Frame> {
         self.jit().release();
         let known = &mut *lock(&self.known);
@@ -44,7 +44,7 @@ impl Stacks {
 }
 
 impl Known {
-    /// Keeps a key and all that it stands on. Gives its user frames.
+    /// Keeps a key, and every key that it refers to, from being forgotten. Returns its user frames.
     fn spare(&mut self, key: u64) -> Vec<Frame> {
         let user_key = self.joined.get(&key).map_or(key, |(_, user_key)| *user_key);
         let (mut keys, mut frames) = (vec![key, user_key], Vec::new());
@@ -57,7 +57,7 @@ impl Known {
             _ => None,
         }));
         while let Some(key) = keys.pop() {
-            // Any word of a runtime's bytes may be the key of more.
+            // Any word of a runtime's bytes may itself be a key.
             if self.doomed.remove(&key)
                 && let Some(bytes) = self.bytes.get(&key)
             {

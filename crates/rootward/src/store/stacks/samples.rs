@@ -36,7 +36,7 @@ pub(crate) type LocatedBranch = ([Site; 2], Branch);
 struct Sample {
     stack: u64,
     leaf: Option<Site>,
-    /// Indexes, since each sample has its own list and most branches come again and again.
+    /// Indexes into [`Samples::branches`], which saves memory since most branches recur.
     branches: Box<[u32]>,
 }
 
@@ -49,7 +49,7 @@ pub(super) struct Samples {
 }
 
 impl Samples {
-    /// The key of the stack that a key holds, or is.
+    /// The stack key behind a sample's key. Any other key is returned as it is.
     pub(super) fn stack_of(&self, key: u64) -> u64 {
         self.by_key.get(&key).map_or(key, |sample| sample.stack)
     }
@@ -75,7 +75,7 @@ impl Samples {
         }
     }
 
-    /// With whether it is new.
+    /// Interns a branch. Returns its index, and whether it is new.
     fn index(&mut self, branch: LocatedBranch) -> (u32, bool) {
         let next = self.branches.len() as u32;
         let index = *self.indexes.entry(branch).or_insert(next);
@@ -126,8 +126,8 @@ impl Stacks {
         (sample.leaf, branches.collect())
     }
 
-    /// Every stack: a user one with a moment at which it was taken, and the kernel's with none.
-    /// There are none if there are still `count` of them.
+    /// Every distinct stack: user stacks with a moment at which they were taken, and kernel stacks
+    /// with `None`. Returns nothing if their number still equals `count`, which it updates.
     pub(crate) fn all_if_changed(&self, count: &mut usize) -> Vec<(Option<Moment>, Vec<u64>)> {
         let known = lock(&self.known);
         let now = known.distinct.len() + known.kernel.len();
