@@ -1,6 +1,8 @@
-//! A folder of files named by time, within a size. Files appear whole or not at all.
+//! A folder of files that are named by time, with a limit on their total size. Files
+//! are written atomically.
 //!
-//! All goes through its descriptor and no link is followed, since others may be able to plant some.
+//! All access goes through the folder's descriptor and follows no symbolic link, since other users
+//! may be able to create links in it.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
@@ -19,7 +21,7 @@ const DRAFT: &str = ".draft";
 const LOCK: &str = ".lock";
 /// A name, with 0 for each digit.
 const SHAPE: &str = "00000000T000000.000Z";
-/// What a file is taken to cost at least, so that small ones cannot pile up unseen.
+/// Sizes are rounded up to this, so that many small files still count against the limit.
 const BLOCK: u64 = 4096;
 
 pub(crate) struct Folder {
@@ -32,7 +34,7 @@ pub(crate) struct Folder {
 }
 
 impl Folder {
-    /// To a private one, none but we may be able to add files.
+    /// With `is_private`, it refuses a folder that anyone else owns or can write to.
     pub(crate) fn open(
         storage: &Storage,
         suffix: &'static str,
@@ -114,7 +116,7 @@ impl Folder {
         Ok(files)
     }
 
-    /// The oldest files, but for `spared`, that must go for one of this size to fit.
+    /// The oldest files, other than `spared`, that must be removed for `size` more bytes to fit.
     pub(crate) fn in_the_way_of(
         &self,
         size: usize,

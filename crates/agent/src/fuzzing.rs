@@ -1,4 +1,4 @@
-//! The ways in for `fuzz/`. None of them sends anything.
+//! Entry points for the targets in `fuzz/`. None of them sends anything.
 
 use std::path::Path;
 use std::time::UNIX_EPOCH;

@@ -9,7 +9,7 @@ use rootward::{Progress, Summary};
 use crate::sender::State;
 use crate::tally::Tally;
 
-/// Past this many, the warnings that have been told are forgotten.
+/// Past this many, the set of warnings already logged is cleared, to bound its memory.
 const MOST_WARNINGS: usize = 1000;
 const NOTABLE_SHARE: f64 = 0.05;
 
@@ -19,13 +19,13 @@ pub(crate) struct Health {
     pub(crate) unwritten: u64,
     pub(crate) held: Option<Progress>,
     tally: Tally,
-    /// That of the last slice that had events.
+    /// The share of complete stacks in the last slice that had events.
     whole_share: Option<f64>,
     warnings: HashSet<String>,
 }
 
 impl Health {
-    /// Counts a slice, and gives those of its warnings that are new.
+    /// Counts a slice of the recording, and returns those of its warnings that are new.
     pub(crate) fn add(&mut self, summary: &Summary) -> Vec<String> {
         self.tally.add(summary);
         if summary.events > 0 {
@@ -34,9 +34,9 @@ impl Health {
         if self.warnings.len() > MOST_WARNINGS {
             self.warnings.clear();
         }
-        // One that differs only in its figures is not new.
+        // Warnings that differ only in their numbers count as the same.
         let gist = |warning: &str| warning.replace(|c: char| c.is_ascii_digit(), "");
-        // Files can be named later, and generated code cannot.
+        // Warn only of generated code: unlike files, it cannot be symbolized later.
         let unnamed = summary.frames.unnamed.iter();
         let generated = unnamed.filter(|it| it.path == "[anon]" && it.share > NOTABLE_SHARE);
         let advice = generated.map(|it| format!("generated code has no names: {}", it.advice));

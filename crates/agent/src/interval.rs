@@ -1,4 +1,4 @@
-//! Joins a recording's slices into one interval's profile.
+//! Merges slices, the profiles from each flush of the recording, into one interval's profile.
 
 use std::collections::HashMap;
 use std::time::{SystemTime, UNIX_EPOCH};

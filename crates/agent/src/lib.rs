@@ -1,4 +1,4 @@
-//! Profiling without end: intervals, their folder, and OTLP. Internal to rootward.
+//! Continuous profiling: intervals, their folder, and OTLP export. Internal to rootward.
 
 mod folder;
 #[cfg(fuzzing)]
@@ -31,15 +31,16 @@ use crate::spool::Spool;
 
 /// How soon a request to stop is heeded.
 const TICK: Duration = Duration::from_millis(250);
-/// The recording is cut this often, however long an interval is, since cutting releases memory.
+/// The recording is flushed at least this often, however long an interval is, since that releases
+/// memory. The profile from one flush is a slice.
 const SLICE: Duration = Duration::from_secs(10);
-/// It is cut sooner once it holds this many more files, or stacks.
+/// It is flushed sooner once it has gained this many files, or stacks, since the last flush.
 const MORE_FILES: usize = 256;
 const MORE_STACKS: usize = 20_000;
 /// How long the spool is given to drain at the end.
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 
-/// Tells the operator of trouble that the agent outlives.
+/// Reports an error that does not stop the agent.
 pub type Log = fn(&str);
 
 /// What an agent does with its profiles.
@@ -52,7 +53,7 @@ pub struct Options {
     pub export: Option<Export>,
     /// Where metrics are served.
     pub metrics: Option<SocketAddr>,
-    /// Where trouble is told.
+    /// Where errors and warnings are logged.
     pub log: Log,
 }
 
@@ -66,9 +67,9 @@ pub struct Storage {
 
 /// An OTLP receiver.
 pub struct Export {
-    /// Without it, the `OTEL_*` variables must give one.
+    /// The receiver's URL. If `None`, the `OTEL_*` variables must give one.
     pub url: Option<String>,
-    /// Where profiles wait for it.
+    /// Where profiles wait until the receiver has taken them.
     pub spool: Storage,
 }
 
@@ -76,11 +77,11 @@ pub struct Export {
 pub struct Ending {
     /// The status of a command that has ended.
     pub command_status: Option<ExitStatus>,
-    /// Whether the target ended, and not just the run.
+    /// Whether the run stopped because the target ended.
     pub target_ended: bool,
 }
 
-/// The places that profiles go to, checked and ready.
+/// A continuous profiler's outputs, checked and ready for use.
 pub struct Agent {
     interval: Duration,
     folder: Option<Folder>,
@@ -90,7 +91,8 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Refuses what would fail later, and starts to send what an earlier run left in the spool.
+    /// Checks the options and opens the outputs, so that mistakes show before recording starts. It
+    /// also starts to send what an earlier run left in the spool.
     pub fn new(options: Options) -> anyhow::Result<Self> {
         let (log, variables) = (options.log, Variables::of_process());
         let export = options.export.map(|export| {
@@ -132,7 +134,7 @@ impl Agent {
         })
     }
 
-    /// Cuts a continuous recording into intervals until its target ends, or it is told to stop.
+    /// Splits a continuous recording into intervals until its target ends, or it is told to stop.
     pub fn run(
         mut self,
         mut recording: Recording,
@@ -181,7 +183,8 @@ impl Agent {
             lock(&self.health).held = Some(held);
             if now >= interval_end {
                 self.deliver(std::mem::take(interval));
-                // After a long stall, there is no making up for the intervals that were missed.
+                // After a long stall, skip the missed intervals and do not emit a burst
+                // of short ones.
                 interval_end = (interval_end + self.interval).max(now + self.interval / 2);
             }
             slice_end = (now + slice).min(interval_end);
@@ -200,7 +203,8 @@ impl Agent {
         interval.add(profile.into(), summary)
     }
 
-    /// The spool comes first, so that an interval that has a file has been queued too.
+    /// Queues the interval for export and then writes its file, so a file implies that
+    /// it was queued.
     fn deliver(&mut self, interval: Interval) {
         let Some(finished) = interval.finish() else {
             return;

@@ -54,7 +54,7 @@ fn answer(mut client: TcpStream, page: impl Fn() -> String) -> io::Result<()> {
 fn read_request(client: &mut TcpStream) -> io::Result<(String, String)> {
     let (begun, mut bytes, mut filled) = (Instant::now(), [0; REQUEST_LIMIT], 0);
     loop {
-        // No time left is an error too.
+        // Once the time is up this fails, since a timeout of zero is an error.
         client.set_read_timeout(Some(PATIENCE.saturating_sub(begun.elapsed())))?;
         match client.read(&mut bytes[filled..])? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),

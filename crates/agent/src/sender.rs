@@ -10,12 +10,13 @@ use crate::{Log, lock, spawn};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(if cfg!(test) { 5 } else { 1000 });
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// A receiver that asks for more has likely got its clock wrong.
+/// The cap on `Retry-After`. A receiver that asks for longer probably has a wrong clock.
 const LONGEST_REQUESTED_PAUSE: Duration = Duration::from_secs(3600);
 /// Half of the burst that Pyroscope allows by default, and half of its rate.
 const REQUEST_LIMIT: usize = 1 << 20;
 const BYTES_A_SECOND: f64 = (2 << 20) as f64;
-/// How small requests get when they keep failing, and when the receiver calls them too large.
+/// The lowest that the request size limit goes: after repeated failures of unknown cause, and after
+/// the receiver says that requests are too large.
 const LEAST_GUESSED_LIMIT: usize = 64 << 10;
 const LEAST_LIMIT: usize = 4 << 10;
 
@@ -31,13 +32,13 @@ struct Shared {
 struct Work {
     spool: Spool,
     turns: Turns,
-    /// The size of a request, as [`Part`] has it.
+    /// The current limit on a request's size, measured as for a [`Part`].
     limit: usize,
     retries: u64,
     rejected_profiles: u64,
-    /// The failures since the last answer that settled a request.
+    /// The failures since the receiver last accepted or finally rejected anything.
     failures: u32,
-    /// When we would try again, and when the receiver allows it.
+    /// When our own backoff ends, and when the receiver's `Retry-After` does.
     retry_at: Instant,
     allowed_at: Instant,
 }
@@ -86,7 +87,8 @@ impl Sender {
         self.0.changed.notify_all();
     }
 
-    /// Tries at once, and waits for the spool to empty or the try to fail. Tells what is left.
+    /// Sends now, skipping any backoff, and waits up to `limit` for the spool to empty or a request
+    /// to fail. Logs how many intervals are left.
     pub(crate) fn flush(&self, limit: Duration) {
         let (mut work, deadline) = (lock(&self.0.work), Instant::now() + limit);
         let retries = work.retries;
@@ -120,7 +122,7 @@ impl Sender {
 
 impl Shared {
     fn send_all(&self, mut client: Client) {
-        // It is kept while its parts go out, so that a large one is decoded once.
+        // The decoded interval is kept between its parts, so that a large one is decoded once.
         let mut parcel = None;
         loop {
             let (taken, limit) = self.next();
@@ -158,7 +160,7 @@ impl Shared {
         }
     }
 
-    /// Waits for an interval, and for its time. Gives the size of its next request too.
+    /// Waits until an interval may be sent. Returns it with the size limit for its next request.
     fn next(&self) -> (Taken, usize) {
         let mut guard = lock(&self.work);
         loop {
@@ -175,7 +177,7 @@ impl Shared {
         }
     }
 
-    /// Returns whether any of the part has been settled.
+    /// Acts on the receiver's answer. Returns whether any of the part needs no more sending.
     fn heed(
         &self,
         answer: Answer,
@@ -213,7 +215,8 @@ impl Shared {
         if has_taken {
             work.turns.succeed(name);
         } else if let Some(delay @ (Delay::Failed | Delay::Late)) = delay {
-            // What may have been stored is repeated exactly, so that a receiver can tell.
+            // A request that timed out may have been stored. It must not shrink, so that the
+            // receiver can recognize the retry.
             if work.turns.fail(name, delay != Delay::Late) {
                 (self.log)("gave up a request that always fails while others are taken");
                 fates = all(Fate::Rejected);
@@ -270,7 +273,7 @@ impl Shared {
     }
 }
 
-/// It doubles, and varies so that a fleet does not come back all at once.
+/// Exponential backoff, with jitter so that many agents do not all retry at once.
 fn pause(failures: u32) -> Duration {
     let longest = LONGEST_PAUSE.min(FIRST_PAUSE * (1 << failures.min(16)));
     longest.mul_f64(0.5 + fastrand::f64() / 2.0)

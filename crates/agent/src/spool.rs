@@ -1,4 +1,4 @@
-//! Requests that wait for the receiver, and the account of those that no longer do.
+//! The on-disk queue of requests for the receiver, and a ledger of what became of earlier ones.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -22,7 +22,7 @@ pub(crate) enum Outcome {
     Empty,
     /// The receiver refused it for good.
     Refused,
-    /// Newer ones needed its room.
+    /// It was dropped from a full spool to make room for newer ones.
     Overflowed,
     /// It could not be written, or read back.
     Unstored,
@@ -50,14 +50,15 @@ impl Outcome {
     }
 }
 
-/// It is written before a file is removed, so that a kill in between neither loses nor repeats one.
+/// The spool's saved state. It is written before a request's file is removed, so that a kill in
+/// between neither loses a count nor sends the request again.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Ledger {
     outcomes: BTreeMap<String, u64>,
     /// The files that have been counted, and may not have been removed.
     settled: Vec<String>,
-    /// Of the files that have been sent in part.
+    /// The progress of each file that has been sent in part.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     begun: BTreeMap<String, Progress>,
 }
@@ -72,7 +73,7 @@ pub(crate) struct Progress {
     pub(crate) has_rejected: bool,
 }
 
-/// A profile's first samples, and how many requests they went in.
+/// How many of a profile's first samples need no more sending, and how many requests they took.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Settled {
     pub(crate) samples: usize,
@@ -140,7 +141,7 @@ impl Spool {
         })
     }
 
-    /// Returns how many older ones were dropped for it.
+    /// Adds a request, and returns how many older ones were dropped to make room.
     pub(crate) fn add(&mut self, start: SystemTime, body: &[u8]) -> anyhow::Result<usize> {
         let name = self.folder.name_at(start);
         let mut store = || {
@@ -150,7 +151,7 @@ impl Spool {
                 .in_the_way_of(body.len(), self.taken.as_deref())?;
             let dropped = old.len();
             if dropped > 0 {
-                // A full disk may have room for the ledger once these have gone.
+                // Ignore errors: on a full disk, the ledger may fit only once these are removed.
                 let _ = self.settle(old, Outcome::Overflowed);
             }
             self.folder.write(&name, body).map(|()| dropped)
@@ -168,8 +169,8 @@ impl Spool {
         self.settle(vec![self.folder.name_at(start)], Outcome::Empty)
     }
 
-    /// The oldest request that is not aside, or else the oldest. It stays until it is
-    /// [given back](Self::give_back).
+    /// The oldest request for which `is_aside` is false, or else the oldest of all. It is not
+    /// dropped to make room until it is [given back](Self::give_back).
     pub(crate) fn take(&mut self, is_aside: impl Fn(&str) -> bool) -> Option<Taken> {
         let next = self.waiting.keys().find(|name| !is_aside(name));
         self.taken = next.or(self.waiting.keys().next()).cloned();
@@ -191,7 +192,8 @@ impl Spool {
         self.waiting.contains_key(name)
     }
 
-    /// With no outcome, it waits again.
+    /// Gives back the taken request. With an outcome it is counted and removed;
+    /// without, it stays queued.
     pub(crate) fn give_back(&mut self, outcome: Option<Outcome>) -> anyhow::Result<()> {
         match self.taken.take().zip(outcome) {
             Some((name, outcome)) => self.settle(vec![name], outcome),

@@ -1,4 +1,4 @@
-//! Sums the events of several slices, by what became of their stacks.
+//! Counts the events of several slices, and how many had truncated or lost stacks.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use rootward::{Reason, Summary};
 #[derive(Default)]
 pub(crate) struct Tally {
     pub(crate) events: u64,
-    /// By reason.
+    /// The events with truncated stacks, by reason.
     pub(crate) cut: BTreeMap<String, u64>,
     pub(crate) lost: BTreeMap<String, u64>,
 }
@@ -25,7 +25,8 @@ impl Tally {
         }
     }
 
-    /// As a recording's profile has them. With no events, there is no share to give.
+    /// The profile's notes on stack quality, in the form that `record` writes. Empty
+    /// with no events.
     pub(crate) fn notes(&self) -> Vec<(String, String)> {
         if self.events == 0 {
             return Vec::new();

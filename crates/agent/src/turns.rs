@@ -1,10 +1,11 @@
-//! Lets other intervals pass one that keeps failing, and tells its fault from an outage.
+//! Keeps an interval that always fails from blocking the queue. It is dropped only if others
+//! succeed meanwhile, since otherwise the receiver may just be down.
 
 use std::collections::HashMap;
 
-/// An interval steps aside after this many failures in a row.
+/// After this many failures in a row, an interval is set aside so that others are tried first.
 const STRIKES: u32 = 3;
-/// Its request is given up once it has stepped aside, and seen another taken, this many times.
+/// A request is given up after this many rounds of being set aside while another succeeded.
 const PASSES: u32 = 5;
 
 /// By the name of the interval's file.
@@ -24,12 +25,12 @@ impl Turns {
         self.0.get(name).is_some_and(|it| it.is_aside)
     }
 
-    /// How often its requests should be halved, in case their size is the trouble.
+    /// How many times to halve its requests, in case their size is why they fail.
     pub(crate) fn halvings(&self, name: &str) -> u32 {
         self.0.get(name).map_or(0, |it| it.halvings)
     }
 
-    /// Counts a request that reached the receiver in vain. Returns whether to give it up.
+    /// Counts a request that reached the receiver and failed. Returns whether to give it up.
     pub(crate) fn fail(&mut self, name: &str, may_shrink: bool) -> bool {
         let record = self.0.entry(name.into()).or_default();
         if record.passes >= PASSES {
@@ -44,7 +45,8 @@ impl Turns {
         false
     }
 
-    /// The receiver has taken something of this interval.
+    /// Notes that the receiver took some of this interval. Those that were set aside
+    /// get another turn.
     pub(crate) fn succeed(&mut self, name: &str) {
         for record in self.0.values_mut().filter(|it| it.is_aside) {
             (record.strikes, record.is_aside) = (0, false);

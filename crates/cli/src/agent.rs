@@ -1,4 +1,4 @@
-//! Profiles without end.
+//! `agent`: continuous profiling.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -67,7 +67,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         .continuous(true)
         .frequency(options.frequency);
     let recorder = match options.waiting.mode() {
-        // Back ends weigh by time, and the hardware's counters stay free for other tools.
+        // Use the timer: back ends expect time, and hardware counters stay free for other tools.
         Mode::Cpu => recorder.event("cpu-clock"),
         _ => options.waiting.apply(recorder),
     };
@@ -109,7 +109,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         interruptions.signal().is_some() || is_time_up()
     })?;
     if ending.target_ended && is_cgroup {
-        // A service that restarts gets a new cgroup at the old path, so a supervisor must act.
+        // A restarted service gets a new cgroup, so fail and let a supervisor restart us too.
         bail!("the cgroup was removed; start the agent again when it is back, or give its parent");
     }
     if let Some(pid) = command.filter(|_| !ending.target_ended) {

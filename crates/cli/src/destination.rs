@@ -14,7 +14,8 @@ use rustix::fs::{Access, AtFlags, CWD, Gid, OFlags, Uid, access, accessat};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tempfile::NamedTempFile;
 
-/// The last two are in memory, and so seldom share a disk with the rest.
+/// Fallback directories for an output that cannot be written. The last two are usually tmpfs, and
+/// so may have room when the disk is full.
 const REFUGES: [&str; 4] = ["/tmp", "/var/tmp", "/dev/shm", "/run"];
 
 /// A place that was found to be writable.
@@ -25,7 +26,7 @@ pub struct Destination {
     owner: Option<User>,
 }
 
-/// An output is safe, though not where it was wanted.
+/// The error for an output that was saved in a fallback directory instead.
 #[derive(Debug)]
 pub struct Rescued(String);
 
@@ -38,8 +39,8 @@ impl std::fmt::Display for Rescued {
 enum Sink {
     /// A pipe, a device or a standard stream, open since the start.
     Stream(File),
-    /// A path with no links in it. Those that appear later, perhaps by the target's doing, are
-    /// not followed.
+    /// A path with its symbolic links resolved. Links that appear later, which the target could
+    /// create, are not followed.
     File(PathBuf),
 }
 
@@ -53,7 +54,7 @@ impl Destination {
         }
         let checked = Sink::new(path, owner).and_then(|sink| {
             if let Sink::File(file) = &sink {
-                // One byte tells of a full disk.
+                // Write one byte, to detect a full disk now.
                 Place::open(file)?.draft(owner)?.as_file().write_all(&[0])?;
             }
             Ok(sink)
@@ -80,8 +81,8 @@ impl Destination {
         }
     }
 
-    /// An older file stays as it is until the new one is whole. What cannot be written here is
-    /// written elsewhere, and the error is then a [`Rescued`].
+    /// Writes the output, replacing an older file only once the new one is complete. If that fails,
+    /// it tries the fallback directories, and the error is then a [`Rescued`].
     pub fn write(&self, fill: impl Fn(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
         let written = match &self.sink {
             Sink::Stream(stream) => fill(&mut &*stream),
@@ -90,11 +91,11 @@ impl Destination {
             }
         };
         let error = match written {
-            // A reader that has had enough is no error.
+            // A broken pipe, as from `head`, is no error.
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => error,
             _ => return Ok(()),
         };
-        // A format's own refusal would come again anywhere.
+        // The format's writer refused the profile as too large, so another place would not help.
         let is_refusal = error.kind() == io::ErrorKind::FileTooLarge && error.get_ref().is_some();
         let named = self
             .path
@@ -110,7 +111,7 @@ impl Destination {
         )))
     }
 
-    /// A recording cannot be made again, so it goes to the first of some places that can hold it.
+    /// Writes to the first fallback directory that works, since a recording cannot be repeated.
     pub fn rescue(
         &self,
         name: &OsStr,
@@ -168,9 +169,10 @@ pub fn is_standard_output(path: &Path) -> bool {
     path == "-" || path == "/dev/stdout"
 }
 
-/// Where a path leads, even through a link to a file that is yet to be, and whether that exists.
+/// Resolves a path, even through a dangling link, and says whether the result exists.
 fn resolve(path: &Path) -> io::Result<(PathBuf, bool)> {
-    // The kernel follows the links first, so that its rules for shared directories and loops apply.
+    // Let the kernel follow the links first, so that it refuses loops and applies
+    // `fs.protected_symlinks`.
     if fs::exists(path)? {
         return Ok((path.canonicalize()?, true));
     }
@@ -197,7 +199,8 @@ fn without_dots(path: &Path) -> io::Result<PathBuf> {
 
 /// Anyone may have planted a link, so root follows it only to where the invoking user may write.
 fn check_link(target: &Path, user: &User) -> io::Result<()> {
-    // `access` goes by the real IDs, and those of a thread end with it.
+    // `access` checks the real IDs: see access_override_creds() in the kernel. They are changed
+    // only in a temporary thread, so the rest of the process keeps its own.
     let as_user = || {
         set_thread_groups(&Vec::from_iter(
             user.groups().iter().copied().map(Gid::from_raw),
@@ -255,7 +258,8 @@ impl Place {
         }
     }
 
-    /// It takes an older file's mode, and its owner unless that is root.
+    /// Creates the temporary file, with the mode and owner of any file that it replaces. Under
+    /// sudo, a file that is new or was root's goes to the invoking user.
     fn draft(&self, user: Option<&User>) -> io::Result<NamedTempFile> {
         let older = fs::symlink_metadata(&self.path).ok();
         let older = older.filter(fs::Metadata::is_file);
@@ -267,7 +271,7 @@ impl Place {
             .map_err(|error| io::Error::from(error.kind()))?;
         let owner = match (older, user) {
             (Some(older), user) if older.uid() != 0 || user.is_none() => {
-                // The umask has narrowed it.
+                // Set the mode again, since the umask was applied at creation.
                 let _ = draft
                     .as_file()
                     .set_permissions(Permissions::from_mode(mode));
@@ -294,11 +298,11 @@ fn ids(user: &User) -> (u32, u32) {
 
 fn give(file: &File, owner: Option<(u32, u32)>) {
     let (uid, gid) = owner.unzip();
-    // Only root may, and some file systems have no owners to change.
+    // Ignore errors: only root may change owners, and some file systems have none.
     let _ = fchown(file, uid, gid);
 }
 
-/// What has befallen a place since it was checked.
+/// Describes a write error at a destination that passed its first check.
 fn mishap(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => "its directory has gone".into(),

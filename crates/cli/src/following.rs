@@ -1,4 +1,4 @@
-//! Waits for the end of a recording, and turns its command's fate into our exit status.
+//! Waits for the end of a recording, and derives our exit status from its command's.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -12,10 +12,10 @@ use crate::{terminal, times};
 
 /// How soon a signal is heeded.
 const TICK: Duration = Duration::from_millis(100);
-/// Ctrl-C reaches the command too, and its status is ours if it ends within this long.
+/// Ctrl-C reaches the command too. If it exits within this long, we exit with its status.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// Something that watches a target.
+/// A running recording or branch trace.
 pub trait UnderWay {
     fn wait(&mut self, timeout: Duration) -> Result<bool, Error>;
     fn progress(&self) -> Progress;
@@ -47,8 +47,8 @@ pub struct End {
     _first_to_go: FirstToGo,
 }
 
-/// While this lives, a kernel that runs out of memory ends us and not a service. Children inherit
-/// that, so none may start meanwhile.
+/// While this lives, the OOM killer picks us before any service. Children would inherit the score,
+/// so none may be started meanwhile.
 struct FirstToGo(Vec<u8>);
 
 impl FirstToGo {
@@ -128,7 +128,7 @@ impl End {
             ));
         }
         let has_failed = terminal::complain_of_failures(written);
-        // A command that a signal made us leave has not succeeded.
+        // If a signal stopped us while the command still ran, exit with 128 plus that signal.
         let left_by = self.left_running.and(interruptions.signal());
         match self
             .status

@@ -39,7 +39,7 @@ fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         terminal::complain(&error);
-        // As shells have it.
+        // The statuses that shells use for a command that is missing or cannot be run.
         ExitCode::from(match error.downcast_ref().map(rootward::Error::kind) {
             Some(ErrorKind::CommandNotFound) => 127,
             Some(ErrorKind::CommandFailed) => 126,

@@ -56,7 +56,7 @@ pub fn man_pages(ManPages { folder }: &ManPages) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// A page's file name and text. Left to itself, the library would run the examples together.
+/// A page's file name and text. Examples are added here, since clap_mangen would join their lines.
 fn page(command: &Command) -> anyhow::Result<(String, Vec<u8>)> {
     let after = command
         .get_after_help()

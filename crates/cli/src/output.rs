@@ -23,7 +23,7 @@ impl Outputs {
         Ok(outputs)
     }
 
-    /// A destination that is none of these.
+    /// Checks one more destination, which must not be the same file as any of these outputs.
     pub fn beside(&self, path: &Path, owner: Option<&User>) -> anyhow::Result<Destination> {
         let destination = Destination::new(path, owner)?;
         for (other, _) in &self.0 {
@@ -32,7 +32,8 @@ impl Outputs {
         Ok(destination)
     }
 
-    /// As [`Self::write`]. If no output holds the recording, it is saved in the smallest format.
+    /// As [`Self::write`], but if every output fails, it tries to save the recording elsewhere as
+    /// pprof, the smallest format.
     pub fn write_recording(&self, profile: &Profile) -> Vec<anyhow::Result<&Path>> {
         let mut written = self.write(profile);
         let mut errors = written.iter().map(|it| it.as_ref().err());

@@ -27,17 +27,20 @@ fn was_ignored(signal: i32) -> bool {
     *IGNORED >> (signal - 1) & 1 == 1
 }
 
-/// Comes before any other handler is set.
+/// Call this before any other handler is set, since it reads which signals were
+/// inherited as ignored.
 pub fn prepare() {
-    // The kernel would discard the status of our children.
+    // While SIGCHLD is ignored, the kernel reaps our children and their status is lost: see
+    // do_notify_parent().
     if was_ignored(SIGCHLD) {
         let _ = signal_hook::flag::register(SIGCHLD, Arc::default());
     }
-    // A limit on file size then gives an error, and the draft is removed.
+    // With a handler, exceeding RLIMIT_FSIZE fails the write and does not kill us, so the temporary
+    // file gets removed.
     let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
 }
 
-/// Makes the command ignore what it would have ignored without us.
+/// Makes the command ignore the signals that it would have inherited as ignored without us.
 #[expect(unsafe_code, reason = "nothing safe runs between fork and exec")]
 pub fn restore_in(command: &mut Command) {
     let ignored = [SIGCHLD, SIGINT, SIGTERM, SIGXFSZ].into_iter();
@@ -53,7 +56,7 @@ pub fn restore_in(command: &mut Command) {
     unsafe { command.pre_exec(restore) };
 }
 
-/// The first signal asks for the profile now, the next gives up downloads, and a third ends us.
+/// The first signal ends the recording, the second abandons downloads, and the third kills us.
 #[derive(Default)]
 pub struct Interruptions {
     first: AtomicI32,
@@ -64,7 +67,8 @@ pub struct Interruptions {
 
 impl Interruptions {
     pub fn catch(self: &Arc<Self>) -> io::Result<()> {
-        // A script's background job has SIGINT ignored, and is stopped with it all the same.
+        // An ignored SIGHUP stays ignored, for `nohup`. SIGINT is always caught: a script's
+        // background job inherits it as ignored, but the script may still send it to stop us.
         let hangup = (!was_ignored(SIGHUP)).then_some(SIGHUP);
         let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hangup))?;
         let state = self.clone();
@@ -80,7 +84,7 @@ impl Interruptions {
         Some(self.first.load(Relaxed)).filter(|&signal| signal != 0)
     }
 
-    /// The recording has ended, so a signal now asks for haste.
+    /// Notes that the recording has ended, so that the next signal abandons downloads.
     pub fn begin_finishing(&self) {
         if let Ok(mut told_at) = self.told_at.lock() {
             told_at.get_or_insert_with(Instant::now);

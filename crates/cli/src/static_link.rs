@@ -1,4 +1,4 @@
-//! What a program with glibc linked into it must do first.
+//! Start-up work for builds that link glibc statically.
 
 /// Keeps glibc from loading the machine's name service modules, which expect another glibc.
 #[expect(unsafe_code, reason = "only glibc's own call can set this")]

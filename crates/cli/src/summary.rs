@@ -287,7 +287,7 @@ fn row(text: &mut String, title: &str, value: &str) {
     let _ = writeln!(text, "  {title:<10} {value}");
 }
 
-/// Only all reads as 100%, and only none as 0%.
+/// Formats a share so that rounding never gives 100% or 0%.
 fn percent(share: f64) -> String {
     match share {
         0.0 => "0%".into(),

@@ -1,4 +1,5 @@
-//! Writing to the standard streams. A closed one must not cost a recording, so nothing here panics.
+//! Writing to the standard streams. Nothing here panics, so a closed stream cannot lose
+//! a recording.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -21,14 +22,14 @@ pub fn complain(error: &anyhow::Error) {
     say(&format!("rootward: {}\n", lines.join("\n")));
 }
 
-/// Returns whether there were any.
+/// Prints each error, and returns whether there were any.
 pub fn complain_of_failures<T>(results: &[anyhow::Result<T>]) -> bool {
     let failures = results.iter().filter_map(|result| result.as_ref().err());
     failures.for_each(complain);
     results.iter().any(Result::is_err)
 }
 
-/// Writes a result to standard output. A reader that has had enough is no error.
+/// Writes a result to standard output. A broken pipe, as from `head`, is no error.
 pub fn print(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

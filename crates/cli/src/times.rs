@@ -14,7 +14,7 @@ pub fn positive(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// A bare number could be meant as any unit, unless it is 0.
+/// Parses a duration that must have a unit, unless it is 0, since no default unit is obvious.
 pub fn with_unit(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text)
         .map_err(|_| "give a time with its unit, such as 50us or 1ms, or 0")

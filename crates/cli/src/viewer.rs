@@ -1,4 +1,4 @@
-//! What is asked of the viewer: source in its page, and a browser to show it.
+//! The HTML viewer's options: embedding source in its page, and opening it in a browser.
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -13,7 +13,7 @@ use rootward::{Format, Profile, SourceTree, User};
 
 use crate::{signals, terminal};
 
-/// A browser that still runs after this long has started well.
+/// A browser that is still running after this long is assumed to have started.
 const START_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
@@ -61,7 +61,7 @@ impl Viewing {
 }
 
 impl Viewer {
-    /// Gives warnings.
+    /// Embeds the sampled source lines in the profile, and returns any warnings.
     pub fn embed_source(&self, profile: &mut Profile) -> Vec<String> {
         self.trees
             .iter()
@@ -69,7 +69,8 @@ impl Viewer {
             .collect()
     }
 
-    /// Opens the page if it was written. The profile is safe by now, so a failure is only told.
+    /// Opens the page if it was written. A failure is only printed, since the profile
+    /// is already saved.
     pub fn open(&self, written: &[anyhow::Result<&Path>]) {
         if let Some(page) = &self.page_to_open
             && written.iter().flatten().any(|path| path == page)

@@ -17,7 +17,8 @@ fn address_of(text: &str) -> Option<IpAddr> {
     text.trim_matches(['[', ']']).parse().ok()
 }
 
-/// curl does not know `*.DOMAIN`. Other clients do, and whoever wrote it wants no proxy there.
+/// Unlike curl, this accepts `*.DOMAIN`, as other clients do: its author clearly wants
+/// no proxy there.
 fn is_in_domain(host: &str, entry: &str) -> bool {
     let plain = |name: &str| name.trim_matches('.').to_ascii_lowercase();
     let domain = plain(entry.strip_prefix("*.").unwrap_or(entry));

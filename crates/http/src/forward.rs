@@ -1,6 +1,6 @@
 //! Hands plain HTTP requests to a proxy, with the whole URL in the request line.
 //!
-//! ureq asks for a tunnel whatever the scheme, and proxies such as Squid grant one only to port 443.
+//! ureq sends CONNECT whatever the scheme, and proxies such as Squid allow that only to port 443.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::config::Config;
@@ -65,7 +65,7 @@ impl Connector for ToProxy {
 /// A connection to a proxy, for one request.
 struct Forwarded {
     inner: Box<dyn Transport>,
-    /// Until the request line has been sent.
+    /// The scheme and host to insert into the request line. `None` once that line has been sent.
     origin: Option<String>,
     login: String,
 }
@@ -103,7 +103,7 @@ impl Transport for Forwarded {
         self.inner.await_input(timeout)
     }
 
-    /// Keeps it out of the pool, since only its first request line is rewritten.
+    /// Keeps the connection out of ureq's pool, since only its first request line is rewritten.
     fn is_open(&mut self) -> bool {
         false
     }

@@ -41,7 +41,7 @@ impl Proxies {
         }
     }
 
-    /// Also reads this value of `HTTP_PROXY`, which only `http_proxy` outranks.
+    /// Also uses `value`, the upper-case `HTTP_PROXY`, unless `http_proxy` is set.
     pub fn with_capitals(mut self, value: Option<&str>) -> Self {
         if let Some(value) = value.filter(|_| !matches!(self.http, Some(("http_proxy", _)))) {
             self.http = Some(("HTTP_PROXY", value.into()));
@@ -108,7 +108,7 @@ mod tests {
     use super::*;
     use crate::mock::{Server, answer};
 
-    /// Of `NAME=VALUE;...`.
+    /// Parses variables given as `NAME=VALUE;...`.
     fn proxies(set: &str) -> Proxies {
         Proxies::new(|name| {
             (set.split(';')).find_map(|it| it.strip_prefix(name)?.strip_prefix('='))

@@ -125,11 +125,12 @@ impl Branch {
     }
 }
 
-/// The records of one branch in the samples of one stack, summed. It has no part in their weight.
+/// The hardware's records of one branch, summed over the samples of one stack. They do not count
+/// towards the samples' weight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BranchCount {
     /// The branch instruction, as an index into [`Profile::locations`](crate::Profile::locations).
-    /// Its offset is exact, as a leaf's is.
+    /// Its offset is that of the instruction itself, unlike a caller frame's.
     pub from: u32,
     /// Its target, likewise.
     pub to: u32,

@@ -15,7 +15,7 @@ pub struct Builder {
     sample_types: Vec<ValueType>,
     /// Each with whether its offsets are ELF addresses.
     modules: IndexSet<(Module, bool)>,
-    /// Where the modules' code lies. Its other fields are empty.
+    /// Collects the modules' segments, code offsets and code addresses. Its other fields are empty.
     layouts: Profile,
     functions: IndexSet<Function>,
     locations: IndexSet<Location>,
@@ -25,7 +25,7 @@ pub struct Builder {
     branches: IndexMap<(u32, u32, u32, BranchKind), BranchTally>,
 }
 
-/// Finds a sample without copying its stack. It hashes as the pair does.
+/// A borrowed key of `samples`, so that a lookup copies no stack. It hashes as the owned key does.
 #[derive(Hash)]
 struct SampleKey<'a>(&'a [u32], u32);
 
@@ -60,12 +60,13 @@ impl Builder {
         intern(&mut self.modules, (module, false))
     }
 
-    /// The index of one of `from`'s modules, which keeps what is known of its layout.
+    /// Copies module `old` of `from`, with what is known of its layout, and gives its new index.
     pub(crate) fn copy_module(&mut self, from: &Profile, old: u32) -> u32 {
         let module = from.modules[old as usize].clone();
         let new = intern(&mut self.modules, (module, from.has_elf_addresses(old)));
         let (layouts, segments) = (&mut self.layouts, from.segments.get(&old));
-        // Segments are exact, and a mapping is rounded to pages.
+        // A layout from ELF segments is exact, so one from a page-aligned mapping never
+        // replaces it.
         if segments.is_some() || !layouts.segments.contains_key(&new) {
             let offset = from.code_offsets.get(&old);
             let address = from.code_addresses.get(&old);
@@ -110,7 +111,7 @@ impl Builder {
         &self.locations[location as usize].lines
     }
 
-    /// The index of a location that is no code, such as `[incomplete: REASON]` or `--`.
+    /// The index of a marker: a pseudo-frame such as `[incomplete: REASON]` or `--`.
     pub fn marker(&mut self, text: &str) -> u32 {
         let function = self.function(Function {
             name: text.to_owned(),
@@ -136,8 +137,8 @@ impl Builder {
         self.add_with_branches(stack, labels, values, []);
     }
 
-    /// As [`Builder::add`], for a sample that came with branch records. It may be called with
-    /// values of 0, if the sample's weight is added apart.
+    /// As [`Builder::add`], for a sample that came with branch records. `values` may be all 0 if
+    /// another call adds the sample's weight.
     pub fn add_with_branches(
         &mut self,
         stack: &[u32],

@@ -15,7 +15,7 @@ pub enum Error {
     /// The input opens like gzip but does not unpack.
     #[error("the gzip data is cut short or damaged ({0}); copy or record the file again")]
     Gzip(io::Error),
-    /// The input is not a pprof message.
+    /// The input is not a pprof message, or is truncated.
     #[error("not a pprof profile, or one that is cut short ({0})")]
     NotPprof(String),
     /// The input is a pprof message that contradicts itself.
@@ -31,12 +31,12 @@ pub enum Error {
         /// Its last characters.
         ending: String,
     },
-    /// The input was taken for a comparison in folded stacks, but one line has one weight.
+    /// The input was read as differential folded stacks, but this line has only one weight.
     #[error(
         "it is read as a comparison, but line {0} has only one weight; if its names end in numbers, pass --folded-weights 1"
     )]
     OneWeight(u64),
-    /// The input opens like what `perf script` prints, but one line is neither a sample nor a frame.
+    /// The input starts like `perf script` output, but one line is neither a sample nor a frame.
     #[error(
         "line {number}, which ends in {ending:?}, is no sample or frame of `perf script`; run that without -F, and keep its messages out of the file"
     )]
@@ -46,22 +46,22 @@ pub enum Error {
         /// Its last characters.
         ending: String,
     },
-    /// The input opens like perf.data but does not go on so.
+    /// The input starts like perf.data, but is truncated or damaged.
     #[error("the perf.data is cut short or damaged ({0}); copy or record the file again")]
     Perf(&'static str),
-    /// The input is something that is known, and is not read.
+    /// The input is in a format that we recognize but cannot read.
     #[error("it is {0}")]
     Foreign(&'static str),
     /// Profiles that were to be merged or compared measure different things.
     #[error("it measures {0}, and not {1}; record all in the same way")]
     NothingInCommon(String, String),
-    /// One side of a comparison is itself one.
+    /// One side of a comparison is already a differential profile.
     #[error("one of them is a comparison already; pass the recordings themselves")]
     AlreadyDifferential,
     /// The base of a comparison has no samples.
     #[error("it holds no samples")]
     EmptyBase,
-    /// The input passes one of the reader's limits.
+    /// The input exceeds one of the reader's limits.
     #[error("the profile holds more than {limit} {what}; record a shorter one")]
     TooLarge {
         /// What was counted.

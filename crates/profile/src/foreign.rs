@@ -1,4 +1,4 @@
-//! Files that are known and not read, each with what to do about it.
+//! Formats that we recognize but cannot read, each with advice for the user.
 
 const UNPACK: &str = "an archive, or packed in a way other than gzip; unpack it first";
 const DRAWN: &str = "a page or a graph; pass the .pb.gz file of the same recording";
@@ -9,7 +9,7 @@ const LEGACY_HEAP: &str = "a heap profile in pprof's legacy text format, from gp
 const LEGACY_TEXT: &str = "a profile in pprof's legacy text format; convert it with \
     `go tool pprof -proto -output out.pb.gz PROGRAM FILE`";
 
-/// By how they open, in any letter case.
+/// Formats recognized by their first bytes, in any letter case.
 const SIGNATURES: &[(&[u8], &str)] = &[
     (b"\xfd7zXZ", UNPACK),
     (b"\x28\xb5\x2f\xfd", UNPACK),
@@ -30,7 +30,7 @@ const SIGNATURES: &[(&[u8], &str)] = &[
         b"PERFFILE",
         "perf.data from before 2012, which is not read; pass what `perf script` prints",
     ),
-    // The words 0 and 3, of 64 bits and of 32.
+    // A gperftools header starts with the words 0 and 3, which are 64 or 32 bits wide.
     (b"\0\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0", GPERFTOOLS),
     (b"\0\0\0\0\x03\0\0\0\0\0\0\0", GPERFTOOLS),
     (b"heap profile:", LEGACY_HEAP),
@@ -51,7 +51,7 @@ const SIGNATURES: &[(&[u8], &str)] = &[
     ),
 ];
 
-/// By a word near their start. The last matches any.
+/// JSON formats, recognized by a word near their start. The last entry matches any JSON.
 const JSON: &[(&str, &str)] = &[
     (
         "speedscope",
@@ -79,7 +79,7 @@ const JSON: &[(&str, &str)] = &[
     ),
 ];
 
-/// What the file that opens with `head` is, if it is known and not read.
+/// Describes the file that starts with `head`, if its signature is of a format that we cannot read.
 pub(crate) fn by_signature(head: &[u8]) -> Option<&'static str> {
     let opens_with =
         |start: &[u8]| (head.get(..start.len())).is_some_and(|own| own.eq_ignore_ascii_case(start));
@@ -87,7 +87,7 @@ pub(crate) fn by_signature(head: &[u8]) -> Option<&'static str> {
     known.find_map(|&(start, what)| opens_with(start).then_some(what))
 }
 
-/// The same, for text that is no folded stacks.
+/// Describes the file if it is JSON. Call it only for text that is not folded stacks.
 pub(crate) fn by_text(head: &[u8]) -> Option<&'static str> {
     let text = String::from_utf8_lossy(head);
     let mut signs = (text.chars()).filter(|&sign| !sign.is_whitespace() && sign != '\u{feff}');

@@ -1,4 +1,4 @@
-//! What a location looks like to a reader.
+//! Turns a location into the frames that are displayed for it.
 
 use std::borrow::Cow;
 
@@ -26,7 +26,7 @@ pub struct DisplayFrame<'a> {
 }
 
 impl<'a> DisplayFrame<'a> {
-    /// The base name of its module, or empty. Python's has its package too.
+    /// The base name of its module, or empty. A Python file also keeps its directory's name.
     pub fn module_name(&self) -> &'a str {
         match (self.module, self.language) {
             (Some(module), Some(Language::Python)) => last_parts(&module.path, 2),
@@ -45,7 +45,7 @@ impl<'a> DisplayFrame<'a> {
     }
 }
 
-/// A Python file's base name, behind its package's if every package has a file of that name.
+/// A Python file's base name. `__init__.py` and `__main__.py` keep their package's name too.
 fn python_file_name(path: &str) -> &str {
     let is_common = path.ends_with("/__init__.py") || path.ends_with("/__main__.py");
     last_parts(path, if is_common { 2 } else { 1 })
@@ -56,7 +56,7 @@ fn last_parts(path: &str, count: usize) -> &str {
     slash.map_or(path, |(at, _)| &path[at + 1..])
 }
 
-/// Whether a name from a file that does not say so is a marker's.
+/// Guesses whether a name is a marker's, for formats that do not flag markers.
 pub(crate) fn looks_like_marker(name: &str) -> bool {
     name == "--" || (name.starts_with('[') && name.ends_with(']'))
 }
@@ -95,7 +95,7 @@ impl Profile {
                 };
             };
             let function = &self.functions[line.function as usize];
-            // Other profilers leave out the module of real code too, but give a symbol or a file.
+            // Other profilers omit the module of real code too, but then give a symbol or a file.
             let is_marker = module.is_none()
                 && count == 1
                 && function.system_name.is_empty()

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::stacks::{NO_STACK, Step};
 use crate::{CodeKind, DisplayFrame, Language, Profile, printable};
 
-/// The fills of a differential graph: of what is the same, what grew and what shrank.
+/// The colours of a differential graph, for weight that is unchanged, has grown and has shrunk.
 pub(crate) const SAME_FILL: &str = "#dcdee2";
 pub(crate) const MORE_FILL: &str = "#f58f80";
 pub(crate) const LESS_FILL: &str = "#7fb6f0";
@@ -66,7 +66,7 @@ impl<'a> GraphFrame<'a> {
         self.style == Style::Marker && self.name == "--"
     }
 
-    /// Its name for where room is short: printable, and with `<…>` for generic arguments.
+    /// A shorter name for narrow boxes: printable, and with `<…>` for generic arguments.
     pub fn brief_name(&self) -> Cow<'_, str> {
         let name = printable(&self.name);
         match self.style != Style::Haskell && name.contains('<') {
@@ -75,8 +75,8 @@ impl<'a> GraphFrame<'a> {
         }
     }
 
-    /// The namespace, module or package that opens `name`, which is its brief name. It is the next
-    /// thing to go from a narrow box.
+    /// The namespace, module or package at the start of `name`, which must be its
+    /// [`brief_name`](Self::brief_name). A box too narrow for that name drops this part first.
     pub fn scope<'n>(&self, name: &'n str) -> &'n str {
         let end = match self.style {
             Style::Thread | Style::Python | Style::Jit | Style::Cut | Style::Lost => 0,
@@ -91,7 +91,8 @@ impl<'a> GraphFrame<'a> {
         &name[..if end < name.len() { end } else { 0 }]
     }
 
-    /// Which of its style's shades it has. A name keeps its shade from one profile to the next.
+    /// An index into its style's fills. It is a hash of the name, so it is the same in
+    /// every profile.
     pub fn shade(&self) -> usize {
         let sum = (self.name.bytes()).fold(0u32, |sum, byte| {
             sum.wrapping_mul(31).wrapping_add(byte.into())
@@ -149,7 +150,8 @@ impl Style {
         }
     }
 
-    /// Its shades. Only cut and lost stacks are dark, so they stand out whatever hues one can see.
+    /// Its shades. Only truncated and lost stacks are dark, so that they stand out for
+    /// colour-blind readers too.
     pub fn fills(self) -> &'static [&'static str] {
         match self {
             Self::Thread => &["#b9c3d0"],
@@ -182,7 +184,8 @@ pub(crate) fn title(profile: &Profile) -> Cow<'_, str> {
     printable(command.map_or("Flame graph", |(_, value)| value))
 }
 
-/// `None` if the brackets do not pair up. Those of `operator<` and `<T as Trait>` stay.
+/// Replaces generic arguments with `<…>`, but leaves `operator<` and `<T as Trait>` alone. `None`
+/// if the brackets do not pair up.
 fn without_generics(name: &str) -> Option<String> {
     let (mut brief, mut depth) = (String::new(), 0);
     for (at, character) in name.char_indices() {
@@ -203,8 +206,8 @@ fn without_generics(name: &str) -> Option<String> {
     (depth == 0).then_some(brief)
 }
 
-/// After the last `::` or `/` that no bracket holds, and that a name follows: a closure's
-/// `{{closure}}` says nothing alone.
+/// The offset after the last `::` or `/` that is outside brackets and followed by an identifier. So
+/// `f::{{closure}}` keeps its `f`, without which it would say nothing.
 fn native_scope_end(name: &str) -> usize {
     let (mut depth, mut end) = (0, 0);
     for (at, character) in name.char_indices() {

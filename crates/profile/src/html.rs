@@ -49,11 +49,12 @@ const AFTER_DATA: &str = concat!(
     "</script>\n",
 );
 
-/// With a sample type's name, the key of the note that says what its base was multiplied by.
+/// This plus a sample type's name is the key of a note that holds the base's scale factor.
 const SCALE_NOTE: &str = "base scale of ";
 
 impl Profile {
-    /// Notes that [`Profile::scale_base`] evened the totals, so the viewer can give the true ones.
+    /// Records the factors given to [`Profile::scale_base`], so the viewer can show
+    /// unscaled totals.
     pub fn note_base_scale(&mut self, Scale(factors): &Scale) {
         for (each, factor) in self.sample_types.iter().zip(factors) {
             let key = format!("{SCALE_NOTE}{}", each.name);
@@ -200,8 +201,8 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
     })
 }
 
-/// Each frame's function, or -1; and each function's first frame. A function that is both called
-/// and inlined, or both sleeps and wakes, has several frames.
+/// Each frame's function (-1 for threads and `--`), and each function's first frame. A function has
+/// several frames if it is both called and inlined, or is in both sleepers' and wakers' stacks.
 fn functions(frames: &IndexSet<&GraphFrame>) -> (Vec<i64>, Vec<usize>) {
     let mut first_frames = IndexMap::default();
     let functions = frames.iter().enumerate().map(|(index, frame)| {
@@ -216,7 +217,8 @@ fn functions(frames: &IndexSet<&GraphFrame>) -> (Vec<i64>, Vec<usize>) {
     (functions.collect(), first_frames.into_values().collect())
 }
 
-/// Of the frames of code, by the first sample type. It is no note, since names can come later.
+/// The share of code frames that are unsymbolized, weighted by the first sample type. It is
+/// computed here and not stored as a note, since a profile can be symbolized later.
 fn unnamed_share(profile: &Profile) -> f64 {
     let is_unnamed = Vec::from_iter(
         profile
@@ -255,8 +257,8 @@ fn shown_labels(labels: &[Label]) -> Vec<[String; 2]> {
     shown.collect()
 }
 
-/// Varints. For each stack: its set of labels, how many sites it shares with the stack before, how
-/// many follow, and those.
+/// Encodes the stacks as varints. Each has its label set, the length of the prefix that it shares
+/// with the previous stack, the number of sites after that prefix, and those sites.
 fn pack(stacks: &Stacks<Site>) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut previous: &[u32] = &[];

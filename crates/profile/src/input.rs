@@ -10,7 +10,8 @@ use crate::{Error, Profile, folded, foreign, pprof};
 
 /// The most that is held in memory before it is decoded.
 pub(crate) const MAX_BYTES: usize = 256 << 20;
-/// A frame can be two bytes of text and hundreds in memory, so bytes alone are no bound.
+/// The most frames in one stack. A frame can take two bytes as text and hundreds in memory, so a
+/// limit on bytes is not enough.
 pub(crate) const MAX_DEPTH: usize = 1_000_000;
 const MAX_LINE_BYTES: usize = 64 << 20;
 const HEAD_BYTES: usize = 1 << 16;
@@ -23,18 +24,18 @@ pub type Identify<'a> = &'a dyn Fn(&MappedFile) -> Option<String>;
 /// How many of the numbers that end a folded line are weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FoldedWeights {
-    /// The last. One before it is part of a name, as in `Thread 1`.
+    /// Only the last number. A number before it is part of a name, as in `Thread 1`.
     One,
     /// Two: a comparison's base, and then its new weight.
     Two,
 }
 
-/// What a file may leave unsaid.
+/// Supplies what an input file may leave out.
 #[derive(Clone, Copy)]
 pub struct ReadOptions<'a> {
     /// Makes up for the build IDs that perf leaves out.
     pub identify: Identify<'a>,
-    /// Without it, the first lines decide.
+    /// If `None`, it is guessed from the first lines.
     pub folded_weights: Option<FoldedWeights>,
 }
 
@@ -86,7 +87,7 @@ fn sort_of(head: &[u8]) -> Result<Sort, Error> {
         [0xff, 0xfe, ..] => Sort::Utf16(u16::from_le_bytes),
         [0xfe, 0xff, ..] => Sort::Utf16(u16::from_be_bytes),
         _ if head.starts_with(perf::MAGIC) => Sort::Perf,
-        // A protocol buffer is full of such bytes, but a name may hold one too.
+        // Protocol buffers are full of control bytes, but a name in a text format may have one too.
         _ if head.iter().any(|&byte| byte < b'\t')
             && !folded::has_weights(head, 1)
             && !perf::is_script(head) =>
@@ -115,7 +116,7 @@ impl Sort {
 }
 
 fn read_text(head: &[u8], whole: &mut dyn BufRead, options: ReadOptions) -> Result<Profile, Error> {
-    // A short file's last line is whole, with or without its end.
+    // If `head` is the whole file, its last line is complete even without a newline.
     let head = [head, if head.len() < HEAD_BYTES { b"\n" } else { b"" }].concat();
     if perf::is_script(&head) {
         return perf::read_script(whole);

@@ -7,7 +7,8 @@ use crate::{BranchCount, Pruning};
 
 /// Weighted stacks, and the tables that name their frames.
 ///
-/// Its methods panic if an index points outside its table. [`Profile::read`] never gives such a profile.
+/// Its methods panic if an index points outside its table. [`Profile::read`] never gives such
+/// a profile.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     /// What each of a sample's values measures.
@@ -25,12 +26,12 @@ pub struct Profile {
     /// The files that frames lie in.
     pub modules: Vec<Module>,
     /// By module index, the file offset of its executable segment, where known. `go tool pprof`
-    /// needs it to name frames itself.
+    /// needs it to symbolize frames itself.
     pub code_offsets: BTreeMap<u32, u64>,
-    /// By module index, the address of that code offset, for a program that is not position-independent.
+    /// By module index, the address of that segment, if the program is not position-independent.
     pub code_addresses: BTreeMap<u32, u64>,
-    /// By module index, its executable segments, where known. A debug file cannot name an offset
-    /// without them.
+    /// By module index, its executable segments, where known. They turn file offsets into the
+    /// addresses that a separate debug file uses.
     pub segments: BTreeMap<u32, Vec<Segment>>,
     /// The functions that lines belong to.
     pub functions: Vec<Function>,
@@ -40,7 +41,7 @@ pub struct Profile {
     pub label_sets: Vec<Vec<Label>>,
     /// The stacks and their weights.
     pub samples: Vec<Sample>,
-    /// The frames that its writer asks to have dropped, once they are named.
+    /// pprof's `drop_frames` and `keep_frames`, which apply once frames are symbolized.
     pub pruning: Option<Pruning>,
     /// Lines of source by [file](Function::file) and number, for the viewer alone.
     pub sources: BTreeMap<String, BTreeMap<u32, String>>,
@@ -73,7 +74,8 @@ pub struct ValueType {
 }
 
 impl ValueType {
-    /// The units of folded stacks' weights, and how many of each make 1.
+    /// The units in which folded stacks' fractional weights are stored, and how many of
+    /// each make 1.
     pub(crate) const FRACTIONS: [(&str, i64); 5] = [
         ("count", 1),
         ("thousandths", 1_000),
@@ -102,7 +104,7 @@ impl ValueType {
 pub struct Module {
     /// Its path as the target saw it, or a name such as `[vdso]`.
     pub path: String,
-    /// Its identity as text. Empty if the file could not be had.
+    /// Its build ID or other identity, as text. Empty if the file could not be read.
     pub build_id: String,
     /// What sort of code it holds.
     pub kind: CodeKind,
@@ -120,7 +122,8 @@ pub struct Segment {
 }
 
 impl Segment {
-    /// The only segment of a module whose frames came as ELF addresses, and not as file offsets.
+    /// Marks a module whose offsets are ELF addresses and not file offsets, when it is
+    /// its only segment.
     pub const ELF_ADDRESSES: Self = Self {
         offset: 0,
         address: 0,
@@ -145,7 +148,7 @@ pub enum CodeKind {
     Jit,
 }
 
-/// A function, or a stand-in for one.
+/// A function, a marker, or a placeholder such as `FILE+0xOFFSET`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function {
     /// The name to show.
@@ -154,7 +157,7 @@ pub struct Function {
     pub system_name: String,
     /// Its source file, or empty.
     pub file: String,
-    /// Its language, where a runtime's support tells it.
+    /// Its language, if rootward has support for that language's runtime.
     pub language: Option<Language>,
 }
 

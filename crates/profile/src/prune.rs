@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Profile;
 
-/// A match takes time in proportion to both of these.
+/// The time for a match is proportional to both the compiled pattern's size and the name's length.
 const MAX_COMPILED_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 4096;
 
@@ -43,7 +43,8 @@ impl Profile {
             })
         }));
 
-        // By location that has a match, whether the function that it was inlined into stays.
+        // `Some` for each location that matches: true if only inlined frames match, which are
+        // removed here while the location stays.
         let hosts_stay = Vec::from_iter(self.locations.iter_mut().map(|location| {
             let lines = &mut location.lines;
             let outermost = (lines.iter()).rposition(|line| is_dropped[line.function as usize])?;
@@ -55,7 +56,7 @@ impl Profile {
         }));
         for sample in &mut self.samples {
             let root_first = sample.stack.iter().enumerate().rev();
-            // Matches at the root stay, or nothing would be left.
+            // Matching frames at the root stay, or nothing would be left of the stack.
             let first_dropped = root_first
                 .map(|(depth, &location)| (depth, hosts_stay[location as usize]))
                 .skip_while(|(_, found)| found.is_some())
@@ -70,7 +71,7 @@ fn whole(pattern: &str) -> Result<Regex, regex_lite::Error> {
     builder.size_limit(MAX_COMPILED_BYTES).build()
 }
 
-/// Also without the dot that opens a function's name on 64-bit PowerPC.
+/// The name without its parameters, and without the leading dot that 64-bit PowerPC adds.
 fn without_parameters(name: &str) -> &str {
     let name = name.strip_prefix('.').unwrap_or(name);
     let opens_parameters = |&at: &usize| {

@@ -7,13 +7,13 @@ use std::ops::Range;
 use crate::builder::{add_values, intern};
 use crate::{DisplayFrame, IndexSet, Label, Profile, Sample};
 
-/// One step of a shown stack.
+/// One entry of a displayed stack.
 pub(crate) enum Step<'a> {
     Thread(&'a str),
     Sleeper(DisplayFrame<'a>),
-    /// A frame above the `--` marker.
+    /// A frame of the waker's stack, which is drawn above the `--` marker.
     Waker(DisplayFrame<'a>),
-    /// All there is of a sample with neither thread nor frames.
+    /// The only step of a sample that has neither a thread nor frames.
     Nothing,
 }
 
@@ -21,7 +21,7 @@ pub(crate) const NO_STACK: &str = "[no stack]";
 
 /// The distinct stacks of a profile, where steps with equal `F` count as the same.
 pub(crate) struct Stacks<F> {
-    /// Sorted, so that stacks in the order of their indexes are in the order of their names.
+    /// Sorted, so that sorting stacks by their indexes also sorts them by name.
     pub frames: Vec<F>,
     steps: Vec<u32>,
     rows: Vec<Row>,
@@ -53,7 +53,8 @@ impl<F: Hash + Ord> Stacks<F> {
             .map(|location| profile.is_waker_divider(location))
             .collect();
 
-        // Where in `steps` each location was first spelled out, as a sleeper's and as a waker's.
+        // Caches each location's expansion as a range of `steps`, once for sleepers and
+        // once for wakers.
         let mut spelled = vec![[0..0, 0..0]; profile.locations.len()];
         let mut steps = Vec::with_capacity(profile.samples.iter().map(|s| s.stack.len() + 1).sum());
         let mut rows = Vec::with_capacity(profile.samples.len());

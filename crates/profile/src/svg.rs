@@ -19,12 +19,13 @@ const CHARACTER_PX: f64 = 6.65;
 const TITLE_CHARACTERS: usize = 120;
 /// The least width that holds three characters of a name.
 const NAMED_BOX_PX: f64 = 6.0 + 3.0 * CHARACTER_PX;
-/// How far the graph goes on above the last name. One deep sample would leave most of it blank.
+/// How many rows are drawn above the last one with a labelled box. Without this limit, one deep
+/// sample would leave most of the graph blank.
 const NAMELESS_ROWS: usize = 8;
-/// About the most that the boxes take together, and what one takes beside its names.
+/// The approximate limit on the size of all boxes, and the size of one box without its names.
 const MAX_BYTES: usize = 64 << 20;
 const BOX_BYTES: usize = 200;
-/// So many rows never fit.
+/// This many rows always exceed `MAX_BYTES`, so deeper frames need not be looked at.
 const TOO_MANY_ROWS: usize = MAX_BYTES / BOX_BYTES + 1;
 
 /// A sum of weights. Only in a differential profile is there anything `before`.
@@ -62,7 +63,7 @@ impl Amount {
     }
 }
 
-/// A frame, over a run of stacks that share it and all its callers.
+/// One box: a frame, over a run of stacks that share it and all its callers.
 struct Span {
     frame: u32,
     depth: usize,
@@ -210,7 +211,7 @@ fn write_box(
     writeln!(out, "</g>")
 }
 
-/// How many rows to draw, and what to say of the rest.
+/// How many rows to draw, and a note for the header if some are left out.
 fn count_rows(
     stacks: &[(&[u32], i64)],
     frames: &[GraphFrame],
@@ -263,7 +264,7 @@ fn sweep(stacks: &[(&[u32], i64)], scale: &Scale, mut visit: impl FnMut(Span)) {
     }
 }
 
-/// Gives its left edge.
+/// Draws the legend at the right margin, and returns the x of its left edge.
 fn write_legend(entries: &[(&str, &str)], out: &mut impl Write) -> io::Result<f64> {
     let mut x = WIDTH_PX - MARGIN_PX + 14.0;
     for (label, fill) in entries.iter().rev() {
@@ -317,7 +318,8 @@ impl Scale<'_> {
     }
 }
 
-/// Where a name is too long, its first `scope` characters give way, and then its end.
+/// Shortens `name` to `room` characters. It drops from the first `scope` characters
+/// first, and then from the end.
 fn fit(name: &str, scope: usize, room: usize) -> String {
     let length = name.chars().count();
     if length <= room {

@@ -12,7 +12,7 @@ const PACKAGED_DIRS: [&str; 5] = ["/bin/", "/games/", "/lib", "/sbin/", "/share/
 const ENTRIES_LIMIT: usize = 100_000;
 const BYTES_LIMIT: u64 = 256 << 20;
 
-/// How to get the debug file of the file at `home`.
+/// Advice on how to get debug info for the file at path `home`.
 pub(crate) fn how_to_get_names(home: &RootedPath, has_servers: bool) -> String {
     let install = match debian_package(home) {
         Some(package) => format!("install {}", debug_package(&package)),
@@ -64,7 +64,7 @@ fn debian_package(home: &RootedPath) -> Option<String> {
         left -= list.take(left).read_to_end(&mut paths).ok()? as u64;
         let paths = str::from_utf8(&paths).ok()?;
         let package = name.split(':').next()?;
-        // The user will paste this name into a shell.
+        // The user will paste the package's name into a shell, so allow only safe characters.
         let valid = |byte: u8| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte);
         let listed = lines.iter().any(|line| paths.contains(line));
         (listed && package.bytes().all(valid)).then(|| package.into())

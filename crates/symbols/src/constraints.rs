@@ -1,8 +1,9 @@
-//! Rewrites the manglings of C++20's constraints, which Clang 18 began to write and the demangler
-//! does not know.
+//! Rewrites the mangling of C++20 constraints, which Clang emits since version 18 and
+//! the demangler cannot parse.
 //!
-//! A parameter's declaration (`Tk`, `Tn`) cannot just be dropped: later parts of the symbol refer to
-//! earlier ones by number. So it becomes an argument between two marks, and is cut from the result.
+//! A template parameter's declaration (`Tk`, `Tn`) cannot just be dropped, since later parts of the
+//! symbol refer to earlier ones by number. So it becomes a template argument between two sentinel
+//! numbers, and is removed from the demangled name.
 
 use cpp_demangle::Symbol;
 
@@ -35,7 +36,7 @@ pub(crate) fn in_older_grammar(symbol: &str) -> Option<String> {
     Some(older)
 }
 
-/// Cuts the declarations from a demangled name.
+/// Removes the declarations, with their sentinels, from a demangled name.
 pub(crate) fn without_declarations(mut name: String) -> String {
     while let Some(start) = name.find(OPEN.1)
         && let Some(length) = name[start..].find(CLOSE.1)
@@ -52,7 +53,7 @@ fn as_argument(text: &str, is_concept: bool) -> Option<(String, &str)> {
     let (mut declared, mut rest) = (String::new(), text);
     while !rest.is_empty() && declared.len() < LONGEST_DECLARATION {
         let (token, after) = rest.split_at(token_length(rest));
-        // The arguments that it names have not been read yet.
+        // A reference to a template parameter cannot be resolved yet, so use a dummy type.
         let is_parameter = token.starts_with('T') && token.ends_with('_');
         declared.push_str(if is_parameter { "1T" } else { token });
         rest = after;

@@ -7,7 +7,7 @@ use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 use crate::clones::split_clone;
 use crate::constraints::{in_older_grammar, without_declarations};
 
-/// Names are cut here. A short C++ symbol can expand without bound.
+/// Names are truncated to this length. A short C++ symbol can expand without bound.
 const SHOWN_LIMIT: usize = 2048;
 const NESTING_LIMIT: u32 = 192;
 /// What may follow a method's parameters, in order.
@@ -52,8 +52,8 @@ pub fn demangle(symbol: &str) -> Option<String> {
         .then(|| without_outer_parameters(&without_declarations(shown.text)))
 }
 
-/// The symbol, then its prefixes that may end a name. The demangler rejects some return types
-/// that GCC writes, and those follow the name.
+/// The symbol, and then those of its prefixes that may end a name. The demangler rejects some
+/// return types that GCC writes. They come after the name, so a prefix can still be parsed.
 fn readings(symbol: &str) -> impl Iterator<Item = &str> {
     let prefixes = symbol.match_indices('E').map(|(at, _)| &symbol[..=at]);
     std::iter::once(symbol).chain(prefixes.take(32))
@@ -100,7 +100,7 @@ impl Write for Bounded {
     }
 }
 
-/// Cuts a name that is over the limit, and tells whether it was.
+/// Truncates a name that is over the limit, and returns whether it did.
 pub(crate) fn shorten(name: &mut String) -> bool {
     let too_long = name.len() > SHOWN_LIMIT;
     if too_long {

@@ -1,4 +1,4 @@
-//! The names of one file, drawn from all of its sources.
+//! Symbolizes one file, from its symbol tables, its DWARF and Go's function table.
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -55,7 +55,7 @@ pub struct Defined {
     pub piece: Piece,
 }
 
-/// Names the offsets of one file.
+/// Symbolizes the offsets of one file.
 pub struct FileNames {
     home: RootedPath,
     segments: Vec<CodeSegment>,
@@ -143,14 +143,15 @@ impl FileNames {
             has_servers: files.has_servers,
             trouble,
         };
-        // A stripped file is sure to need these, and loading may be off the critical path.
+        // A stripped file is sure to need its FDEs, so read them now: loading may run
+        // in the background.
         if !names.symbols.complete {
             names.bounds();
         }
         names
     }
 
-    /// Names the code at `offset`. For a caller, pass an offset inside the call instruction.
+    /// Symbolizes the code at `offset`. For a caller, pass an offset inside the call instruction.
     pub fn name(&mut self, offset: FileOffset) -> Names {
         let Some(address) = self.address_of(offset) else {
             return Names::default();
@@ -182,14 +183,15 @@ impl FileNames {
         Some(self.symbols.name(self.symbols.after(address)?).into())
     }
 
-    /// The addresses of the function or cold part that holds one, by its symbol or else its FDE.
+    /// The address range of the function or cold part at `address`, from its symbol or
+    /// else its FDE.
     pub fn extent(&self, address: u64) -> Option<Range<u64>> {
         (self.symbols.extent(address))
             .or_else(|| self.go.as_ref()?.extent(address))
             .or_else(|| self.bounds().function(address))
     }
 
-    /// Every function that the symbol tables or Go's own define.
+    /// Every function in the symbol tables or in Go's function table.
     pub fn functions(&self) -> impl Iterator<Item = Defined> {
         let symbols = self.symbols.all().map(|(address, spelling, indirect)| {
             let (name, piece) = self.as_in_source(address, &spelling);
@@ -214,7 +216,8 @@ impl FileNames {
         })
     }
 
-    /// The functions that were folded into the code at `offset`, if several were.
+    /// The functions that share the code at `offset` by identical code folding. Empty
+    /// if only one does.
     pub fn functions_at(&self, offset: FileOffset) -> Vec<String> {
         let id = self
             .address_of(offset)
@@ -232,7 +235,8 @@ impl FileNames {
         table.is_some_and(|(go, address)| go.extent(address).is_some())
     }
 
-    /// Whether a call of the function is known to have been inlined. Its own code is `at`.
+    /// Whether any call of the function is known to be inlined. `at` is its out-of-line
+    /// code, if any.
     pub fn is_inlined(&mut self, name: &str, at: Option<FileOffset>) -> bool {
         let near = at.and_then(|offset| self.address_of(offset));
         match (&self.go, &mut self.dwarf) {
@@ -244,8 +248,8 @@ impl FileNames {
 
     /// Why names are missing and how to get them. It leaves out the file's own path.
     ///
-    /// Ask after naming, since some trouble shows only then. It may read the package database,
-    /// so ask only for the files that matter.
+    /// Call it after symbolizing, since some trouble shows only then. It may read the package
+    /// database, so call it only for the files that matter.
     pub fn advice(&self) -> Option<String> {
         let remedy = || advice::how_to_get_names(&self.home, self.has_servers);
         if self.is_vdso() && self.program.is_some() {
@@ -265,7 +269,8 @@ impl FileNames {
         self.segments.iter().find_map(|s| s.address_of(offset))
     }
 
-    /// Zig and others join names with dots too, so `pool.cold` is a part only if there is a `pool`.
+    /// A symbol's name in the source, and which piece of that function it is. Zig and others join
+    /// names with dots, so `pool.cold` is a cold part only if there is also a `pool`.
     fn as_in_source(&self, address: u64, spelling: &str) -> (String, Piece) {
         let is_go = match &self.go {
             Some(go) => go.extent(address).is_some(),

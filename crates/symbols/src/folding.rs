@@ -1,4 +1,4 @@
-//! Tells functions that were folded into one, since their code is the same, from one's aliases.
+//! Detects identical code folding: several symbols at one address that are not just aliases.
 
 use rootward_elf::ElfFile;
 
@@ -18,10 +18,10 @@ pub(crate) fn linker_may_fold(file: &ElfFile) -> bool {
         || file.section(".note.gnu.gold-version").is_some()
 }
 
-/// The shown names of the other functions among the symbols at the address of `chosen`.
+/// The shown names of the other functions that were folded into the address of `chosen`.
 ///
-/// Nothing in a file marks an alias. Those of C are commonly weak, versioned, or named after the
-/// function. Those of C++ and Rust are shown under the function's own name.
+/// ELF does not mark aliases, so this guesses. C aliases are commonly weak, versioned, or named
+/// like the function. C++ and Rust aliases demangle to the same name as the function.
 pub(crate) fn rivals(
     chosen: &str,
     strong_symbols: impl Iterator<Item = impl AsRef<str>>,
@@ -32,7 +32,7 @@ pub(crate) fn rivals(
     for symbol in strong_symbols.take(MOST_COMPARED) {
         let (symbol, name) = (symbol.as_ref(), shown_name(symbol.as_ref()));
         let is_rival = |known: &String| match (is_mangled(chosen), is_mangled(symbol)) {
-            // A shim only passes its call on to a closure or a function, and is folded with that.
+            // A Rust shim only forwards its call, so it does not count as another function.
             (true, true) => *known != name && !name.contains("{shim"),
             (false, false) => linker_may_fold && !are_akin(known, &name),
             _ => false,
@@ -44,7 +44,7 @@ pub(crate) fn rivals(
     names.split_off(1)
 }
 
-/// As `free` and `__libc_free` are, or `open` and `open64`.
+/// Whether two names look like aliases, as `free` and `__libc_free` do, or `open` and `open64`.
 fn are_akin(one: &str, other: &str) -> bool {
     let is_inner_name = |inner: &str, public: &str| {
         inner.starts_with('_') && inner.ends_with(public.trim_start_matches('_'))
@@ -53,7 +53,7 @@ fn are_akin(one: &str, other: &str) -> bool {
     one == other || is_inner_name(one, other) || is_inner_name(other, one)
 }
 
-/// A name for code that is any of several functions.
+/// The name to show for folded code, which may be any of several functions.
 pub(crate) fn doubtful_name(name: String, rivals: &[String]) -> String {
     match rivals {
         [] => name,

@@ -11,12 +11,12 @@ use crate::range_map::RangeMap;
 /// The extent of each FDE.
 #[derive(Default)]
 pub struct FunctionBounds {
-    /// The values only keep neighbours apart.
+    /// Each FDE gets a distinct value, only so that adjacent ranges are not merged.
     functions: RangeMap<u32>,
 }
 
 impl FunctionBounds {
-    /// From these files, which are one program's.
+    /// Reads the FDEs of `files`, which are one program and its debug file.
     pub fn read<'a>(files: impl Iterator<Item = &'a ElfFile>) -> Self {
         let mut ranges = Vec::new();
         for elf in files {

@@ -31,7 +31,7 @@ impl<'a> Line<'a> {
     }
 }
 
-/// Passes the symbols of the kernel proper to `own`, and returns the lines of loaded code.
+/// Passes the symbols of the kernel proper to `own`, and returns the lines for modules and BPF.
 pub(crate) fn read(root: &Path, mut own: impl FnMut(Line<'_>)) -> io::Result<String> {
     let mut listing = BufReader::new(File::open(root.join("proc/kallsyms"))?);
     let (mut line, mut loaded) = (String::new(), String::new());
@@ -46,7 +46,7 @@ pub(crate) fn read(root: &Path, mut own: impl FnMut(Line<'_>)) -> io::Result<Str
     Ok(loaded)
 }
 
-/// Among aliases, the best known has the lowest rank.
+/// Orders the aliases of one address, with the most familiar name lowest.
 pub(crate) fn rank(name: &str) -> impl Ord + use<> {
     let is_marker = name.ends_with("text_start") || name.ends_with("text_end");
     // A system call without arguments is one function with a name for each ABI.
@@ -60,7 +60,7 @@ pub(crate) fn rank(name: &str) -> impl Ord + use<> {
 pub(crate) struct OwnText {
     /// From `_stext` to `_etext`. Empty if addresses are hidden.
     pub extent: Range<u64>,
-    /// Starts, with ranges of `spellings`.
+    /// Each function's address, and the range of its name in `spellings`.
     functions: Vec<(u64, Range<u32>)>,
     spellings: String,
 }

@@ -16,7 +16,7 @@ const PAGE: u64 = 4096;
 /// BPF programs are packed into areas of this size.
 const BPF_PACK: u64 = 2 << 20;
 
-/// A kernel address, in terms that outlast a reboot.
+/// A symbolized kernel address, in a form that stays valid after a reboot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelFrame {
     /// `[kernel]`, a module such as `[ext4]`, `[bpf]`, or `[unknown]` outside all known code.
@@ -44,7 +44,7 @@ struct Module {
     base: u64,
 }
 
-/// Names addresses in the running kernel.
+/// Symbolizes addresses in the running kernel.
 #[derive(Default)]
 pub struct KernelNames {
     /// The directory that holds `proc` and `sys`.
@@ -52,7 +52,7 @@ pub struct KernelNames {
     identity: Option<Identity>,
     own: OwnText,
     modules: Vec<Module>,
-    /// Oldest first. Code that was unloaded stays, for the samples taken before.
+    /// Oldest first. Unloaded code stays listed, for the samples that were taken while it ran.
     loaded: Vec<(Range<u64>, Loaded)>,
     loaded_at: RangeMap<u32>,
     refreshed_for: FxHashSet<u64>,
@@ -109,10 +109,11 @@ impl KernelNames {
         self.advice.clone()
     }
 
-    /// Learns of code loaded since the last reading, if one of `addresses` may lie in such code.
+    /// Rereads kallsyms if one of `addresses` may lie in code that was loaded since the
+    /// last reading.
     ///
-    /// Pass a whole batch before naming it. Addresses in the kernel proper, in a known module or
-    /// seen here before cost nothing; any others cost one reading of kallsyms between them.
+    /// Pass a whole batch before symbolizing it, since a call reads at most once. Addresses in the
+    /// kernel proper, in a known module or passed before cause no reading.
     pub fn refresh(&mut self, addresses: impl IntoIterator<Item = u64>) {
         let mut stale = false;
         for address in addresses {
@@ -129,7 +130,7 @@ impl KernelNames {
         }
     }
 
-    /// Names a place in the kernel proper, by its distance from `_stext`.
+    /// Symbolizes an offset from `_stext` in the kernel proper.
     pub fn name_offset(&self, offset: u64) -> KernelFrame {
         let extent = &self.own.extent;
         let address = extent
@@ -146,7 +147,7 @@ impl KernelNames {
         }
     }
 
-    /// Names an address. For a caller, pass an address inside the call instruction.
+    /// Symbolizes an address. For a caller, pass an address inside the call instruction.
     pub fn name(&self, address: u64) -> KernelFrame {
         if self.own.extent.contains(&address) {
             return self.name_offset(address - self.own.extent.start);
@@ -226,7 +227,8 @@ impl KernelNames {
     }
 }
 
-/// kallsyms gives no sizes. A module's last function is only sure to own the rest of its page.
+/// Estimates where a function ends, since kallsyms gives no sizes. A module's last function is
+/// taken to end with its page.
 fn end_of(function: &Line<'_>, next: Option<&Line<'_>>) -> u64 {
     let is_followed = next.is_some_and(|next| next.is_text && next.module == function.module);
     let limit = match function.module {

@@ -1,10 +1,10 @@
-//! Names for addresses in files and in the kernel.
+//! Symbolization of addresses in files and in the kernel.
 //!
 //! Internal to rootward: any release may change any of it.
 //!
-//! A [`SymbolLoader`] finds the files that hold a [`Subject`]'s names and gives a [`FileNames`].
-//! [`KernelNames`] does the same for the running kernel. Nothing here fails: what cannot be named
-//! stays unnamed, with advice.
+//! A [`SymbolLoader`] finds the files that hold a [`Subject`]'s symbols and gives a [`FileNames`].
+//! [`KernelNames`] does the same for the running kernel. Nothing here fails: what cannot be
+//! symbolized stays unnamed, with advice for the user.
 
 mod advice;
 mod clones;

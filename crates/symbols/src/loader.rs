@@ -48,7 +48,7 @@ pub type Progress = Arc<dyn Fn(&Download<'_>) + Send + Sync>;
 /// How far a download has come.
 #[derive(Clone, Copy, Debug)]
 pub struct Download<'a> {
-    /// The path of the file that needs names.
+    /// The path of the file that is being symbolized.
     pub path: &'a std::path::Path,
     /// The bytes received so far.
     pub received: u64,
@@ -76,7 +76,7 @@ impl SymbolLoader {
         FileNames::new(subject, self.finder.locate(subject))
     }
 
-    /// Trouble so far that concerns no one file, such as a server that is down.
+    /// Warnings so far that are not about a single file, such as a server that is down.
     pub fn warnings(&self) -> Vec<String> {
         self.finder.warnings()
     }

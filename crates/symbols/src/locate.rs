@@ -1,4 +1,4 @@
-//! Finding a program, its debug file and the file that dwz made them share.
+//! Finds a program, its debug file and dwz's supplementary file.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -38,7 +38,7 @@ pub(crate) struct Files {
     pub shared: Option<ElfFile>,
     /// Directories in which to look for split DWARF.
     pub debug_dirs: Vec<PathBuf>,
-    /// Whether a server was to be asked for what is missing.
+    /// Whether any debuginfod server is configured.
     pub has_servers: bool,
     pub trouble: Option<String>,
 }
@@ -203,7 +203,7 @@ impl Finder {
             .or_else(|| Some(self.download(&identity, "debuginfo", &home.path)?.elf))
     }
 
-    /// The user's directories, then the system's in the target's root and in ours.
+    /// The debug directories: the user's, then `/usr/lib/debug` in the target's root and in ours.
     fn directories(&self, home: &RootedPath) -> Vec<RootedPath> {
         let users = self.options.debug_dirs.iter().map(RootedPath::ours);
         let targets = home.root.as_ref().map(|_| home.with_path(SYSTEM_DEBUG_DIR));
@@ -292,7 +292,8 @@ pub(crate) fn has_identity(elf: &ElfFile, identity: &Identity) -> bool {
     }
 }
 
-/// A debug file keeps the headers of code sections, but not their bytes.
+/// Tells a program from its debug file, which keeps the headers of code sections but
+/// not their bytes.
 fn holds_code(file: &ElfFile) -> bool {
     let mut code = (file.sections().iter()).filter(|s| s.flags & elf::SHF_EXECINSTR.0 != 0);
     code.all(|section| section.kind != elf::SHT_NOBITS.0)

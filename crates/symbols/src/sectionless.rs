@@ -16,7 +16,7 @@ pub(crate) fn dynamic_symbols(file: &ElfFile) -> Option<(Vec<u8>, Vec<u8>)> {
         let entry = entries.iter().find(|entry| entry.d_tag.get(LE) == tag)?;
         Some(entry.d_val.get(LE))
     };
-    // No tag gives the table's length, but linkers always put one of these behind it.
+    // No tag gives the symbol table's length, so it is taken to end where the next of these starts.
     let neighbours = [
         elf::DT_STRTAB,
         elf::DT_VERSYM,

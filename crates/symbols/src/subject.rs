@@ -1,4 +1,4 @@
-//! What is known of a file whose offsets need names.
+//! What is known of a file that is to be symbolized.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Identity};
 
-/// A file whose offsets need names.
+/// A file that is to be symbolized.
 #[derive(Clone, Debug, Default)]
 pub struct Subject {
     /// The identity of what ran. No file with another identity is used.
@@ -19,14 +19,12 @@ pub struct Subject {
     pub root: Option<Arc<File>>,
     /// [`CodeSegment::all_of`] the file that ran. May be empty when `elf` is given.
     ///
-    /// A stored profile must keep these. A debug file knows addresses only, so without them an
-    /// offset can be named only if the program itself is found too.
+    /// A stored profile must keep these. A debug file knows only addresses, so without them an
+    /// offset can be symbolized only if the program itself is found too.
     pub segments: Vec<CodeSegment>,
 }
 
 /// An executable segment: what turns a file offset into the address that debug files use.
-///
-/// In pprof it is one mapping: `file_offset`, `memory_start` and `memory_limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CodeSegment {
     /// Where it starts in the file.

@@ -18,7 +18,7 @@ const MINI_DEBUG_INFO_LIMIT: u64 = 256 << 20;
 
 struct Symbol {
     start: u64,
-    /// Equal to `start` for a label: assembly that states no size.
+    /// Equal to `start` for a label, which is a symbol with no size, as assembly often has.
     end: u64,
     /// Where its section ends.
     section_end: u64,
@@ -28,9 +28,10 @@ struct Symbol {
     weak: bool,
     /// A version kept only for old programs, such as `cfree`.
     superseded: bool,
-    /// An IFUNC: the code only chooses the function of this name.
+    /// An IFUNC resolver: its code only chooses an implementation of the function of this name.
     indirect: bool,
-    /// Whether its table lists every function, so that the next symbol bounds a label.
+    /// Whether it is from a table that lists every function. Only then can a label be assumed to
+    /// reach to the next symbol.
     among_all: bool,
 }
 
@@ -159,7 +160,8 @@ impl SymbolTable {
         index.map(SymbolId)
     }
 
-    /// A label reaches to the next symbol, the end of its section or the next edge of an FDE.
+    /// The sizeless symbol that covers `address`. One reaches to the next symbol, the end of its
+    /// section or the next boundary of an FDE.
     fn label<'a>(&self, address: u64, bounds: impl FnOnce() -> &'a FunctionBounds) -> Option<u32> {
         let after = self.symbols.partition_point(|s| s.start <= address);
         let start = self.symbols[after.checked_sub(1)?].start;
@@ -214,8 +216,8 @@ impl SymbolTable {
         self.best(rest.iter().take_while(same)).unwrap_or_default()
     }
 
-    /// The spellings at a symbol's address that may be functions of their own. C++ makes inline
-    /// functions weak, and C its aliases.
+    /// The names at a symbol's address that may be distinct functions and not aliases. A weak
+    /// symbol is taken for an alias in C, but not in C++, where inline functions are weak.
     pub fn neighbours(&self, id: SymbolId) -> impl Iterator<Item = Cow<'_, str>> {
         let rest = &self.symbols[id.0 as usize..];
         let same = |s: &&Symbol| (s.start, s.end) == (rest[0].start, rest[0].end);
@@ -229,7 +231,7 @@ impl SymbolTable {
         })
     }
 
-    /// The function that the IFUNC resolver at `address` chooses.
+    /// The name of the IFUNC symbol whose resolver is at `address`.
     pub fn indirect_name(&self, address: u64) -> Option<Cow<'_, str>> {
         let rest = &self.symbols[self.symbols.partition_point(|s| s.start < address)..];
         let here = rest.iter().take_while(|s| s.start == address);
@@ -243,7 +245,8 @@ impl SymbolTable {
             let name = without_version(&spelling);
             let superseded =
                 symbol.superseded || spelling.contains('@') && !spelling.contains("@@");
-            // In a stack, the vDSO's `clock_gettime` would look like a second frame of libc's.
+            // Do not penalize `__vdso_`: in a stack, a plain `clock_gettime` would look
+            // like libc's.
             let public = name.strip_prefix("__vdso_").unwrap_or(name);
             let underscores = public.bytes().take_while(|&byte| byte == b'_').count();
             let rank = (
@@ -259,7 +262,8 @@ impl SymbolTable {
     }
 }
 
-/// The addresses of the executable section that defines a symbol, or else of such a segment.
+/// The address range of the executable section that holds a symbol. In a file without sections,
+/// that of the segment.
 fn code_around(file: &ElfFile, symbol: &elf::Sym64<LE>) -> Option<Range<u64>> {
     let extent = |start: u64, size| start..start.saturating_add(size);
     let index = usize::from(symbol.st_shndx.get(LE).0);
@@ -287,7 +291,7 @@ pub(crate) fn section_of_kind(file: &ElfFile, kind: u32) -> Option<&Section> {
     file.sections().iter().find(|section| section.kind == kind)
 }
 
-/// Symbols that assemblers and linkers put among code, but that name none.
+/// Whether a symbol only marks a position, as assemblers and linkers emit, and is no function.
 fn is_marker(spelling: &[u8]) -> bool {
     let prefixes = [
         ".",

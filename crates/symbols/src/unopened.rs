@@ -1,4 +1,4 @@
-//! The one way to open a path that someone else controls.
+//! Safely opens a path that someone else controls.
 
 use std::fs::File;
 use std::io;
@@ -12,7 +12,8 @@ const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 /// procfs, sysfs, debugfs and tracefs: reading their regular files can block or have effects.
 const KERNEL_FILE_SYSTEMS: [u64; 4] = [0x9fa0, 0x6265_6572, 0x6462_6720, 0x7472_6163];
 
-/// Whatever a path led to, held but not opened: merely opening a device or a FIFO can block or act.
+/// An `O_PATH` descriptor, so that a file's type can be checked before it is opened. Merely opening
+/// a device or a FIFO can block or have side effects.
 #[derive(Debug)]
 pub struct Unopened(OwnedFd);
 
@@ -25,14 +26,15 @@ impl Unopened {
     /// Follows a path as if `root` were the root, so that no link or `..` leads out of it.
     pub fn within(root: impl AsFd, path: impl AsRef<Path>) -> io::Result<Self> {
         let inside = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        // A rename or mount anywhere on the machine makes a walk through ".." fail with EAGAIN.
+        // A concurrent rename or mount anywhere makes the lookup of ".." fail with EAGAIN, so
+        // retry. See handle_dots() in the kernel's fs/namei.c.
         let mut tries =
             (0..16).map(|_| fs::openat2(&root, path.as_ref(), PATH_ONLY, Mode::empty(), inside));
         let settled = tries.find(|result| !matches!(result, Err(Errno::AGAIN)));
         Ok(Self(settled.unwrap_or(Err(Errno::AGAIN))?))
     }
 
-    /// Follows a path from `folder`, but holds a link at its end as the link itself.
+    /// Resolves a path from `folder`, without following a symbolic link in its last component.
     pub fn unfollowed(folder: impl AsFd, path: impl AsRef<Path>) -> io::Result<Self> {
         let flags = PATH_ONLY | OFlags::NOFOLLOW;
         Ok(Self(fs::openat(
@@ -43,7 +45,7 @@ impl Unopened {
         )?))
     }
 
-    /// A link in `/proc` that leads to it while this lives.
+    /// Its path under `/proc/self/fd`, which is valid while `self` lives.
     pub fn link(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.0.as_raw_fd()).into()
     }
@@ -56,7 +58,7 @@ impl Unopened {
         {
             return Err(io::Error::other("it is no regular file"));
         }
-        // NONBLOCK, or a lease on the file would hold up the open.
+        // Without NONBLOCK, the open would wait for the holder of any lease on the file.
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         Ok(fs::open(self.link(), flags, Mode::empty())?.into())
     }

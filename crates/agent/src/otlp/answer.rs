@@ -9,7 +9,7 @@ use super::message::{Response, Status};
 
 /// How many characters of a receiver's remark are passed on.
 const REMARK_LIMIT: usize = 300;
-/// The number of a profile in the request follows it.
+/// In Pyroscope's errors, this precedes the index of a profile that it did not store.
 const BLAME: &str = "push series with index ";
 
 /// What became of a request.
@@ -25,7 +25,7 @@ pub(crate) enum Answer {
         after: Option<Duration>,
         delay: Delay,
     },
-    /// An error that tells the fate of each profile.
+    /// An error that says which profiles of the request were stored, and which may be sent again.
     Each {
         cause: String,
         after: Option<Duration>,
@@ -37,12 +37,12 @@ pub(crate) enum Answer {
     Refused(String),
 }
 
-/// How far a request came that must be sent again.
+/// How far a request got, when it must be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Delay {
-    /// None of its body was sent, so it cannot be at fault.
+    /// None of its body was sent, so the request itself is not the cause.
     Unreached,
-    /// The receiver put it off, or broke the connection.
+    /// The receiver asked for a retry, or broke the connection.
     Failed,
     /// All was sent and the time ran out, so it may have been stored.
     Late,

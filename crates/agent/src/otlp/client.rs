@@ -18,7 +18,8 @@ const DEFAULT_TIMEOUT_MS: u32 = 10_000;
 /// How many times the timeout may double.
 const DOUBLINGS: u32 = 3;
 const ANSWER_LIMIT: u64 = 4 << 20;
-/// Hiding shorter words, such as `Bearer`, would only garble remarks.
+/// Shorter words, such as `Bearer`, are not redacted: that would only garble the
+/// receiver's messages.
 const SHORTEST_SECRET: usize = 8;
 const GRPC_PORT: u16 = 4317;
 
@@ -30,7 +31,7 @@ pub(crate) struct Client {
     compresses: bool,
     proxy_variable: Option<&'static str>,
     timeout: Option<Duration>,
-    /// How many answers have come too late.
+    /// How many requests timed out after being sent in full. Each doubles the timeout.
     lapses: u32,
 }
 
@@ -82,7 +83,7 @@ impl Client {
         })
     }
 
-    /// Without its password and its query, and with the variable that gives it a proxy.
+    /// The URL for logs: without credentials or query, and with the name of any proxy variable.
     pub(crate) fn shown_url(&self) -> String {
         let authority = self.url.authority().map_or("", |it| it.as_str());
         let host = authority.rsplit('@').next().unwrap_or_default();
@@ -124,7 +125,7 @@ impl Client {
                 return self.unanswered(&error, delay);
             }
         };
-        // The status stands, whatever becomes of the body.
+        // The status code decides, even if the body cannot be read.
         let mut bytes = Vec::new();
         let read = (reply.into_reader().take(ANSWER_LIMIT)).read_to_end(&mut bytes);
         let answer = judge(head.status, &head.headers, &bytes, &self.secrets);
@@ -140,7 +141,7 @@ impl Client {
             cause += "; that port is usually gRPC's, and 4318 is HTTP's";
         }
         if delay == Delay::Late {
-            // Else a receiver that is merely slow would store the same request without end.
+            // Lengthen the timeout, or a slow receiver would get and store this request forever.
             self.lapses = DOUBLINGS.min(self.lapses + 1);
             cause += "; if the receiver is slow, raise OTEL_EXPORTER_OTLP_TIMEOUT";
         }

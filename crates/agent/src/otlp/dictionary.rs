@@ -1,4 +1,5 @@
-//! The tables that a request's samples point into. Each holds a thing once, after a zero element.
+//! The tables that a request's samples point into. Entries are unique, and entry 0 is
+//! the zero value.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -9,7 +10,7 @@ use rootward_profile::{self as model, CodeKind, Language, Segment};
 use super::message::{self, AnyValue, Attribute, Function, Line, Link, Location, Mapping, Stack};
 use crate::interval::Finished;
 
-/// Stands for the layout of code that has none, so that its addresses are its offsets.
+/// The segment for code whose layout is unknown. It makes addresses equal to offsets.
 const UNPLACED: Segment = Segment {
     offset: 0,
     address: 0,
@@ -42,7 +43,8 @@ pub(super) struct Dictionary {
     functions: Table<Function>,
     locations: Table<Location>,
     stacks: Table<Stack>,
-    /// What has been made of the profile's own. A location goes with the type of its process's JIT.
+    /// Caches from the profile's indexes to the dictionary's. A location's key includes its
+    /// process's JIT runtime, which decides the frame type.
     known_locations: HashMap<(u32, Option<&'static str>), i32>,
     known_mappings: HashMap<(u32, [u64; 2]), i32>,
     known_functions: HashMap<u32, i32>,
@@ -86,8 +88,8 @@ impl Dictionary {
         }
     }
 
-    /// A file is mapped where it asks to be, so an address is right both as an ELF address and by
-    /// way of its mapping's start and offset. Back ends differ in which they take.
+    /// Adds a location. Its mapping starts at the segment's ELF address, so the address is correct
+    /// both as an ELF address and relative to the mapping. Back ends differ in which they assume.
     fn location(&mut self, from: &Finished, index: u32, jit: Option<&'static str>) -> i32 {
         let location = &from.profile.locations[index as usize];
         let mut made = Location::default();
@@ -167,7 +169,8 @@ impl Dictionary {
     }
 }
 
-/// Markers have none, nor has code of a runtime that the conventions do not list.
+/// The value of `profile.frame.type`. `None` for markers, and for JIT code of a runtime that we
+/// cannot match to one in the semantic conventions.
 fn frame_type(
     profile: &model::Profile,
     location: &model::Location,

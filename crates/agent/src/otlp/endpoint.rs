@@ -9,7 +9,7 @@ use super::variables::{Variable, Variables};
 
 const PATH: &str = "/v1development/profiles";
 
-/// There is no default, so that profiles go nowhere that was not named.
+/// The receiver's URL. There is no default, so that profiles go only where the user has said.
 pub(super) fn endpoint(given: Option<&str>, variables: &Variables) -> anyhow::Result<Uri> {
     let found = given.map(|value| Variable {
         name: "--otlp",
@@ -34,7 +34,7 @@ pub(super) fn endpoint(given: Option<&str>, variables: &Variables) -> anyhow::Re
     };
     let url = (url.ok()).filter(|url| is_http(url) && has_valid_port(url) && !value.contains('#'));
     let url = url.with_context(|| format!("{name} must be a URL such as http://127.0.0.1:4318"))?;
-    // It would be sent with its escapes.
+    // The credentials would be sent without their %-escapes being decoded.
     ensure!(
         url.authority().is_none_or(|it| !it.as_str().contains('%')),
         "{name} has a %-escaped name or password: give an authorization header in \
@@ -51,7 +51,8 @@ pub(super) fn is_loopback(url: &Uri) -> bool {
             .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// Else a mistyped port, or a password with a slash, would send profiles to the scheme's own port.
+/// Without this check, a mistyped port or a slash in a password would send profiles to
+/// the scheme's default port.
 fn has_valid_port(url: &Uri) -> bool {
     let ends_with_host = (url.authority()).is_some_and(|it| it.as_str().ends_with(it.host()));
     ends_with_host || url.port_u16().is_some()

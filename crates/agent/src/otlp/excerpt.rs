@@ -1,4 +1,4 @@
-//! Takes from a dictionary what some profiles use, and tells what that costs.
+//! Extracts the part of a dictionary that some profiles use, and estimates their size.
 //!
 //! `None` means that an index points outside its table.
 
@@ -9,9 +9,9 @@ use prost::Message;
 
 use super::message::{Dictionary, Profile, Sample};
 
-/// The most that pprof spends on a table's entry or a sample, beside what is counted here.
+/// An upper bound on pprof's bytes for a table entry or a sample, beyond the fields counted here.
 const OVERHEAD: usize = 16;
-/// What pprof spends on each frame of each sample, since it has no table of stacks.
+/// pprof's bytes for each frame of each sample, since it has no table of stacks.
 const FRAME: usize = 3;
 
 fn at<T>(table: &[T], index: i32) -> Option<&T> {
@@ -42,7 +42,7 @@ impl Kept {
     }
 }
 
-/// Renumbers the profiles, and gives their own dictionary.
+/// Returns a dictionary of only what `profiles` use, and renumbers them to match.
 pub(super) fn excerpt<'a>(
     from: &Dictionary,
     profiles: impl Iterator<Item = &'a mut Profile>,
@@ -79,7 +79,8 @@ pub(super) fn excerpt<'a>(
     })
 }
 
-/// Reckons one profile's size from above, as Pyroscope does: as pprof, with tables of its own.
+/// Estimates an upper bound on one profile's size as Pyroscope measures it: converted to pprof,
+/// with tables of its own.
 pub(super) struct Scale<'a> {
     tables: &'a Dictionary,
     seen: HashSet<(Table, i32)>,

@@ -1,4 +1,4 @@
-//! Cuts an interval's stored request into requests that receivers take.
+//! Splits an interval's stored request into requests that are small enough for receivers.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
@@ -12,14 +12,14 @@ use super::message::{KeyValue, Profile, Request, ResourceProfiles, ScopeProfiles
 use super::request::{give_period_types, gzipped};
 use crate::spool::Progress;
 
-/// Pyroscope's default, for a profile.
+/// Pyroscope's default limit on the samples in one profile.
 const SAMPLE_LIMIT: usize = 16_000;
-/// So that an answer that blames each profile can be read whole.
+/// Profiles in one request, so that an error that lists them all stays within what we read of it.
 const PROFILE_LIMIT: usize = 1000;
-/// What a profile costs beside its resource and its samples.
+/// The bytes allowed for a profile, apart from its resource and its samples.
 const HEADING_SIZE: usize = 200;
-/// Tells a profile's later pieces apart. Pyroscope keeps only one of the profiles that have the
-/// same labels and time (`DedupeProfileRowIterator`).
+/// An attribute that numbers the pieces of a split profile, after the first. Pyroscope keeps only
+/// one of the profiles that have the same labels and time (`DedupeProfileRowIterator`).
 const PIECE: &str = "rootward.piece";
 
 /// An interval's request.
@@ -32,7 +32,7 @@ pub(crate) struct Parcel {
 /// One request, with at most one piece of each profile.
 pub(crate) struct Part {
     pub(crate) body: Vec<u8>,
-    /// As [`Scale`] reckons it.
+    /// Its size in bytes, as [`Scale`] estimates it.
     pub(crate) size: usize,
     /// In the request's order: the number of a profile in the parcel, and its samples.
     pub(crate) pieces: Vec<(usize, Range<usize>)>,
@@ -44,7 +44,7 @@ impl Parcel {
         let mut plain = Vec::new();
         GzDecoder::new(&stored[..]).read_to_end(&mut plain).ok()?;
         let mut request = Request::decode(&plain[..]).ok()?;
-        // A spool may hold requests that lack them.
+        // A request that was spooled without period types gains them here.
         let is_as_stored = !give_period_types(&mut request);
         Some(Self {
             stored,
@@ -58,8 +58,8 @@ impl Parcel {
             .all(|(number, (.., profile))| progress.of(number).samples >= profile.samples.len())
     }
 
-    /// The first samples that are not settled, within `limit` bytes but at least one. The same
-    /// arguments give the same request. `None` if the parcel is damaged.
+    /// The next request: the first samples still to be sent, within `limit` bytes but at least one.
+    /// The same arguments give the same request. `None` if the parcel is damaged.
     pub(crate) fn next(&self, progress: &Progress, limit: usize) -> Option<Part> {
         let tables = self.request.dictionary.as_ref()?;
         let (mut size, mut pieces, mut resources) = (0, Vec::new(), Vec::new());
@@ -78,7 +78,7 @@ impl Parcel {
                 (size, count) = (grown, count + 1);
             }
             is_all &= count == profile.samples.len();
-            // A profile that may fit the next request is not cut to fill this one.
+            // A profile that may fit the next request is not split to fill this one.
             if count < rest.len().min(SAMPLE_LIMIT) && !pieces.is_empty() {
                 size = before;
                 break;

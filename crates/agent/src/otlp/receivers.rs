@@ -1,4 +1,4 @@
-//! Tests of the whole way from the spool to receivers with the limits and habits of real ones.
+//! End-to-end tests from the spool to mock receivers with the limits and quirks of real ones.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -110,7 +110,8 @@ struct Bench {
 }
 
 impl Bench {
-    /// `receive` gets a request's number, size and profiles, and leaves those that it stores.
+    /// `receive` gets a request's number, size and profiles. It removes the profiles that it does
+    /// not store, and returns the HTTP response.
     fn new(
         receive: impl Fn(usize, usize, &mut Vec<Seen>) -> Vec<u8> + Send + Sync + 'static,
     ) -> Self {
@@ -187,7 +188,7 @@ fn outcomes(sender: &Sender) -> String {
     Vec::from_iter(counts.map(|(name, count)| format!("{count} {name}"))).join(", ")
 }
 
-/// Stores all for 200, and otherwise nothing.
+/// Answers with `code`, and stores the profiles only if that is 200.
 fn status(code: u16, seen: &mut Vec<Seen>) -> Vec<u8> {
     seen.retain(|_| code == 200);
     answer(code, "", b"")

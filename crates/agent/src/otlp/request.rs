@@ -37,7 +37,7 @@ pub(crate) fn request(interval: &Finished, origin: &Origin) -> Option<Vec<u8>> {
                 }),
                 profiles: vec![Profile {
                     samples,
-                    // It is stored with the request, so a receiver can tell a repeat.
+                    // The ID is spooled with the request, so a receiver can recognize a retry.
                     profile_id: fastrand::u128(1..).to_be_bytes().into(),
                     ..heading.clone()
                 }],
@@ -51,8 +51,9 @@ pub(crate) fn request(interval: &Finished, origin: &Origin) -> Option<Vec<u8>> {
     Some(gzipped(&request))
 }
 
-/// Pyroscope names a profile after its period type and refuses an empty name, but knows `off_cpu`
-/// only without one. So the others that have none get their sample type. Returns whether any did.
+/// Uses the sample type as the period type where there is none, and returns whether any changed.
+/// Pyroscope names a profile after its period type and refuses an empty name. `off_cpu` is left
+/// alone, since Pyroscope recognizes it only without a period type.
 pub(super) fn give_period_types(request: &mut Request) -> bool {
     let mut strings = request.dictionary.iter().flat_map(|it| &it.strings);
     let off_cpu = strings.position(|it| it == OFF_CPU).map(|it| it as i32);
@@ -118,7 +119,7 @@ fn describe<'a>(labels: &'a [Label], dictionary: &mut Dictionary) -> (Process<'a
     (process, attributes)
 }
 
-/// All that the interval's profiles share.
+/// A profile with only the fields that all of the interval's profiles share.
 fn heading(interval: &Finished, dictionary: &mut Dictionary) -> Profile {
     let profile = &interval.profile;
     let mut value_type = |measure: &model::ValueType| ValueType {

@@ -1,4 +1,4 @@
-//! Says whose samples they are, in the terms of the semantic conventions.
+//! Builds each process's resource attributes, following OpenTelemetry's semantic conventions.
 
 use std::collections::BTreeMap;
 
@@ -9,14 +9,14 @@ use super::message::{AnyValue, KeyValue, Resource};
 
 const CONTAINER_ID_DIGITS: usize = 64;
 
-/// What every resource of this agent's has.
+/// The attributes that all of this agent's resources share.
 pub(crate) struct Origin {
     detected: Vec<(&'static str, String)>,
-    /// The user's, which outrank all others.
+    /// Attributes from the `OTEL_*` variables, which override all others.
     given: Vec<(String, String)>,
 }
 
-/// A sample's process. Lost samples have none, and so the default.
+/// A sample's process. Lost samples have none, and get the default value.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Process<'a> {
     pid: Option<i64>,
@@ -40,8 +40,8 @@ impl<'a> Process<'a> {
         self.executable?.rsplit('/').next()
     }
 
-    /// Docker, containerd, CRI-O and Podman all put it in the cgroup's name, as `ID` or
-    /// `RUNTIME-ID.scope`. The outermost is the one that this machine's runtime knows.
+    /// The container ID. Docker, containerd, CRI-O and Podman all put it in the cgroup's name, as
+    /// `ID` or `RUNTIME-ID.scope`. Of nested IDs, the host's runtime knows only the outermost.
     fn container(&self) -> Option<&'a str> {
         let parts = self
             .cgroup?
@@ -52,7 +52,7 @@ impl<'a> Process<'a> {
             .find(|it| it.len() == CONTAINER_ID_DIGITS && it.bytes().all(|b| b.is_ascii_hexdigit()))
     }
 
-    /// A systemd service goes by its unit.
+    /// The value of `service.name`. For a systemd service, that is its unit's name.
     fn service(&self) -> String {
         let unit = self
             .cgroup

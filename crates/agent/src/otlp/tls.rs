@@ -22,7 +22,7 @@ pub(super) fn tls(variables: &Variables) -> anyhow::Result<TlsConfig> {
             let parsed =
                 parsed.map_err(|_| anyhow!("{}: {} holds no PEM key", key.name, key.value))?;
             let chain = certificates(chain)?;
-            // ureq would find this out at the first request, and panic.
+            // Check the key now: ureq would panic on a bad one at the first request.
             let check = || {
                 let chain = Vec::from_iter(chain.iter().map(|it| it.der().to_vec().into()));
                 let key = parsed

@@ -38,7 +38,7 @@ impl Variables {
         (!value.is_empty()).then_some(Variable { name, value })
     }
 
-    /// An exporter's option. That for profiles outranks that for all signals.
+    /// An exporter option. The variable for profiles overrides the one for all signals.
     pub(super) fn exporter(&self, option: &str) -> Option<Variable<'_>> {
         self.get(&format!("OTEL_EXPORTER_OTLP_PROFILES_{option}"))
             .or_else(|| self.get(&format!("OTEL_EXPORTER_OTLP_{option}")))

@@ -1,12 +1,12 @@
-//! Paths as text, whichever source they came from.
+//! Formats branch paths as text, whether the hardware or probes recorded them.
 
 use rootward::{BranchHistory, BranchPath, BranchSource, BranchStep, Gap, printable};
 
-/// The longest loop, in steps, whose rounds are folded.
+/// The longest loop, in steps, whose iterations are collapsed into one.
 const LONGEST_LOOP: usize = 64;
-/// Source text starts at one column, unless the names reach past this.
+/// Source text is aligned in a column after the names, but no further right than this.
 const WIDEST_NAMES: usize = 64;
-/// Values beyond this are likelier addresses or flags than amounts.
+/// Larger return values are printed in hex, since they are probably addresses or flags.
 const LARGEST_DECIMAL: u64 = 1 << 24;
 
 /// The commonest paths, under a line that names their source.
@@ -131,7 +131,8 @@ fn measures(step: &BranchStep) -> String {
     cycles.into_iter().chain(wrong).collect()
 }
 
-/// The length and the rounds of the loop that covers most of the start, or one step once.
+/// The length and repeat count of the loop that covers the most steps from the start. `(1, 1)` if
+/// there is none.
 fn repetition(steps: &[BranchStep]) -> (usize, usize) {
     let key = |step: &BranchStep| (step.depth, step.from, step.to, step.gap);
     let loops = (1..=LONGEST_LOOP.min(steps.len() / 2)).map(|length| {

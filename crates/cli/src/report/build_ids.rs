@@ -15,9 +15,9 @@ pub fn identify(mapped: &MappedFile, recording: &Metadata) -> Option<String> {
             (status.ctime(), status.ctime_nsec()) <= (recording.mtime(), recording.mtime_nsec());
         (status.is_file() && status.ino() == mapped.inode && is_older).then_some(())
     };
-    // A pipe's time says nothing of the recording in it.
+    // A pipe's mtime does not say when the recording was made.
     recording.is_file().then_some(())?;
-    // Merely opening a device or a pipe can have effects.
+    // Check before opening, since merely opening a device or a pipe can have side effects.
     is_same(fs::metadata(&mapped.path).ok()?)?;
     let flags = OFlags::NONBLOCK.bits() as i32;
     let file = File::options()

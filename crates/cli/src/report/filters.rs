@@ -12,7 +12,7 @@ use rootward_profile::{Filter, Label, Profile};
 
 use crate::times;
 
-/// How many threads or labels an error offers.
+/// How many thread names or label keys an error message suggests.
 const MOST_OFFERED: usize = 12;
 
 #[derive(Args)]
@@ -41,7 +41,7 @@ pub struct Choice {
 #[derive(Clone)]
 struct Pattern {
     text: String,
-    /// Or what is wrong with it, which matters only if it is no frame's name either.
+    /// A syntax error is kept for later, since the text may still be a frame's exact name.
     regex: Result<Regex, String>,
 }
 
@@ -80,13 +80,14 @@ impl Pattern {
         }
     }
 
-    /// A name that was pasted from a table matches too, whatever brackets it has.
+    /// The exact text matches too, so a name pasted from a table works without escaping.
     fn matches(&self, name: &str) -> bool {
         let is_match = |regex: &Regex| !self.is_marker() && regex.is_match(name);
         name == self.text || self.regex.as_ref().is_ok_and(is_match)
     }
 
-    /// As a class of characters, `[short waits]` would match nearly every name.
+    /// Whether it looks like a marker such as `[short waits]`, which is then matched only
+    /// literally. As a regex it would be a character class, and match nearly every name.
     fn is_marker(&self) -> bool {
         let inside = self
             .text
@@ -109,7 +110,7 @@ pub fn filtered(mut profile: Profile, choice: &Choice) -> anyhow::Result<Profile
     }
     let [focus, ignore, thread] =
         [&choice.focus, &choice.ignore, &choice.thread].map(|each| any_of(each));
-    // Values of one key are alternatives, and every key must be met.
+    // A sample must match every key, and for each key any one of its patterns.
     let labels = Vec::from_iter(choice.label.iter().map(|(wanted, _)| {
         move |key: &str, value: &str| {
             let mut given = choice.label.iter();
@@ -151,7 +152,7 @@ pub fn filtered(mut profile: Profile, choice: &Choice) -> anyhow::Result<Profile
     Ok(profile)
 }
 
-/// What there is to choose from, should the filters keep nothing.
+/// Lists the threads or label keys in the profile, for the error when the filters keep nothing.
 fn hint(profile: &Profile, choice: &Choice) -> String {
     let sets = || profile.label_sets.iter();
     let offer = |what: &str, names: BTreeSet<&str>| {

@@ -33,7 +33,8 @@ impl Span {
             && self.until.is_none_or(|until| start < until))
     }
 
-    /// A file is written after its recording ends, so an old one need not be read.
+    /// Whether the span starts after the file's mtime. Such a file need not be read, since it was
+    /// written after its recording ended.
     fn is_after(self, path: &Path) -> bool {
         let written = fs::metadata(path).and_then(|status| status.modified());
         self.since
@@ -41,7 +42,7 @@ impl Span {
     }
 }
 
-/// Whether folded stacks were read, and whether anything that tells more was.
+/// Whether the inputs included folded stacks (`flat`), and any richer format (`full`).
 #[derive(Default)]
 pub struct Forms {
     flat: bool,
@@ -54,7 +55,8 @@ impl Forms {
     }
 }
 
-/// A recording cannot be made again, and a sum among its own parts would count them twice.
+/// Refuses an output that is also an input. Overwriting it would lose a recording, and a later
+/// merge of the same files would count samples twice.
 pub fn check_apart<'a>(
     inputs: impl Iterator<Item = &'a PathBuf>,
     outputs: &[PathBuf],
@@ -94,7 +96,7 @@ pub fn read(
             .filter(|file| !is_folder || !span.is_after(file))
         {
             let opened = match open(file) {
-                // Whatever fills the folder may be deleting its oldest files.
+                // An agent that writes to the folder may have just deleted this file.
                 Err(error) if is_folder && error.kind() == io::ErrorKind::NotFound => continue,
                 opened => opened,
             };
@@ -162,8 +164,8 @@ fn read_file(mut file: File, folded_weights: Option<FoldedWeights>) -> anyhow::R
     Ok(Profile::read_with(&mut file, options)?)
 }
 
-/// Only pprof, since the other files beside a recording are the same samples again. So is what an
-/// earlier run left at one of our `outputs`.
+/// The profiles in a folder. Only pprof files count, since other formats beside them usually repeat
+/// the same samples. So does a file that an earlier run left at one of `outputs`.
 fn profiles_in(folder: &Path, outputs: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
     let outputs = Vec::from_iter(outputs.iter().flat_map(fs::canonicalize));
     let is_output =

@@ -1,4 +1,4 @@
-//! Spells weights as amounts, shares and changes.
+//! Formats weights as amounts, shares and changes.
 
 use rootward_profile::{Profile, ValueType, Weight};
 
@@ -12,7 +12,7 @@ pub struct Measure {
     pub is_differential: bool,
     /// What the base's weights are multiplied by.
     pub factor: f64,
-    /// What the base cost, over as many runs as the new side has.
+    /// The base's total. With `--absolute`, it is scaled to as many runs as the new side has.
     pub base_cost: f64,
 }
 
@@ -33,7 +33,8 @@ impl Measure {
         }
     }
 
-    /// A weight's shares, in the base and now. Both are of the base's total, as pprof has it.
+    /// A weight's shares, in the base and now. In a comparison, both are of the base's
+    /// total, as in pprof.
     fn shares(&self, weight: Weight) -> [f64; 2] {
         let whole = match self.whole.base {
             0 => self.whole.now as f64,
@@ -46,14 +47,15 @@ impl Measure {
         ]
     }
 
-    /// How far a weight stands out: its share, or how much that has changed.
+    /// The key for ranking: a weight's share, or in a comparison how much that has changed.
     pub fn size(&self, weight: Weight) -> f64 {
         let [base, now] = self.shares(weight);
-        // Scaling must not tell equal changes apart.
+        // Round, so that floating-point error from scaling does not break ties.
         ((now - base).abs() * 1e12).round() / 1e12
     }
 
-    /// The larger of its two shares. Unlike a change, it never grows from a caller to a callee.
+    /// The larger of its two shares. Unlike a change, it never grows from a caller to a callee, so
+    /// a tree can be pruned by it.
     pub fn extent(&self, weight: Weight) -> f64 {
         let [base, now] = self.shares(weight);
         base.abs().max(now.abs())
@@ -97,7 +99,7 @@ impl Measure {
         cells
     }
 
-    /// What stands above [`Measure::cells`].
+    /// The column headings for [`Measure::cells`].
     pub fn titles(&self, title: &str, is_brief: bool) -> String {
         match (is_brief, self.is_differential) {
             (true, _) => format!("{title:>8}"),
@@ -135,7 +137,7 @@ impl Measure {
     }
 }
 
-/// Only none reads as 0%.
+/// Formats a share so that only an exact 0 is shown as 0%.
 pub fn percent(share: f64) -> String {
     match share.abs() {
         0.0 => "0%".into(),

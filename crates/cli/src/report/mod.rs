@@ -1,4 +1,4 @@
-//! Reads stored profiles, names them, narrows them down, and prints or converts them.
+//! Reads stored profiles, symbolizes and filters them, and prints or converts them.
 
 mod branches;
 mod build_ids;
@@ -59,7 +59,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     }
     profile.default_sample_type = sample_type(&profile, options)?;
 
-    // Shares are of the whole, so that a filter shows how large a part it has kept.
+    // Take the totals before filtering, so that shares are of the whole profile.
     let scale = scaling.map(|scaling| scaling.scale(&profile));
     let measure = Measure::new(&profile, scaling);
     let mut profile = filtered(profile, &options.choice)?;
@@ -123,7 +123,7 @@ fn named(profile: Profile, naming: &Naming, advice: &mut String) -> Profile {
     let mut profile = rootward::Profile::from(profile);
     let named = profile.name_frames(naming);
     let more = summary::missing_names(&named.frames) + &summary::warnings(&named.warnings);
-    // A base mostly lacks the same names, so one list is enough.
+    // Keep only the first advice, since a base mostly lacks the same symbols as the new side.
     if advice.is_empty() {
         *advice = more;
     }
@@ -143,7 +143,7 @@ fn sample_type(profile: &Profile, options: &Options) -> anyhow::Result<usize> {
             )
         });
     }
-    // Folded stacks do not say what they weigh.
+    // Folded stacks always have the type `samples`, even when they hold waits.
     if options.tables.waits && names != ["samples"] {
         let found = (0..names.len()).find(|&column| profile.is_waiting(column));
         return found.context("the profile holds no waits; record them with --off-cpu or --wall");

@@ -1,4 +1,4 @@
-//! Text for standard output. On a terminal it is coloured, and its lines are cut to fit.
+//! Text for standard output. On a terminal it is coloured, and its lines are truncated to fit.
 
 use std::fmt::Write;
 use std::io::{IsTerminal, stdout};
@@ -18,10 +18,10 @@ pub const LESS: Style = AnsiColor::Blue.on_default();
 
 /// With fewer columns, tables keep only their main figures.
 const NARROW: usize = 72;
-/// A small file can hold one long name a million frames deep.
+/// The limit on the output's size. A small file can repeat one long name a million frames deep.
 const MAX_BYTES: usize = 64 << 20;
 
-/// A piece of a line. Its text may be raw.
+/// A piece of a line. Its text need not be escaped, since [`Page::line`] does that.
 pub type Cell = (Style, String);
 
 pub struct Page {
@@ -59,7 +59,8 @@ impl Page {
         self.text.len() > MAX_BYTES
     }
 
-    /// Every line passes through here, so no name can reach the terminal as anything but text.
+    /// Adds a line. All lines pass through here and are escaped, so no name can control
+    /// the terminal.
     pub fn line(&mut self, cells: impl IntoIterator<Item = Cell>) {
         let cells = Vec::from_iter(
             cells
@@ -123,12 +124,12 @@ impl Page {
     }
 }
 
-/// As terminals count it: character by character.
+/// The width in columns, summed character by character as terminals do.
 fn width(text: &str) -> usize {
     text.chars().filter_map(UnicodeWidthChar::width).sum()
 }
 
-/// A function, and its file unless its name tells that.
+/// A function's name, and its module unless the name already starts with that.
 pub fn named(name: &Name) -> [Cell; 2] {
     let is_told = name
         .text

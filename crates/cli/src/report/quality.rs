@@ -1,4 +1,4 @@
-//! Says how much of a profile is cut or lost, where no recording's own summary does.
+//! Notes how much of a profile is truncated or lost, when no recording's summary says so.
 
 use rootward_profile::Profile;
 
@@ -7,7 +7,7 @@ use super::measure::percent;
 /// The key of each note, and how its markers open.
 const MARKERS: [(&str, &str); 2] = [("cut", "[incomplete: "), ("lost", "[lost: ")];
 
-/// Of a merge or another profiler's file, only the markers in the stacks tell.
+/// Computes the notes from the markers in the stacks, for a merge or another profiler's file.
 pub fn note(profile: &mut Profile) {
     let has = |wanted| profile.notes.iter().any(|(key, _)| key == wanted);
     let is_marker = |name: &str| MARKERS.iter().any(|(_, start)| name.starts_with(start));
@@ -16,7 +16,7 @@ pub fn note(profile: &mut Profile) {
     {
         return;
     }
-    // By the first sample type, which is the count that a summary goes by.
+    // Use the first sample type, the count of events, as a recording's summary does.
     let whole = profile.total(0).now.max(1) as f64;
     let ranked = profile.ranked(0, &|_, total| [total.now as f64, 0.0]);
     let mut notes = Vec::new();

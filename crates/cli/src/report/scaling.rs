@@ -1,4 +1,4 @@
-//! How a comparison's base is brought to the size of what is set against it.
+//! How a comparison's base is scaled to match the new side.
 
 use rootward_profile::{Profile, Scale};
 
@@ -21,7 +21,7 @@ impl Scaling {
         }
     }
 
-    /// For the note on the base.
+    /// Describes the scaling, for the profile's `base` note.
     pub fn words(self) -> String {
         match self {
             Self::SameTotal => "scaled to the same total".into(),

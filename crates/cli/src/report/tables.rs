@@ -8,7 +8,8 @@ use super::measure::Measure;
 use super::options::{Sort, Tables};
 use super::page::{BOLD, DIM, PLAIN, Page, named};
 
-/// The tables that were asked for; else, `by_default`, the functions, and any waits or branches.
+/// Prints the tables that were asked for. If none was and `by_default` is set, it prints the
+/// functions, and any waits or branches.
 pub fn print(
     page: &mut Page,
     profile: &Profile,
@@ -126,7 +127,7 @@ fn tree(
         measure.titles("Total", is_brief)
     ));
     let least = min_share * measure.extent(profile.total(profile.default_sample_type));
-    // The lines that lead down to later siblings, and their length under a node of each depth.
+    // The tree's vertical lines for the current row, and that prefix's length at each depth.
     let (mut rails, mut lengths) = (String::new(), vec![0]);
     for node in profile.tree(direction, &|weight| measure.extent(weight), least) {
         if page.is_full() {
@@ -134,7 +135,7 @@ fn tree(
         }
         lengths.truncate(node.depth + 1);
         rails.truncate(lengths[node.depth]);
-        // An only child stands right under its parent, or deep stacks would leave the screen.
+        // An only child is not indented, or deep stacks would run off the screen.
         let (twig, rail) = match (node.is_first, node.is_last) {
             _ if node.depth == 0 => ("", "  "),
             (true, true) => ("", ""),

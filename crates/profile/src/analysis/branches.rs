@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::{BranchCount, BranchTally, IndexMap, Profile};
 
-/// All that a profile knows of its branches.
+/// The hardware branch records of a whole profile, summed.
 #[derive(Clone, Debug, Default)]
 pub struct BranchWeight {
     /// Each branch once, the most often taken first.
@@ -14,7 +14,7 @@ pub struct BranchWeight {
 }
 
 impl Profile {
-    /// Its branches, whichever stacks they led to.
+    /// Sums the branch records of all samples, whatever their stacks.
     pub fn branches(&self) -> BranchWeight {
         let (mut sums, mut all) = (
             IndexMap::<_, BranchTally>::default(),

@@ -3,12 +3,12 @@
 use super::names::Names;
 use crate::{Name, Profile, Sample, Weight};
 
-/// A function and what it weighs, with the base of a differential profile apart.
+/// A function with its self and total weight.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ranked<'a> {
     /// The function.
     pub name: Name<'a>,
-    /// The weight of the stacks that end in it.
+    /// Self weight: that of the stacks whose leaf it is.
     pub own: Weight,
     /// The weight of the stacks that hold it, each counted once.
     pub total: Weight,
@@ -23,9 +23,10 @@ struct Tally {
 }
 
 impl Profile {
-    /// The `n` functions with the most weight of their own, heaviest first.
+    /// The `n` functions with the most self weight, heaviest first.
     ///
-    /// Functions with no weight of their own are left out. A wait counts for the sleeper, not the waker.
+    /// Functions with no self weight are left out. A wait counts for the stack that slept, not for
+    /// the stack that woke it.
     pub fn hottest(&self, sample_type: usize, n: usize) -> Vec<Ranked<'_>> {
         let mut ranked = self.ranked(sample_type, &|own, total| {
             [own.now as f64, total.now as f64]
@@ -35,7 +36,7 @@ impl Profile {
         ranked
     }
 
-    /// Every function that weighs anything, by the `rank` of its own and total weight, highest first.
+    /// Every function with any weight, highest first by `rank` of its self and total weight.
     pub fn ranked(
         &self,
         sample_type: usize,
@@ -44,7 +45,7 @@ impl Profile {
         self.ranked_above(Names::new(self), sample_type, rank, |_, _| 0)
     }
 
-    /// As [`Profile::ranked`], without so many of each sample's innermost functions.
+    /// As [`Profile::ranked`], but skips the innermost `left_out` functions of each sample.
     pub(super) fn ranked_above<'a>(
         &'a self,
         names: Names<'a>,

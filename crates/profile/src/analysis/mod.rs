@@ -15,12 +15,12 @@ pub use names::Name;
 pub use tree::{Direction, TreeNode};
 pub use waits::{WaitParty, WaitWeight};
 
-/// What some samples weigh.
+/// The weight of some samples. In a differential profile, the two sides are kept apart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Weight {
     /// In the profile itself.
     pub now: i64,
-    /// In the base of a differential profile, with the sign that they had there.
+    /// In the base of a differential profile. The negation used for storage is undone.
     pub base: i64,
 }
 

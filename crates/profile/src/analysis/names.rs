@@ -1,4 +1,4 @@
-//! Numbers the functions that look alike, so that stacks can be compared as numbers.
+//! Numbers each distinct pair of name and module, so that stacks can be compared as numbers.
 
 use std::borrow::Cow;
 
@@ -6,7 +6,7 @@ use crate::builder::intern;
 use crate::stacks::NO_STACK;
 use crate::{IndexSet, Label, Profile, Sample};
 
-/// A function, a marker or a thread.
+/// The name of a function, a thread or a marker (a pseudo-frame such as `[lost: REASON]`).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name<'a> {
     /// What it is called.
@@ -17,13 +17,13 @@ pub struct Name<'a> {
 
 pub(super) struct Names<'a> {
     pub all: IndexSet<Name<'a>>,
-    /// Each location's functions, innermost first, from its entry in `starts` to the next.
+    /// The functions of all locations, innermost first. Location N has `starts[N]..starts[N + 1]`.
     functions: Vec<u32>,
     starts: Vec<u32>,
     divides: Vec<bool>,
-    /// By label set.
+    /// The thread's name for each label set.
     threads: Vec<Option<u32>>,
-    /// What stands for the frames of a sample that has none.
+    /// The number of `[no stack]`, which is shown for a sample with no frames.
     pub nothing: u32,
 }
 
@@ -70,7 +70,8 @@ impl<'a> Names<'a> {
         &self.functions[self.starts[at] as usize..self.starts[at + 1] as usize]
     }
 
-    /// A sample's own locations, leaf first; and its waker's, from the name and root to the leaf.
+    /// Splits a stack at its `--` marker. The first part is the sample's own locations, leaf first.
+    /// The second is the waker's: its thread's name, and then its frames from root to leaf.
     pub fn sides<'s>(&self, sample: &'s Sample) -> (&'s [u32], &'s [u32]) {
         match sample
             .stack
@@ -82,7 +83,7 @@ impl<'a> Names<'a> {
         }
     }
 
-    /// A sample's own functions, leaf first.
+    /// A sample's functions, leaf first, without its waker's.
     pub fn of(&self, sample: &Sample) -> impl Iterator<Item = u32> {
         self.sides(sample)
             .0

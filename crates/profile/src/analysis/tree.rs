@@ -19,27 +19,27 @@ pub enum Direction {
 pub struct TreeNode<'a> {
     /// The function.
     pub name: Name<'a>,
-    /// How many nodes it is under.
+    /// Its number of ancestors.
     pub depth: usize,
     /// Whether it is the first of its siblings.
     pub is_first: bool,
-    /// Whether it is the last of them.
+    /// Whether it is the last of its siblings.
     pub is_last: bool,
     /// The weight of the stacks that end here.
     pub own: Weight,
-    /// The weight of those that pass through here, or end here.
+    /// The weight of the stacks that pass through here, or end here.
     pub total: Weight,
 }
 
-/// What is left of a stack, below the nodes that have been laid out.
+/// The part of a stack that lies below the nodes emitted so far.
 struct Rest {
     steps: Range<usize>,
     weight: Weight,
 }
 
 impl Profile {
-    /// The nodes whose `size` is at least `least`: each before those under it, and the largest of
-    /// siblings first. Wakers are left out. It is lazy, as a small profile can have millions.
+    /// The nodes whose `size` is at least `least`, in pre-order with the largest sibling first.
+    /// Wakers are left out. The iterator is lazy, as a small profile can have millions of nodes.
     pub fn tree(
         &self,
         direction: Direction,
@@ -95,7 +95,8 @@ impl Profile {
     }
 }
 
-/// Groups the stacks in `range` by their next step, and takes that step.
+/// Groups the stacks in `range` by their next frame, and consumes that frame. Gives a node for each
+/// group, with the range of its stacks.
 fn children<'a>(
     rests: &mut [Rest],
     steps: &[u32],

@@ -3,7 +3,7 @@
 use super::names::Names;
 use crate::{CodeKind, DisplayFrame, Profile, Ranked, Sample, Weight};
 
-/// The sample types that are time spent waiting: ours, perf's, and that of Go's block and mutex profiles.
+/// The sample types for time spent waiting: ours, perf's, and Go's (block and mutex profiles).
 const WAITING: [&str; 3] = ["blocked", "offcpu-time", "delay"];
 const SCHEDULER: [&str; 4] = [
     "__schedule",
@@ -12,7 +12,7 @@ const SCHEDULER: [&str; 4] = [
     "context_switch",
 ];
 
-/// How well a frame tells who waited, best first.
+/// What sort of code a frame is. A wait is charged to the sort that comes first here.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Own,
@@ -28,8 +28,8 @@ impl Profile {
         WAITING.contains(&self.sample_types[sample_type].name.as_str())
     }
 
-    /// As [`Profile::ranked`], but a wait ends at the innermost function that is not the kernel's or
-    /// a system library's. `None` if this sample type holds no waits.
+    /// As [`Profile::ranked`], but charges a wait to the innermost function outside the kernel and
+    /// the system's libraries. `None` if this sample type holds no waits.
     pub fn ranked_by_waiter(
         &self,
         sample_type: usize,
@@ -61,7 +61,8 @@ impl Profile {
         Some(self.ranked_above(names, sample_type, rank, left_out))
     }
 
-    /// Folded stacks do not say what they weigh, but those of waits all end in the scheduler.
+    /// Guesses whether folded stacks are off-CPU time, which the format cannot say: in that case
+    /// every stack ends in the scheduler.
     fn is_folded_off_cpu(&self) -> bool {
         let leaves = self.samples.iter().filter_map(|sample| {
             let mut stack = sample.stack.iter().copied();

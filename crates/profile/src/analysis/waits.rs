@@ -1,4 +1,4 @@
-//! Sums waits by who slept where, and who woke them from where.
+//! Sums waits by the thread and stack that slept, and the thread and stack that woke them.
 
 use super::names::Names;
 use crate::{CodeKind, DisplayFrame, IndexMap, IndexSet, Language, Name, Profile, Weight};
@@ -21,15 +21,16 @@ pub struct WaitWeight<'a> {
 pub struct WaitParty<'a> {
     /// The name of its thread.
     pub thread: Option<Name<'a>>,
-    /// Leaf first: the library's function that the user's code called, then the user's own. With
-    /// none of those, it is all that are outside the kernel, or else the kernel's.
+    /// Leaf first: the library function that the program called, then the program's own functions.
+    /// If there are none of its own, this is all user frames, or failing that the kernel frames.
     pub stack: Vec<Name<'a>>,
 }
 
-/// How the files of C libraries and language runtimes begin.
+/// Prefixes of the file names of C libraries and language runtimes.
 const SYSTEM_FILES: &str = "[vdso] ld-2. ld-linux ld-musl libc- libc. libc++ libgcc_s. libgomp. \
     libHSbase libHSrts libjvm. libpthread libpython librt. libstd- libstdc++. python2 python3";
-/// How their functions and sources begin, for those that are inlined or linked statically.
+/// Prefixes of their function names and source paths, which identify such code when it is inlined
+/// or linked statically.
 const SYSTEM_FUNCTIONS: &str = "__ alloc:: core:: internal/ net.( os.( pthread_ runtime. runtime/ \
     std:: sync. syscall. time.Sleep";
 const SYSTEM_SOURCES: &str = "/rustc/ /usr/include/";
@@ -43,7 +44,8 @@ impl DisplayFrame<'_> {
                 self.file.contains("/lib/python") && !self.file.contains("-packages/")
             }
             (Some(CodeKind::Native), _) => {
-                // Folded stacks name the file only where they have no function.
+                // Folded stacks have no modules. A file shows only in an unsymbolized
+                // `FILE+0xOFFSET`.
                 let unnamed = self.name.split_once("+0x").map(|(file, _)| file);
                 opens(unnamed.unwrap_or(self.module_name()), SYSTEM_FILES)
                     || opens(self.name.trim_start_matches(['<', '&']), SYSTEM_FUNCTIONS)

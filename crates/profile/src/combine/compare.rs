@@ -3,12 +3,13 @@
 use super::rebuilt;
 use crate::{Error, Label, Merger, Profile, Weight};
 
-/// By sample type, what makes a base weigh as much as the profile that is set against it.
+/// For each sample type, the factor by which to multiply a differential profile's base.
 #[derive(Clone, Debug)]
 pub struct Scale(pub Vec<f64>);
 
 impl Profile {
-    /// Sets this profile against `base`, which may be of other builds of the same programs.
+    /// Makes the differential profile of this one against `base`, which may come from other builds
+    /// of the same programs.
     pub fn against(mut self, mut base: Profile) -> Result<Profile, Error> {
         if self.is_differential() || base.is_differential() {
             return Err(Error::AlreadyDifferential);
@@ -65,7 +66,7 @@ impl Profile {
         self.weights(sample_type).sum()
     }
 
-    /// What would normalise its base.
+    /// The factors that give the base the same totals as the new side.
     pub fn normal_scale(&self) -> Scale {
         let factor = |sample_type| match self.total(sample_type) {
             Weight { now, base } if now > 0 && base > 0 => now as f64 / base as f64,
@@ -74,8 +75,8 @@ impl Profile {
         Scale((0..self.sample_types.len()).map(factor).collect())
     }
 
-    /// Scales its base. What one stack loses to rounding goes to its neighbour, so that light
-    /// stacks do not vanish and the errors under a caller do not add up.
+    /// Multiplies the base's weights. Each stack's rounding error is carried to the next in sorted
+    /// order, so that light stacks do not all vanish and errors do not add up under a caller.
     pub fn scale_base(&mut self, Scale(factors): &Scale) {
         let is_base = self.base_sets();
         let of_base = self
@@ -96,7 +97,7 @@ impl Profile {
             let mut carried = 0.0;
             for sample in &mut samples {
                 let exact = sample.values[column] as f64 * factor + carried;
-                // Ties go to 0, or a carried half would turn a weight of 0 into one of the wrong sign.
+                // ±0.5 must round to 0, or a carried half would give a weight of 0 the wrong sign.
                 let rounded = exact.round_ties_even();
                 (sample.values[column], carried) = (rounded as i64, exact - rounded);
             }

@@ -2,11 +2,11 @@
 
 use crate::{Label, LabelValue, Merger, Profile, Sample};
 
-/// A demand on a sample.
+/// A condition that a sample must meet to be kept.
 pub enum Filter<'a> {
     /// One of its frames has a name that passes this test.
     Focus(&'a dyn Fn(&str) -> bool),
-    /// None has.
+    /// None of its frames has a name that passes this test.
     Ignore(&'a dyn Fn(&str) -> bool),
     /// Its thread's name or ID passes this test. Folded stacks have that name as their first frame.
     Thread(&'a dyn Fn(&str) -> bool),
@@ -15,7 +15,8 @@ pub enum Filter<'a> {
 }
 
 impl Profile {
-    /// The samples that meet all of `filters`, and nothing of the rest.
+    /// Keeps the samples that meet all of `filters`, and drops the table entries that
+    /// they do not use.
     pub fn filtered(mut self, filters: &[Filter]) -> Profile {
         if filters.is_empty() {
             return self;
@@ -49,7 +50,7 @@ impl Profile {
                 }
             });
         }
-        // A comparison stays one, though all that is kept may be new.
+        // If no base sample is left, add one of weight 0, so that the profile stays differential.
         let is_base = self.base_sets();
         if let Some(set) = is_base.iter().position(|&is_base| is_base)
             && let Some(first) = self.samples.first()

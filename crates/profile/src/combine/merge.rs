@@ -8,15 +8,15 @@ use crate::{BranchCount, Builder, Error, Line, Location, Profile, ValueType};
 #[derive(Debug)]
 pub struct Merger {
     builder: Builder,
-    /// Everything but the stacks and their tables.
+    /// The sum's metadata: everything but the stacks and their tables.
     facts: Profile,
-    /// By the first profile's sample type, whether all the others have it too.
+    /// For each sample type of the first profile, whether all the others have it too.
     is_common: Vec<bool>,
     periods_differ: bool,
 }
 
 impl Merger {
-    /// Starts from one profile. What none of its samples uses is left behind.
+    /// Starts from one profile, dropping the table entries that none of its samples uses.
     pub fn new(first: &Profile) -> Self {
         let mut merger = Self {
             builder: Builder::new(first.sample_types.clone()),
@@ -71,7 +71,8 @@ impl Merger {
         Ok(())
     }
 
-    /// Brings folded weights to the finer of two units. Gives `next` anew if its unit is the coarser.
+    /// Folded profiles may count in different fractions, such as thousandths. This converts the
+    /// coarser side to the finer unit, and returns a converted copy if that side is `next`.
     fn match_fractions(&mut self, next: &Profile) -> Option<Profile> {
         let ([ours], [theirs]) = (&mut self.facts.sample_types[..], &next.sample_types[..]) else {
             return None;
@@ -108,7 +109,8 @@ impl Merger {
                 keep(&mut sample.values, &is_common);
             }
         }
-        // Samples that were taken at different rates are not alike, but the times they stand for are.
+        // Sample counts taken at different rates cannot be compared, so default to the period's
+        // type, such as CPU time.
         let timed = facts.period.as_ref().filter(|_| periods_differ);
         let liked = [
             timed.map(|(unit, _)| unit),
@@ -159,7 +161,7 @@ impl Merger {
     }
 }
 
-/// The indexes that one profile's entries have in the sum, once they are used.
+/// Copies one profile's table entries into the sum on first use, and remembers their new indexes.
 struct Copier<'a> {
     from: &'a Profile,
     modules: Vec<Option<u32>>,

@@ -1,4 +1,4 @@
-//! New profiles from old ones: merged, narrowed down, or set against each other.
+//! New profiles from old ones: merged, filtered or compared.
 
 mod compare;
 mod filter;

@@ -1,4 +1,4 @@
-//! Makes the frames of two builds look alike where they are the same code, and only there.
+//! Rewrites two profiles of different builds so that frames of the same code compare as equal.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -7,10 +7,10 @@ use crate::{CodeKind, Function, Label, LabelValue, Line, Profile};
 
 /// The kernel names a thread after this much of its program's name.
 const THREAD_NAME_BYTES: usize = 15;
-/// A name that more files than this define, such as `_start`, tells none of them apart.
+/// A function that more files than this define, such as `_start`, is no help in pairing files.
 const MOST_DEFINERS: usize = 8;
 
-/// By the base name of a file, something of all the files with that name.
+/// A set of build IDs or function names for each base name of a file.
 type ByFile<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
 pub(super) fn align(new: &mut Profile, base: &mut Profile) {
@@ -68,7 +68,7 @@ fn build_ids(profile: &Profile) -> ByFile<'_> {
     ids
 }
 
-/// The functions of the files whose names `other` lacks.
+/// The functions of each native file whose base name does not occur in `other`.
 fn functions_of_own_files<'a>(profile: &'a Profile, other: &Profile) -> ByFile<'a> {
     let (shared, mut functions) = (build_ids(other), ByFile::new());
     for location in &profile.locations {
@@ -88,7 +88,8 @@ fn functions_of_own_files<'a>(profile: &'a Profile, other: &Profile) -> ByFile<'
     functions
 }
 
-/// Pairs `app-1.0` with `app-1.1`: files that only one side has, with most functions in common.
+/// Pairs files such as `app-1.0` and `app-1.1`: each is in only one profile, and they share most of
+/// their functions. Maps the base's name to the new one.
 fn renamed_files(new: &Profile, base: &Profile) -> BTreeMap<String, String> {
     let (ours, theirs) = (
         functions_of_own_files(new, base),
@@ -119,7 +120,8 @@ fn renamed_files(new: &Profile, base: &Profile) -> BTreeMap<String, String> {
     theirs.iter().filter_map(pair).collect()
 }
 
-/// An offset is other code in another build, so all that has no name becomes one `FILE+?`.
+/// Offsets cannot be compared between builds, so all unsymbolized frames of a rebuilt
+/// file become one `FILE+?`.
 fn blur_offsets(profile: &mut Profile, rebuilt: &BTreeSet<String>) {
     let mut stand_ins = HashMap::new();
     for location in &mut profile.locations {
@@ -148,7 +150,7 @@ fn blur_offsets(profile: &mut Profile, rebuilt: &BTreeSet<String>) {
     }
 }
 
-/// An edit moves the lines under it, so the folded `function (file.py:LINE)` becomes `function (file.py)`.
+/// Edits shift line numbers, so the folded `function (file.py:LINE)` becomes `function (file.py)`.
 fn drop_line(function: &mut Function) {
     if let Some((start, line)) = function
         .name

@@ -1,4 +1,5 @@
-//! Folded stacks name no files and have no labels, so other frames match theirs only without these.
+//! Reduces a profile to what folded stacks can hold. They have no files or labels, so a richer
+//! profile must lose its own before its frames can match theirs.
 
 use super::lines::Weight;
 use super::read::{JIT, KERNEL, Reader};
@@ -7,7 +8,7 @@ use crate::stacks::Stacks;
 use crate::{Label, Profile};
 
 impl Profile {
-    /// Whether it has stacks, and tells no more of them than a folded file can.
+    /// Whether it has stacks, and holds no more detail about them than a folded file can.
     pub fn is_flat(&self) -> bool {
         let mut labels = self.label_sets.iter().flatten();
         !self.samples.is_empty()
@@ -16,7 +17,7 @@ impl Profile {
             && self.functions.iter().all(|each| each.file.is_empty())
     }
 
-    /// Its default weights, on the stacks that its folded file would give.
+    /// The profile that writing it as folded stacks and reading it back would give.
     pub fn flattened(self) -> Profile {
         let (is_base, has_lines) = (self.base_sets(), !self.is_differential());
         let stacks = Stacks::grouped(

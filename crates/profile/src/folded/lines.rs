@@ -1,4 +1,4 @@
-//! Parts a folded line into its stack and its weights.
+//! Splits a folded line into its stack and its weights.
 
 use std::collections::HashSet;
 
@@ -10,7 +10,7 @@ const TAKEN_FOR_NAMES: &str = "one weight a line, since stacks would repeat with
 const TAKEN_FOR_COMPARISON: &str = "a comparison, since each line ends in two numbers; if the \
     first is part of a name, pass --folded-weights 1";
 
-/// Some tools write fractions.
+/// A folded line's weight. Some tools write fractions.
 #[derive(Clone, Copy)]
 pub(super) enum Weight {
     Whole(i64),
@@ -50,7 +50,8 @@ pub(crate) fn has_weights(head: &[u8], count: usize) -> bool {
     stacks.peek().is_some() && stacks.all(|stack| stack.is_some())
 }
 
-/// How many weights the lines have, and a note if that is a guess. A comparison has each stack once.
+/// Guesses how many weights end each line, with a note for the user if that is ambiguous. A
+/// differential file lists each stack once, so a repeat means that the first number is a name's.
 pub(super) fn guess_weights(head: &[u8]) -> (FoldedWeights, Option<&'static str>) {
     let mut seen = HashSet::new();
     if !has_weights(head, 2) {
@@ -73,8 +74,8 @@ fn is_line_end(byte: &u8) -> bool {
     b"\r\n".contains(byte)
 }
 
-/// A line without the space after it, unless it is blank or a comment. Space before it may be all
-/// that there is of an empty stack.
+/// The line without trailing space, or `None` if it is blank or a comment. Leading space stays, as
+/// it separates an empty stack from its weight.
 pub(super) fn content(line: &[u8]) -> Option<&[u8]> {
     let line = line
         .strip_prefix(BYTE_ORDER_MARK)

@@ -13,14 +13,14 @@ use crate::{
 };
 
 const MAX_NAMES: usize = 2_000_000;
-/// A smaller sum of weights has under three digits in the finest unit.
+/// Weights that sum to less than this would keep under three digits, even in the finest unit.
 const LEAST_SUM: f64 = 1e-9;
-/// The viewer's numbers are exact up to here.
+/// The viewer uses JavaScript's numbers, which are exact only up to here.
 const MAX_EXACT_SUM: f64 = (1u64 << 53) as f64;
 pub(super) const KERNEL: &str = "[kernel]";
 pub(super) const JIT: &str = "[jit]";
 
-/// `head` is how `input` begins.
+/// `head` is a copy of the first bytes of `input`.
 pub(crate) fn read(
     head: &[u8],
     input: &mut dyn BufRead,
@@ -60,13 +60,13 @@ pub(super) struct Frame {
     location: u32,
     function: u32,
     module: Option<u32>,
-    /// If it is inlined, its function for a host in the kernel or in JIT code. That one's system
-    /// name keeps the `_[i]`, or it would be written back with its host's suffix.
+    /// For an `_[i]` frame, the function to use when it is inlined into kernel or JIT code. Its
+    /// system name keeps the `_[i]`, or it would be written back with `_[k]` or `_[j]`.
     inlined: Option<u32>,
     is_divider: bool,
 }
 
-/// Sums weights in every unit, as the one that fits is known only at the end.
+/// Sums weights in every fractional unit, since the best unit is known only at the end.
 pub(super) struct Reader {
     builder: Builder,
     frames: HashMap<Box<[u8]>, Frame>,
@@ -107,7 +107,7 @@ impl Reader {
         let divider = frames.iter().position(|frame| frame.is_divider);
         let (sleeper, waker) = frames.split_at(divider.map_or(frames.len(), |at| at + 1));
 
-        // A waker's frames run from leaf to root, so its inlined ones come before their host.
+        // A waker's frames run from leaf to root, so an inlined frame comes before its caller.
         let mut locations = Vec::with_capacity(frames.len());
         for run in waker.chunk_by(|frame, _| frame.inlined.is_some()).rev() {
             locations.push(self.location(run.iter()));
@@ -153,7 +153,7 @@ impl Reader {
         let (module, system_name) = match suffix {
             "_[k]" => (Some((KERNEL, CodeKind::Kernel)), name),
             "_[j]" => (Some((JIT, CodeKind::Jit)), name),
-            // async-profiler's, for a method that is interpreted, or compiled by C1.
+            // async-profiler's suffixes for a method that is interpreted, or compiled by C1.
             "_[0]" | "_[1]" => (Some((JIT, CodeKind::Jit)), &*text),
             "" if looks_like_marker(name) => (None, ""),
             _ => (None, name),

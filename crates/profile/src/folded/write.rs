@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use crate::stacks::{NO_STACK, Stacks, Step};
 use crate::{CodeKind, DisplayFrame, Label, Profile, ValueType, printable};
 
-/// Each use of a name spells it out, so a small profile could fill a disk.
+/// Limits on the output's size. The format repeats a name at each use, so a small profile could
+/// otherwise fill a disk.
 const BASE_BYTES: usize = 256 << 20;
 const BYTES_PER_STACK: usize = 64 << 10;
 
@@ -63,7 +64,8 @@ fn check_size(stacks: &Stacks<String>) -> io::Result<()> {
     Ok(())
 }
 
-/// A plain profile with two weights, the base's and then its own, as flame graph tools take them.
+/// Turns a differential profile into a plain one with two sample types, base and new, which is the
+/// form that flame graph tools take.
 fn side_by_side(differential: &Profile) -> Profile {
     let mut profile = differential.clone();
     let weights = differential.weights(differential.default_sample_type);
@@ -84,7 +86,8 @@ fn suffix_as_read(frame: &DisplayFrame) -> Option<&'static str> {
     ["_[i]", "_[0]", "_[1]"].into_iter().find(|&it| it == rest)
 }
 
-/// Lines move from one version to the next, so the frames of a comparison go without.
+/// A frame's text in a folded file. Comparisons clear `has_lines`, since line numbers
+/// shift between versions.
 pub(super) fn spell(mut step: Step, has_lines: bool) -> String {
     let with_line;
     let (name, suffix) = match &mut step {

@@ -15,7 +15,7 @@ use crate::{
     Location, Module, Profile, Segment,
 };
 
-// In a call chain, these say whose frames follow.
+// `PERF_CONTEXT_*`: entries in a call chain that say whether kernel or user frames follow.
 const FIRST_MARKER: u64 = -4095i64 as u64;
 const KERNEL_FRAMES: u64 = -128i64 as u64;
 pub(super) const USER_FRAMES: u64 = -512i64 as u64;
@@ -23,7 +23,7 @@ const USER_FRAMES_DEFERRED: u64 = -640i64 as u64;
 
 const NO_FRAME_POINTER: &str = "no frame pointer";
 
-/// Each child that maps something needs a copy of its parent's mappings.
+/// Bounds the work of copying mappings: a child shares its parent's until it maps something.
 const MAX_COPIED_MAPPINGS: usize = 32_000_000;
 
 pub(super) struct Assembler {
@@ -141,7 +141,7 @@ impl Assembler {
         }
         for (module, &file) in profile.modules.iter_mut().zip(&self.modules) {
             let file = &self.files[file as usize];
-            // perf lists build IDs by path, which is no help if the path stood for two files.
+            // perf lists build IDs by path, so the list is no help if two files had the same path.
             let listed = facts.build_ids.get(&file.path);
             let listed = listed.filter(|ids| ids.len() == 1 && files_at[&*file.path] == 1);
             module.build_id = (Some(file.build_id.clone()).filter(|id| !id.is_empty()))
@@ -201,7 +201,8 @@ impl Assembler {
             part(&sample.chain, USER_FRAMES),
         );
         let depth = kernel.len() + user.len();
-        // A precise event's address is from before the interrupt, at which the chain begins.
+        // The chain starts where the interrupt came, which is after the exact address that a
+        // precise event reports. So the sample's IP replaces the chain's leaf.
         if sample.cpu_mode == IN_KERNEL {
             kernel.splice(..kernel.len().min(1), [sample.ip]);
         } else {
@@ -228,10 +229,11 @@ impl Assembler {
             Callers::InChain { .. } if sample.chain.contains(&USER_FRAMES_DEFERRED) => {
                 Some("perf deferred the user frames")
             }
-            // Only a program's first few instructions have no caller.
+            // A lone user frame is taken as truncated, since only a program's entry has no caller.
             Callers::InChain { .. } => (user.len() == 1).then_some(NO_FRAME_POINTER),
         };
-        // Where code keeps no frame pointer, the kernel goes on through whatever that register holds.
+        // Without frame pointers, the kernel's perf_callchain_user() follows whatever the register
+        // holds. So truncate the stack at the first address that is in no executable mapping.
         let is_code = |address: &u64| {
             self.processes
                 .get(&sample.pid)
@@ -285,7 +287,8 @@ impl Assembler {
                         lines.push(Line { function, line: 0 });
                     }
                     self.modules.insert(index);
-                    // Build IDs come last in the file. Until then, this keeps files of one path apart.
+                    // Build IDs come last in perf.data. This placeholder keeps files of
+                    // one path apart.
                     let build_id = index.to_string();
                     self.builder.module(Module {
                         path: file.path.clone(),
@@ -302,7 +305,7 @@ impl Assembler {
     }
 }
 
-/// The frames after `marker`, leaf first. Return addresses are moved back into their calls.
+/// The frames after `marker`, leaf first. Return addresses lose 1, to point into their calls.
 fn part(chain: &[u64], marker: u64) -> Vec<u64> {
     let frames = chain.iter().skip_while(|&&word| word != marker).skip(1);
     let frames = frames.take_while(|&&word| word < FIRST_MARKER && word != 0);

@@ -3,7 +3,7 @@
 use super::damaged;
 use crate::Error;
 
-/// No path is longer. A name is copied for each of its samples or frames.
+/// `PATH_MAX`. Text is limited since a name is copied for each of its samples or frames.
 const MAX_TEXT_BYTES: usize = 4096;
 
 #[derive(Clone, Copy)]

@@ -21,7 +21,7 @@ const IDENTIFIER: u64 = 1 << 16;
 
 const READ_TIMES: u64 = 0b11;
 const READ_GROUP: u64 = 1 << 3;
-/// An ID, and a count of lost samples.
+/// `PERF_FORMAT_ID` and `PERF_FORMAT_LOST`, each of which adds a word to every counter.
 const READ_EXTRAS: u64 = 1 << 2 | 1 << 4;
 
 const FREQUENCY: u64 = 1 << 10;
@@ -47,7 +47,7 @@ const ATTR_BYTES: usize = 112;
 pub struct PerfSample {
     /// Where the event struck.
     pub ip: u64,
-    /// Its branch records, newest first, with those that are not [real](Branch::is_real).
+    /// Its branch records, newest first, including those that are not [real](Branch::is_real).
     pub branches: Vec<Branch>,
     /// The index of its event.
     pub(super) event: usize,
@@ -112,7 +112,7 @@ impl Event {
         })
     }
 
-    /// An event of which `perf script` has printed the name.
+    /// An event that is known only by the name that `perf script` printed.
     pub fn named(name: &str, has_periods: bool) -> Self {
         let is_clock = ["cpu-clock", "task-clock"].map(|clock| name.starts_with(clock));
         Self {
@@ -132,12 +132,13 @@ impl Event {
         self.sample_type & field != 0
     }
 
-    /// The bytes that those of these one-word `fields` take which the event has.
+    /// The bytes that `fields` take in this event's samples: 8 for each one that it has.
     fn size(&self, fields: u64) -> u64 {
         words_in(self.sample_type & fields) * 8
     }
 
-    /// The ID in a sample. perf sees to it that all of a file's events have it in one place.
+    /// The event ID in a sample. perf ensures that it is at the same offset for all of
+    /// a file's events.
     pub fn sample_id(&self, body: Bytes) -> Option<u64> {
         let offset = match self.has(IDENTIFIER) {
             true => 0,
@@ -232,8 +233,8 @@ impl Event {
     }
 }
 
-/// The sample that `offcpu-time` keeps in its raw data, as perf's `__set_offcpu_sample` reads it. A
-/// file names its events last, so the shape has to tell it from other programs' output.
+/// Decodes the sample in an `offcpu-time` event's raw data, as perf's `__set_offcpu_sample` does.
+/// Event names come last in a file, so only its layout tells it from other BPF programs' output.
 fn wait(event: usize, mut raw: Bytes) -> Option<PerfSample> {
     let (pid, tid, period) = (raw.u32().ok()?, raw.u32().ok()?, raw.u64().ok()?);
     let depth = raw.u64().ok()?;

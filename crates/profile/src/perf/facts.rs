@@ -38,7 +38,7 @@ impl Facts {
         Ok(())
     }
 
-    /// A record's event. Those that perf makes up have no true ID, and follow the first event.
+    /// A record's event. Records that perf synthesizes have no valid ID, and get the first event.
     pub fn event(&self, id: impl Fn(&Event) -> Option<u64>) -> Result<(usize, &Event), Error> {
         let first = self
             .events
@@ -92,7 +92,7 @@ impl Facts {
     pub fn add_build_id(&mut self, header: Header, body: Bytes) -> Result<(), Error> {
         let mut body = body.after(4)?;
         let id = body.take(24)?;
-        // Older perfs pad the 8 and 16 bytes that some linkers write, and do not say so.
+        // Older perfs pad build IDs of 8 or 16 bytes to 20 with zeros, and do not give the size.
         let size = match header.misc & HAS_ID_SIZE {
             0 => [8, 16]
                 .into_iter()

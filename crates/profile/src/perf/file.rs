@@ -1,5 +1,5 @@
-//! The container: a header, records, and perf's own facts. It is read once from start to end, so
-//! that it may come through a pipe.
+//! The perf.data container: a header, records and feature sections. It is read once from start to
+//! end, so that it may come through a pipe.
 
 use std::io::{self, Read};
 
@@ -67,7 +67,8 @@ fn read_more(input: &mut dyn Read, count: u64, bytes: &mut Vec<u8>) -> Result<()
     (read as u64 == count).then_some(()).ok_or_else(cut_short)
 }
 
-/// The section that `table` names next, in `bytes`, which lie at `start` in the file.
+/// Reads the next (offset, size) entry of `table` and returns that section. `bytes` is the part of
+/// the file that begins at offset `start`.
 fn section<'a>(table: &mut Bytes, bytes: &'a [u8], start: u64) -> Result<Bytes<'a>, Error> {
     let (offset, size) = (table.u64()?, table.u64()?);
     let rest = Bytes(bytes).after(offset.wrapping_sub(start));
@@ -164,7 +165,7 @@ impl Reader<'_> {
                     let size = body.u64()?;
                     unpacker.add(body.take(size)?, &mut add)?;
                 }
-                // These two are followed by more than their size says.
+                // These two are followed by a payload that the size in their header leaves out.
                 TRACING_DATA => skip(input, body.u32()?.into())?,
                 AUXTRACE => skip(input, body.u64()?)?,
                 _ => add(header, body)?,

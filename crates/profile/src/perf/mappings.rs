@@ -30,7 +30,7 @@ impl MappedFile {
     }
 }
 
-/// `[kernel]` or such as `[ext4]`, as our own recordings have them, from any of perf's spellings.
+/// Turns any of perf's names for the kernel or a module into ours, such as `[kernel]` or `[ext4]`.
 pub(super) fn kernel_module(path: &str) -> String {
     let name = path.rsplit('/').next().unwrap_or(path);
     match name.split_once(".ko") {

@@ -10,13 +10,14 @@ use crate::{Builder, Error, IndexMap, Label, LabelValue, Profile, ValueType};
 pub(super) const EVENT: &str = "event";
 const MAX_VALUES: usize = 256_000_000;
 
-/// A builder of what [`spread`] takes.
+/// A builder with the two temporary sample types, count and period, that [`spread`] expects.
 pub(super) fn builder() -> Builder {
     let types = ["samples", "period"].map(|name| ValueType::new(name, "count"));
     Builder::new(types.into())
 }
 
-/// Samples come with a count, a period and the index of their event as their last label.
+/// Moves each sample's period into a sample type for its event. On entry, a sample's values are a
+/// count and a period, and its last label is its event's index.
 pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Error> {
     let event_of = |labels: &mut Vec<Label>| match labels.pop()?.value {
         LabelValue::Number(index) => usize::try_from(index).ok(),
@@ -60,7 +61,7 @@ pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Erro
                 sums[columns[&event]] += period as f64;
                 count += samples as f64;
             }
-            // Lost samples come last, and are taken to be like the rest.
+            // Lost samples have no event and come last. They get the mean period of the others.
             None => (1..width)
                 .for_each(|at| sample.values[at] = (sums[at] / count * samples as f64) as i64),
         }
@@ -82,7 +83,7 @@ pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Erro
     Ok(())
 }
 
-/// What an event counts, whatever its precision and kind of core: `cpu_atom/cycles:ppp/` is `cycles`.
+/// An event's name without its precision or core type: `cpu_atom/cycles:ppp/` becomes `cycles`.
 fn quantity(name: &str) -> String {
     let on_one_kind = name
         .strip_prefix("cpu_")

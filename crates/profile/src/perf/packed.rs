@@ -1,5 +1,5 @@
-//! The records of `perf record -z`: one zstd frame that is never ended, cut into pieces that heed
-//! neither its blocks nor the records inside.
+//! Decompresses the records of `perf record -z`. They form one zstd frame that is never ended,
+//! split into pieces at points that need not be the boundary of a block or a record.
 
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -10,10 +10,10 @@ use crate::Error;
 use crate::error::at_most;
 use crate::input::MAX_BYTES;
 
-/// An empty last block. It makes the decoder give up what it holds back as its window.
+/// An empty last block, which ends the frame so that the decoder releases its window's bytes.
 const LAST_BLOCK: [u8; 3] = [1, 0, 0];
 const REPEATED_BYTE_BLOCK: usize = 1;
-/// Copies of one stack pack some hundred times over.
+/// A limit against decompression bombs. Real copies of one stack compress some hundredfold.
 const MAX_RATIO: usize = 2000;
 
 type Visit<'a> = &'a mut dyn FnMut(Header, Bytes) -> Result<(), Error>;
@@ -22,7 +22,7 @@ type Visit<'a> = &'a mut dyn FnMut(Header, Bytes) -> Result<(), Error>;
 pub(super) struct Unpacker {
     /// `None` between frames.
     decoder: Option<FrameDecoder>,
-    /// The start of a block, and of a record.
+    /// The incomplete block at the end of the input so far. `unpacked` has the incomplete record.
     packed: Vec<u8>,
     unpacked: Vec<u8>,
     packed_total: usize,

@@ -19,7 +19,8 @@ const KSYMBOL: u32 = 17;
 pub(super) const CPU_MODE: u16 = 7;
 pub(super) const IN_KERNEL: u16 = 1;
 pub(super) const IN_USER: u16 = 2;
-/// In a mapping: it is not executable. In a name or a fork: the process starts afresh.
+/// One bit with three names: `PERF_RECORD_MISC_MMAP_DATA` (the mapping is not executable), and
+/// `_COMM_EXEC` and `_FORK_EXEC` (the process starts with no mappings).
 const DATA_OR_EXEC: u16 = 1 << 13;
 const HAS_BUILD_ID: u16 = 1 << 14;
 const FILTERED_OUT: u16 = 1 << 15;
@@ -51,7 +52,7 @@ impl Header {
 
 pub(super) enum Record {
     Sample(PerfSample),
-    /// `pid` counts only outside the kernel.
+    /// `pid` is ignored for kernel mappings.
     Map {
         pid: u32,
         start: u64,
@@ -72,7 +73,7 @@ pub(super) enum Record {
     },
     /// Records for which a buffer had no room.
     Overflow(u64),
-    /// Samples that the hardware lost. Newer perfs add a total that takes in the overflows.
+    /// Samples that the hardware lost. Newer perfs also write a total here that includes overflows.
     Lost(u64),
 }
 

@@ -49,7 +49,7 @@ pub(crate) fn read_script(input: &mut dyn BufRead) -> Result<Profile, Error> {
 
 struct Reader {
     builder: Builder,
-    /// Each name, and whether periods came with it.
+    /// Each event's name, and whether its samples were printed with periods.
     events: IndexSet<(String, bool)>,
     open: Option<OpenSample>,
 }
@@ -59,10 +59,10 @@ struct Reader {
 struct OpenSample {
     labels: u32,
     period: i64,
-    /// The frame in its heading.
+    /// The frame on its heading line, which is used if no call chain follows.
     alone: Option<u32>,
     stack: Vec<u32>,
-    /// The frames that wait for their host, which has the same address.
+    /// Inlined frames that await the function that they were inlined into, at the same address.
     inlined: Vec<Line>,
     inlined_address: u64,
     is_cut: bool,
@@ -71,7 +71,7 @@ struct OpenSample {
 impl Reader {
     fn begin(&mut self, heading: &Heading) -> Result<(), Error> {
         self.close();
-        // --show-task-events and its like print these.
+        // Not a sample: `--show-task-events` and similar options print these lines.
         if heading
             .event
             .unwrap_or(heading.rest)
@@ -110,7 +110,8 @@ impl Reader {
         if frame.address != sample.inlined_address {
             sample.end_inlined(&mut self.builder);
         }
-        // Where code keeps no frame pointer, the kernel goes on through whatever that register holds.
+        // Without frame pointers, the kernel's perf_callchain_user() follows whatever the register
+        // holds. So truncate the stack at the first address that is in no known file.
         let is_stray = frame.file == Some("[unknown]")
             && frame.symbol.is_none()
             && (!is_kernel(frame.address) || frame.address == u64::MAX);
@@ -145,7 +146,8 @@ impl Reader {
 }
 
 impl OpenSample {
-    /// perf calls a host inlined too, if DWARF and the symbol table name it differently.
+    /// Makes a location of inlined frames whose outer function never came. perf marks that function
+    /// as inlined too if DWARF and the symbol table name it differently.
     fn end_inlined(&mut self, builder: &mut Builder) {
         if !self.inlined.is_empty() {
             self.stack.push(builder.location(Location {

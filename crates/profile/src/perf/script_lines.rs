@@ -1,8 +1,8 @@
-//! The lines that `perf script` prints: see `process_event` and `sample__fprintf_callchain` in perf.
+//! The lines of `perf script`: see `process_event` and `sample__fprintf_callchain` in perf.
 
 use crate::folded;
 
-/// A thread's name has 15 bytes, and five fields follow it.
+/// Enough for a thread name of 15 bytes, which may hold spaces, and the five fields after it.
 const MAX_HEADING_WORDS: usize = 16;
 
 /// `COMM [PID/]TID [[CPU]] [TIME:] [PERIOD] [EVENT:] REST`
@@ -25,7 +25,7 @@ pub(super) struct Frame<'a> {
     pub file: Option<&'a str>,
 }
 
-/// Whether the text that opens with `head` opens with a sample.
+/// Whether `head`, the start of a file, begins with a sample as `perf script` prints it.
 pub(crate) fn is_script(head: &[u8]) -> bool {
     let text = String::from_utf8_lossy(head);
     let mut lines = text.lines().map(trimmed);
@@ -36,7 +36,7 @@ pub(crate) fn is_script(head: &[u8]) -> bool {
     heading.is_some_and(|it| !it.thread.contains(';') && !it.thread.contains(char::is_control))
 }
 
-/// What the text is, if it has `perf script`'s frames and lacks its headings.
+/// An error message, if the text has `perf script`'s frames but not its sample headings.
 pub(crate) fn bare_script(head: &[u8]) -> Option<&'static str> {
     let text = String::from_utf8_lossy(head);
     let is_frame = |line: &str| line.starts_with('\t') && Frame::parse(line.trim()).is_some();
@@ -57,7 +57,7 @@ impl<'a> Heading<'a> {
         let number = |at: usize| words.get(at)?.parse::<i64>().ok();
         let is_event = |at: usize| words.get(at).is_some_and(|word| word.ends_with(':'));
 
-        // The words that tell the thread end at the time, or else at the period or the event.
+        // COMM, TID and CPU end at the time, or without one at the period or the event.
         let time = words.iter().position(|word| is_time(word));
         let (mut task_end, mut next) = match time {
             Some(time) => (time, time + 1),
@@ -74,7 +74,7 @@ impl<'a> Heading<'a> {
         let ids = words[..task_end].last().and_then(|word| task(word));
         task_end -= usize::from(ids.is_some());
 
-        // An address may be all digits too, but a symbol follows it.
+        // An address may be all digits too, but unlike a period it is followed by a symbol.
         let is_period = is_event(next + 1) || next + 1 == words.len();
         let period = number(next).filter(|_| is_period);
         next += usize::from(period.is_some());

@@ -7,7 +7,8 @@ use crate::{CodeKind, Module, Profile, Segment};
 
 /// pprof takes a mapping at 0 to hold ELF addresses, so a position-independent file starts here.
 const FILE_ADDRESS: u64 = 1 << 44;
-/// pprof merges mappings only if their sizes agree, so the size does not depend on what was sampled.
+/// The size of a mapping. It is fixed, since pprof merges mappings only if their sizes agree:
+/// see its `Mapping.key`.
 pub(super) const MAPPING_BYTES: u64 = 1 << 40;
 
 pub(super) fn read_layouts(mappings: &[Mapping], profile: &mut Profile) {
@@ -72,14 +73,15 @@ pub(super) fn layout(profile: &Profile, module: u32) -> Mapping {
     }
 }
 
-/// The module to write first, which pprof takes for the program: of several, the one in the most weight.
+/// The main program, which pprof expects as the first mapping. Among several programs, it is the
+/// one whose stacks weigh the most.
 pub(super) fn program(profile: &Profile) -> Option<usize> {
     let programs = (0..profile.modules.len()).filter(|&at| is_program(&profile.modules[at]));
     let programs = Vec::from_iter(programs);
     if programs.len() < 2 {
         return programs.first().copied();
     }
-    // Each with the last sample that it was seen in.
+    // Each module's weight, and the last sample counted for it, so that none counts twice.
     let mut weights = vec![(0u64, usize::MAX); profile.modules.len()];
     for (number, sample) in profile.samples.iter().enumerate() {
         let weight = sample.values.get(profile.default_sample_type);

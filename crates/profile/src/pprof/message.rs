@@ -37,13 +37,13 @@ pub struct Profile {
     /// The length of each comment's key, which may itself hold the separator.
     #[prost(uint64, repeated, tag = "1000")]
     pub comment_key_bytes: Vec<u64>,
-    /// Says that a function with no system name is a marker or a stand-in.
+    /// If set, a function with no system name is a marker or a placeholder such as `FILE+0xOFFSET`.
     #[prost(bool, tag = "1001")]
     pub by_rootward: bool,
 }
 
 impl Profile {
-    /// Whether rootward wrote it. Files without `by_rootward` show it by our other fields.
+    /// Whether rootward wrote it. A file without `by_rootward` is known by our other extra fields.
     pub fn is_ours(&self) -> bool {
         self.by_rootward
             || !self.comment_key_bytes.is_empty()

@@ -15,11 +15,11 @@ use crate::{
 
 /// A small file can refer to one long string many times, and the model copies it each time.
 const MAX_TEXT_BYTES: usize = 512 << 20;
-/// Likewise to one long name from many locations, each of which is then shown.
+/// Many locations can refer to one long name, and the output repeats it for each.
 const MAX_SHOWN_BYTES: usize = 2 << 30;
-/// Likewise to one location with many inlined frames.
+/// Many samples can refer to one location with many inlined frames.
 const MAX_FRAMES: usize = 256_000_000;
-/// A smaller file gets less: a base, and so much for each of its bytes.
+/// The limits are lower for small files: a fixed amount, plus an amount for each byte of the file.
 const BASE_TEXT_BYTES: usize = 16 << 20;
 const TEXT_BYTES_PER_BYTE: usize = 1024;
 const BASE_FRAMES: usize = 4_000_000;
@@ -31,7 +31,7 @@ pub(crate) fn read(bytes: Vec<u8>) -> Result<Profile, Error> {
     let mut file = unpack(bytes)?;
     let is_ours = file.is_ours();
     if is_ours {
-        // The program was moved to the front.
+        // Our writer moves the main program's mapping to the front. Restore the original order.
         file.mapping.sort_by_key(|mapping| mapping.id);
     }
     if file
@@ -202,7 +202,8 @@ fn pruning(file: &message::Profile, strings: &Strings) -> Result<Option<Pruning>
 
 fn function(from: &message::Function, is_ours: bool, strings: &Strings) -> Result<Function, Error> {
     let (name, mut system_name) = (strings.get(from.name)?, strings.get(from.system_name)?);
-    // Most writers give a name alone. Our own stand-ins come so too, once pprof has rewritten them.
+    // Most writers give no system name, so copy the name. But our own markers and placeholders must
+    // keep none, even after pprof has rewritten the file and dropped `by_rootward`.
     let is_stand_in = || looks_like_marker(&name) || name.contains("+0x") || name.ends_with("+?");
     if system_name.is_empty() && !is_ours && !is_stand_in() {
         system_name = strings.get(from.name)?;

@@ -7,7 +7,8 @@ use super::message;
 use crate::Error;
 use crate::error::at_most;
 
-/// An entry can be two bytes in the file and seventy in memory, so bytes alone are no bound.
+/// An entry can take two bytes in the file and seventy in memory, so a limit on bytes
+/// is not enough.
 const MAX_ENTRIES: usize = 32_000_000;
 
 /// The tags of samples and locations, which hold lists of their own.

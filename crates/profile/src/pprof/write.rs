@@ -33,7 +33,7 @@ impl<'a> Strings<'a> {
         index
     }
 
-    /// An index that nothing else has.
+    /// Adds `text` under a new index, even if the table has it already.
     fn fresh(&mut self, text: &str) -> i64 {
         self.table.push(text.into());
         self.table.len() as i64 - 1
@@ -43,7 +43,7 @@ impl<'a> Strings<'a> {
 fn to_message(profile: &Profile) -> message::Profile {
     let mut strings = Strings::default();
     strings.shared("");
-    // The default type is given by its name's index, which so stays exact among equal names.
+    // `default_sample_type` is a string index, so types with equal names each need their own.
     let sample_type: Vec<_> = (profile.sample_types.iter())
         .map(|value_type| message::ValueType {
             name: strings.fresh(&value_type.name),
@@ -155,7 +155,8 @@ fn mappings<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<message:
         if location.offset >= MAPPING_BYTES {
             mapping.memory_limit = u64::MAX;
         }
-        // pprof names a mapping's addresses itself only while these flags are clear.
+        // pprof symbolizes a mapping itself only if these flags are clear: see its
+        // newMapping().
         for line in &location.lines {
             mapping.has_functions = true;
             mapping.has_filenames |= !profile.functions[line.function as usize].file.is_empty();

@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use tempfile::{NamedTempFile, TempPath};
 
 const CACHE_LIMIT: u64 = 4 << 30;
-/// How a download is named until it is whole. A killed process leaves it behind.
+/// The suffix of a download until it is complete. A killed process leaves such a file behind.
 const DRAFT: &str = ".draft";
 /// The cache's directory is the user's choice, so files with other names are not ours to remove.
 const SUFFIXES: [&str; 3] = [".debuginfo", ".executable", DRAFT];
-/// An empty file, as old as the miss.
+/// The suffix of an empty file that records a "not found". Its mtime says when that was.
 const MISS: &str = ".miss";
 
 pub(super) fn draft(folder: &Path) -> io::Result<NamedTempFile> {
@@ -22,13 +22,14 @@ pub(super) fn draft(folder: &Path) -> io::Result<NamedTempFile> {
     NamedTempFile::with_suffix_in(DRAFT, folder)
 }
 
-/// A failure costs only the next run a download, since the open file still serves.
+/// Moves a download into the cache. Errors are ignored: the open file is still usable, and the next
+/// run will download it again.
 pub(super) fn keep(draft: TempPath, path: &Path) {
     let _ = draft.persist(path);
     trim_cache(path, CACHE_LIMIT);
 }
 
-/// The questions that were lately answered with "not found".
+/// The requests that were recently answered with "not found".
 pub(super) struct Misses {
     folder: Option<PathBuf>,
     lifetime: Duration,
@@ -90,7 +91,7 @@ fn trim_cache(newest: &Path, limit: u64) {
             entry.metadata().ok()?,
         );
         let is_ours = status.is_file() && SUFFIXES.iter().any(|end| name.ends_with(end));
-        // Another process may still be writing a draft.
+        // The mtime counts too, to spare a draft that another process is still writing.
         let used = status.accessed().ok().max(status.modified().ok());
         is_ours.then(|| (entry.path(), used, status.len()))
     }));

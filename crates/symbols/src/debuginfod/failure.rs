@@ -33,7 +33,7 @@ pub(super) enum Failure {
 }
 
 impl Failure {
-    /// Whether the server says that it is in trouble, and so deserves a pause.
+    /// Whether the server reports overload or an internal error, so that a retry should wait.
     pub fn is_overload(&self) -> bool {
         matches!(self, Self::Status(429 | 500..))
     }
@@ -47,7 +47,8 @@ impl Failure {
         }
     }
 
-    /// Whether no other file would fare better.
+    /// Whether the failure would recur for every file, so that the server is not worth
+    /// asking again.
     pub fn is_final(&self) -> bool {
         match self {
             Self::Request(error) | Self::Proxied(error, _) => match error {

@@ -39,9 +39,10 @@ const FAILURE_LIMIT: u32 = 3;
 
 pub(crate) struct Client {
     options: Options,
-    /// Made at the first need, and held during a download, so that the time limit is of real time.
+    /// Made on first use. The lock is held during a download, so downloads never overlap and their
+    /// times add up to wall time.
     session: Mutex<Option<Session>>,
-    /// Each with its subject, which gets only one.
+    /// (subject, text). A new warning replaces an earlier one on the same subject.
     warnings: Mutex<Vec<(String, String)>>,
 }
 
@@ -56,7 +57,7 @@ struct Session {
 struct Query<'a> {
     identity: &'a Identity,
     kind: &'a str,
-    /// The file that needs names.
+    /// The path of the file that is being symbolized.
     path: &'a Path,
     /// Its name in the cache.
     name: String,
@@ -168,7 +169,7 @@ impl Client {
             Source::Folder(folder) => return open(folder, &place, settings, query),
             Source::Url(url) => format!("{url}/{place}"),
         };
-        // Another server, or other credentials, may get another answer.
+        // A miss is remembered by URL and headers, since other credentials may get another answer.
         let asker = FxBuildHasher.hash_one((&url, &settings.headers));
         let key = format!("{}.{asker:016x}", query.name);
         if session.misses.has(&key) {
@@ -192,7 +193,7 @@ impl Client {
                 return self.warn(&failure.to_string(), text);
             }
             Failure::Silent(_) => server.silence += took,
-            // An object store answers 403 for each file that it lacks.
+            // Not counted as a failure: an object store answers 403 for each file that it lacks.
             Failure::Status(_) if !failure.is_overload() => {}
             _ => server.failures += 1,
         }
@@ -245,7 +246,7 @@ impl Client {
         progress: &mut Download<'_>,
     ) -> Result<NamedTempFile, Failure> {
         let (settings, timeout) = (&session.requester.settings, self.timeout(session));
-        // The thread outlasts our own limits, so that the failure names the right one.
+        // The request's timeout is longer than ours, so that the error names our limit and not it.
         let limit = session.time_left(query).saturating_add(TICK * 20);
         let pieces = session.requester.start(url, limit)?;
         let mut file = self.draft()?;
@@ -277,7 +278,8 @@ impl Client {
         }
     }
 
-    /// By default, a silent server leaves most of the time to the others, if there are any.
+    /// How long a server may stall. While other servers remain, the default is at most a third of
+    /// the time limit, to leave time for them.
     fn timeout(&self, session: &Session) -> Duration {
         let default = match session.servers.iter().filter(|it| !it.is_given_up).count() {
             1 => DEFAULT_TIMEOUT,
@@ -322,7 +324,7 @@ impl Client {
     }
 }
 
-/// A `file://` server's file is read where it lies.
+/// Opens a file of a `file://` server in place, without copying it to the cache.
 fn open(
     folder: &Path,
     place: &str,
@@ -346,7 +348,7 @@ fn checked(file: std::fs::File, query: &Query<'_>) -> Result<ElfFile, Failure> {
     (elf.filter(|elf| has_identity(elf, query.identity))).ok_or(Failure::WrongFile)
 }
 
-/// Section headers come last, so a file that was cut short has none.
+/// Section headers come last, so a truncated file has none.
 fn is_whole(elf: &ElfFile) -> bool {
     !elf.sections().is_empty()
 }

@@ -1,4 +1,4 @@
-//! Asks for one URL, on a thread of its own, and passes on what comes.
+//! Downloads one URL on a thread of its own, and sends the pieces through a channel.
 
 use std::io::Read;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -42,7 +42,8 @@ impl Requester {
         }
     }
 
-    /// The thread ends early if nobody listens any more, and at the latest after `limit`.
+    /// Starts the download. Its thread ends when the receiver is dropped, or at the
+    /// latest after `limit`.
     pub fn start(self: &Arc<Self>, url: &str, limit: Duration) -> Result<Receiver<Piece>, Failure> {
         let url = url.parse().map_err(|_| Failure::Missing)?;
         let (requester, (sender, pieces)) = (self.clone(), mpsc::sync_channel(4));
@@ -71,7 +72,8 @@ impl Requester {
         let mut url = first.clone();
         for _ in 0..=REDIRECT_LIMIT {
             let mut request = self.client(&url)?.get(&url);
-            // The user's headers may hold credentials, which are for the server that was named.
+            // The user's headers may hold credentials, so they do not follow a redirect
+            // to another origin.
             if origin(&url) == origin(first) {
                 for (name, value) in &self.settings.headers {
                     request = request.header(name, value);

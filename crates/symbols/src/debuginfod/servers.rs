@@ -1,4 +1,4 @@
-//! The words of `DEBUGINFOD_URLS`, and how each server has behaved.
+//! Parses `DEBUGINFOD_URLS`, and tracks each server's failures.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -17,12 +17,12 @@ pub(super) enum Source {
 
 pub(super) struct Server {
     pub source: Source,
-    /// Without its password.
+    /// Its URL for messages, without any name and password.
     pub shown: String,
     pub is_given_up: bool,
     /// How many files in a row it has failed.
     pub failures: u32,
-    /// How long it has been waited for in vain.
+    /// The total time spent on its requests that stalled.
     pub silence: Duration,
     pub first_failure: Option<String>,
 }

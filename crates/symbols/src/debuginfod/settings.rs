@@ -24,7 +24,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// What cannot be read has its default, and a warning.
+    /// A variable that cannot be parsed gets its default, and adds a warning.
     pub fn new(variables: &HashMap<String, String>, warnings: &mut Vec<String>) -> Self {
         let get =
             |name: &str| (variables.get(name).map(|it| it.trim())).filter(|it| !it.is_empty());
@@ -61,7 +61,7 @@ impl Settings {
     }
 }
 
-/// A warning does not repeat a line, which may hold a secret.
+/// Reads a file of HTTP headers. Warnings never quote a line, since it may hold a secret.
 fn headers(path: &str, warnings: &mut Vec<String>) -> Vec<(HeaderName, HeaderValue)> {
     let text = text(Path::new(path)).unwrap_or_else(|error| {
         warnings.push(format!(

@@ -27,9 +27,9 @@ const SECTION_NAMES: [&str; 9] = [
     "rnglists",
 ];
 
-/// The debug file itself.
+/// The index of the image of the debug file itself.
 pub(super) const MAIN: u16 = 0;
-/// The file that dwz made it share. Later images are split units.
+/// The index of the image of dwz's supplementary file. Higher indexes are split units.
 pub(super) const SHARED: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,7 +40,7 @@ pub(super) enum SectionId {
     LineStr,
 }
 
-/// Where a string or an entry is. Tables hold these, so that only what is shown gets read.
+/// The position of a string or a DIE. Tables hold these, so only the names that are shown get read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Place {
     pub image: u16,
@@ -66,7 +66,7 @@ pub(super) struct UnitSpan {
     pub may_hold_code: bool,
 }
 
-/// The sections that names need. Types' and variables' own sections are never read.
+/// The sections that symbolization needs. Those only for types and variables are never read.
 #[derive(Clone, Default)]
 pub(super) struct Sections {
     pub info: Window,
@@ -116,9 +116,10 @@ pub(super) struct Image {
     pub units: Vec<UnitSpan>,
     /// Sorted. A table of abbreviations ends where the next starts.
     table_starts: Vec<u64>,
-    /// Units that dwz or LTO wrote share one table.
+    /// The last abbreviation table parsed. Units that dwz or LTO wrote share one table.
     last_table: RefCell<Option<(u64, Arc<Abbreviations>)>>,
-    /// Units can share tables and lists, so a small crafted file could ask for endless work.
+    /// The remaining work budget. Units can share tables and lists, so a small crafted file could
+    /// otherwise cause endless work.
     work_left: Cell<u64>,
 }
 
@@ -170,7 +171,8 @@ impl Image {
         })
     }
 
-    /// Counts bytes, attributes or ranges against what this file may cost.
+    /// Charges bytes, attributes or ranges to the file's work budget, and fails once
+    /// that is used up.
     pub fn spend(&self, work: u64) -> Result<(), Error> {
         let left = self.work_left.get().checked_sub(work);
         self.work_left.set(left.unwrap_or(0));
@@ -210,7 +212,8 @@ impl Image {
     }
 }
 
-/// Parses the first bytes of a unit, by changing its length field to say that they are all of it.
+/// Parses a unit's header from its first bytes alone, by overwriting its length field
+/// to match them.
 pub(super) fn header_of_prefix(
     bytes: &mut [u8],
 ) -> Result<gimli::UnitHeader<super::Slice<'_>>, Error> {

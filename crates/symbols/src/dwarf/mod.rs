@@ -79,7 +79,7 @@ pub(crate) struct Dwarf {
     /// The unit of the main image at each address.
     unit_at: RangeMap<u32>,
     units: FxHashMap<(u16, usize), Arc<Tables>>,
-    /// For a unit with code: its scopes, which may be those of its split half, and its lines.
+    /// For each unit with code: its scopes (from its split unit, if it has one) and its line table.
     code_units: FxHashMap<u32, Arc<(Arc<Tables>, Lines)>>,
     functions: FxHashMap<Place, Frame>,
     paths: FxHashMap<[Option<Place>; 3], String>,
@@ -156,7 +156,8 @@ impl Dwarf {
         })
     }
 
-    /// Linkers move the ranges of discarded code to 0, from where they can reach into real code.
+    /// Tests whether a range starts in an executable section. Linkers move the ranges of discarded
+    /// code to address 0, and a long one can then overlap real code.
     fn is_code(&self) -> impl Fn(&Range<u64>) -> bool {
         |range| !range.is_empty() && self.code.get(range.start).is_some()
     }

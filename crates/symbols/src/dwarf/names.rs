@@ -20,7 +20,7 @@ impl Dwarf {
         frame
     }
 
-    /// Compilers give no linkage name to C functions, nor always to lambdas and local C++ functions.
+    /// Compilers give no linkage name to C functions, nor to some lambdas and local C++ functions.
     /// Those are qualified by the entries around them.
     fn read_function(&mut self, mut place: Place) -> Option<Frame> {
         let mut steps = 0..CHAIN_LIMIT;
@@ -59,8 +59,9 @@ impl Dwarf {
         })
     }
 
-    /// Merges an entry with those that it completes. The last of them stands where the source
-    /// declares it, so that one's image and parent are returned.
+    /// Merges an entry with those that its `DW_AT_abstract_origin` or
+    /// `DW_AT_specification` leads to. The last is the declaration in the source, so
+    /// its image and parent are the ones returned.
     fn complete_declaration(
         &mut self,
         place: Place,

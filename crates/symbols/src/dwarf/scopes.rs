@@ -25,7 +25,7 @@ pub(super) struct Declaration {
     pub parent: u32,
     pub name: Option<Place>,
     pub linkage_name: Option<Place>,
-    /// The entry that this one completes.
+    /// The target of its `DW_AT_abstract_origin` or `DW_AT_specification`.
     pub origin: Option<Place>,
 }
 
@@ -141,7 +141,7 @@ impl Scopes {
                 unit.ranges(&extent, |range| {
                     ranges.extend(is_code(&range).then_some((range, index)));
                 })?;
-                // An inlined call may have no code but that of the calls inlined in it.
+                // Keep an inlined call even without ranges: calls inlined into it may have some.
                 if ranges.len() > before || !is_function {
                     entry.scope = Some(index);
                     scopes.push(Scope {

@@ -54,7 +54,7 @@ pub(super) struct Unit<'a> {
     pub extent: Extent<'a>,
     /// The entries after the first.
     pub entries: EntriesRaw<'a, Slice<'a>>,
-    /// Holds the addresses of split units.
+    /// The main image, whose `.debug_addr` and `.debug_ranges` also serve split units.
     main: &'a Image,
     str_offsets_base: DebugStrOffsetsBase,
     rnglists_base: DebugRngListsBase,
@@ -123,7 +123,7 @@ impl<'a> Unit<'a> {
                 _ => {}
             }
         }
-        // These may be indexes, whose bases can come later in the entry.
+        // These may be indexes into tables, whose base attributes can come later in the entry.
         self.root.directory = directory.and_then(|value| self.string(value));
         self.root.split_path = split_path.and_then(|value| self.string(value));
         self.root.low_pc = (self.extent.low.and_then(|low| self.address(low))).unwrap_or(0);
@@ -224,7 +224,7 @@ impl<'a> Unit<'a> {
     }
 }
 
-/// gimli multiplies an index by its entry's size unchecked.
+/// gimli multiplies an index by the entry size without checking for overflow.
 fn is_sane(index: usize) -> bool {
     u32::try_from(index).is_ok()
 }

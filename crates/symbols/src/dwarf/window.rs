@@ -88,7 +88,7 @@ impl Window {
                     }
                     _ => source.read(FileOffset(start), size, SECTION_LIMIT),
                 };
-                // Another build's bytes at the old offsets would give wrong names.
+                // If the file was overwritten, the old offsets would give wrong names.
                 if stamp(source)? != *at_first {
                     return Err(Error::Changed);
                 }
