@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Branch history. It is linked with the library as anyone's program is, so no other mode loads it.
+// Branch history. This is a separate object, linked with the library like a user's program, so
+// other modes do not load it.
 //
 // Probes on branch instructions send every hit, and user space follows the calls. With branch
 // records in hardware, only returns are hooked.
@@ -42,7 +43,7 @@ struct {
     __uint(max_entries, 16 << 20);
 } rw_hits SEC(".maps");
 
-// A global array, since a map's lookup would spend branch records.
+// A global array, since the branches in a map lookup would push out branch records.
 struct rw_cpu_branches {
     uint64_t turn;
     struct rootward_branches branches;
@@ -54,7 +55,7 @@ struct task_struct___with_stack {
     void *stack;
 } __attribute__((preserve_access_index));
 
-// While a uprobe's program runs, the kernel keeps a pointer to that probe in `vaddr`.
+// While a uprobe's program runs, `utask->vaddr` leads to that probe (see uprobe_dispatcher()).
 INLINE uint32_t rw_site_number(struct pt_regs *regs) {
     uint64_t cookie = bpf_get_attach_cookie(regs);
     if (cookie != SITE_BY_OFFSET)
@@ -83,7 +84,7 @@ INLINE int rw_count_loss(void) {
     return 0;
 }
 
-// The program is about to read the same word, so bringing in its page changes nothing.
+// The target is about to read the same word, so faulting its page in changes nothing.
 INLINE uint64_t rw_read_word(uint64_t address, bool in_kernel) {
     uint64_t word = 0;
     if (in_kernel)
@@ -93,7 +94,7 @@ INLINE uint64_t rw_read_word(uint64_t address, bool in_kernel) {
     return word;
 }
 
-// A function of its own, so that its copy of the registers is off the stack during a walk.
+// Not inlined, so that its copy of the registers takes no BPF stack during a walk.
 static __attribute__((noinline)) uint64_t rw_operand(struct pt_regs *regs, const BranchSite *site) {
     uint64_t words[REGISTER_WORDS], base = site->base, index = site->index;
     uint64_t sum = site->displacement;
@@ -107,7 +108,7 @@ static __attribute__((noinline)) uint64_t rw_operand(struct pt_regs *regs, const
     return sum;
 }
 
-// An interrupt runs as the task that it lands in, on another stack.
+// An interrupt keeps the interrupted task as `current`, but runs on another stack.
 INLINE bool rw_is_on_task_stack(uint64_t sp) {
     struct task_struct *task = bpf_get_current_task_btf();
     uint64_t bottom = (uint64_t)BPF_CORE_READ((struct task_struct___with_stack *)task, stack);
@@ -166,8 +167,8 @@ int rw_user_branch(struct pt_regs *regs) { return rw_on_site(regs, false); }
 SEC("?kprobe")
 int rw_kernel_branch(struct pt_regs *regs) { return rw_on_site(regs, true); }
 
-// Each branch before the snapshot pushes out one of the function's, so nothing is tested first.
-// The turn tells if another task has used the buffer since.
+// Each branch before the snapshot pushes out one of the traced function's, so nothing is tested
+// first. `turn` lets the caller detect that another task has since overwritten the buffer.
 INLINE struct rw_cpu_branches *rw_snapshot_at_once(uint64_t *turn) {
     struct rw_cpu_branches *own = &rw_cpu_branches[bpf_get_smp_processor_id() & (MOST_CPUS - 1)];
     *turn = ++*(volatile uint64_t *)&own->turn;
@@ -218,7 +219,7 @@ int rw_user_snapshot(struct pt_regs *regs) {
     rw_describe_hit(&kept->hit, regs, false);
     if (kept->size > 0)
         bpf_loop((uint64_t)kept->size / sizeof(kept->entries[0]), rw_frame_entry, &framed, 0);
-    // A walk that slept would hold up the ring.
+    // Not the sleepable walk: the ring's reader cannot get past this record until it is submitted.
     kept->hit.stack = rootward_user_stack_key();
     bpf_ringbuf_submit(kept, BPF_RB_NO_WAKEUP);
     return 0;

@@ -5,7 +5,7 @@
 
 #include "records.h"
 
-// Where no waits are recorded, user space shortens the key to the event's place.
+// Unless waits are recorded, user space shortens the key to `Event.place`, leaving out the waker.
 struct rw_counts {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);
@@ -31,7 +31,7 @@ RW_INLINE bool rw_add_to(void *map, const WeightRecord *counted) {
     return sum || !bpf_map_update_elem(map, &counted->event, &counted->weight, BPF_NOEXIST);
 }
 
-// What the map has no room for goes through the ring.
+// If the map is full, the weight is sent through the ring buffer.
 RW_INLINE int rw_count(WeightRecord *counted) {
     // A call for each map lets the verifier inline the lookup.
     if (rw_state.active_counts ? rw_add_to(&rw_counts_1, counted)

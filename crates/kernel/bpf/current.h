@@ -6,20 +6,20 @@
 #include "tables.h"
 #include "walker.h"
 
-// The kernel's limit on nested uretprobes.
+// The kernel's limit on nested uretprobes, MAX_URETPROBE_DEPTH.
 #define RW_MOST_RETURN_PROBES 64
 
 RW_INLINE Ending rw_env_read(Walk *walk, void *into, uint32_t size, uint64_t address) {
     if (rw_likely(!bpf_probe_read_user(into, size, (void *)address)))
         return ENDING_STEPPED;
-    // Only a read's last word can lie across the end of a page.
+    // Only a read's last word can cross into another page, so that word is the one to fault in.
     struct rw_scratch *scratch = rw_scratch_at(walk->process);
     if (scratch)
         scratch->absent = address + size - sizeof(uint64_t);
     return ENDING_PAGE_ABSENT;
 }
 
-// Code that has not run since fork is not mapped in yet. User space can read it from its file.
+// Code that has not run since fork may not be paged in. User space can then read it from the file.
 RW_INLINE Ending rw_env_code_before(Walk *walk, uint64_t *into, uint64_t address) {
     uint64_t available = address - walk->mapping.start;
     uint64_t missing = available < sizeof(*into) ? sizeof(*into) - available : 0;
@@ -37,7 +37,8 @@ RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
     Ending ending = rw_find_vma(&scratch->lookup, address);
     if (!ending && !(vma->flags & VM_EXEC))
         ending = ENDING_OUTSIDE_CODE;
-    // A guess often leads nowhere. When CFI does, it may be that the tree was changing.
+    // A guessed address is often invalid. If one from CFI is, the lookup may have raced with a
+    // change to the tree, so user space tries again.
     if (ending)
         return walk->cursor.flags & (CURSOR_UNPROVEN | CURSOR_IN_RUNTIME) ? ending
                                                                           : ENDING_MAPPING_UNREAD;
@@ -50,7 +51,7 @@ RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
     }
     if (!entry)
         return ENDING_UNKNOWN_FILE;
-    // An entry that is pushed out is reused at once, and this walk may have been preempted.
+    // An evicted entry is reused at once, and this walk may have been preempted, so validate it.
     uint64_t first_frame = *(volatile uint64_t *)&entry->first_frame;
     uint64_t rules = *(volatile uint64_t *)&entry->rules;
     if (rw_unlikely(entry->check != key + first_frame + rules * DIRECTORY_CHECK_FACTOR))

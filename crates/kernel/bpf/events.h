@@ -6,7 +6,7 @@
 #include "semaphores.h"
 #include "stack_key.h"
 
-// A function of its own, so that the record is off the stack during the walk.
+// Not inlined, so that the record takes no BPF stack during the walk.
 RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total) {
     WeightRecord counted = {.event.place.stack = stack, .weight = {.count = count, .total = total}};
     rw_describe_thread(bpf_get_current_task_btf(), &counted.event.place.thread);
@@ -20,7 +20,7 @@ RW_INLINE int rw_count_sample(uint64_t stack, uint64_t ticks, uint64_t period) {
     return rw_count_here(stack, ticks, ticks * period);
 }
 
-// How many ticks this one stands for, or 0 if it is passed over.
+// How many ticks this sample stands for, or 0 if it is skipped to limit overhead.
 RW_FUNCTION uint32_t rw_weigh_tick(void) {
     struct rw_pace *pace = rw_own_pace();
     Tally *tally = rw_own_tally();
@@ -30,8 +30,9 @@ RW_FUNCTION uint32_t rw_weigh_tick(void) {
     return ticks;
 }
 
-// A timer that fires late skips the ticks that it was late for, and the kernel drops those that
-// come while a BPF program runs. Both show between two ticks in one turn of a thread on its CPU.
+// A late timer skips the ticks that it missed, and the kernel drops those that come while a BPF
+// program runs (see bpf_overflow_handler()). Both show as a gap between two ticks of a thread that
+// has not left its CPU in between.
 RW_FUNCTION int rw_note_missed_ticks(uint64_t period) {
     struct task_struct *task = bpf_get_current_task_btf();
     Tally *tally = rw_own_tally();
@@ -48,7 +49,7 @@ RW_FUNCTION int rw_note_missed_ticks(uint64_t period) {
 
 RW_INLINE bool rw_in_target(void) { return rw_is_target(bpf_get_current_task_btf()); }
 
-// Runs on every CPU, whoever is there: events of a task's own miss much of a short process's time.
+// Attached per CPU and filtered here, since per-task events miss much of a short process's time.
 SEC("?perf_event")
 int rw_on_sample(struct bpf_perf_event_data *sample) {
     if (!rw_in_target())
@@ -64,8 +65,8 @@ int rw_on_sample(struct bpf_perf_event_data *sample) {
                            sample->sample_period);
 }
 
-// The same for any event but a plain clock. The kernel drops samples silently while another BPF
-// program runs, so user space holds the periods that arrive here against the event's count.
+// The same, for events other than a plain clock. The kernel drops samples silently while another
+// BPF program runs, so user space compares the sum of the periods seen here with the event's count.
 SEC("?perf_event")
 int rw_on_event(struct bpf_perf_event_data *sample) {
     Tally *tally = rw_own_tally();
@@ -99,7 +100,7 @@ RW_INLINE int rw_count_kernel_hit(void *context) {
     return 0;
 }
 
-// One system call's tracepoint is that of all, filtered.
+// To trace one system call, this attaches to the tracepoint for all of them and filters by number.
 SEC("?raw_tp")
 int rw_on_tracepoint(void *context) {
     const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());

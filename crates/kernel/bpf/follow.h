@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The programs that mark targets, and that tell user space about itself.
+// The programs that mark targets, and that look up rootward's own PID namespace and mappings.
 #pragma once
 
 #include "targets.h"
@@ -67,7 +67,7 @@ int rw_list_targets(struct bpf_iter__task *context) {
     return 0;
 }
 
-// The rest run in the thread that asks for them.
+// User space runs the rest directly, so their current task is the calling thread.
 
 SEC("?raw_tp")
 int rw_mark_next_child(void *context) {
@@ -75,7 +75,7 @@ int rw_mark_next_child(void *context) {
     return 0;
 }
 
-// User space asks one question at a time.
+// One entry is enough: user space makes one lookup at a time.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, 1);

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Turns an address of the current process into a frame, which can be named when the process is
-// gone.
+// Turns an address in the current process into a frame (file and offset), which can be symbolized
+// after the process has exited.
 #pragma once
 
 #include "walk.h"
 
-// Gives 0 if the address is in no file that has been met.
+// Returns 0 if the address is not in a mapping that user space has published.
 RW_FUNCTION __u64 rootward__frame_at(__u64 address) {
     int slot = rootward__claim();
     struct rw_scratch *scratch = rw_scratch_at(slot);

@@ -24,7 +24,7 @@
 #define VM_PFNMAP 0x400
 #define VM_IO 0x4000
 #define VM_MIXEDMAP 0x10000000
-// Its bit has moved between releases, among bits that no stack has.
+// This flag's bit differs between releases. All are tested: no stack has any of them otherwise.
 #define VM_UFFD_MINOR (1ull << 37 | 1ull << 38 | 1ull << 41)
 
 // These do not change, and the verifier wants plain offsets into a program's context.
@@ -213,7 +213,7 @@ struct task_struct {
     struct thread_struct thread;
 };
 
-// A kfunc whose prototype has this type only declared would count as missing.
+// Defined in full: with only a forward declaration, a kfunc that takes it would count as missing.
 struct bpf_map {
     uint32_t id;
 };

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Gives a walk that has ended its key, and sends its frames the first time that they are seen.
+// Computes a finished walk's key, and sends its frames the first time that they are seen.
 #pragma once
 
 #include "park.h"
 
-// User space empties it now and then, to learn which keys are still in use.
+// A cache of the keys already sent. User space clears it now and then, to learn which are in use.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
@@ -35,7 +35,8 @@ RW_FUNCTION int rw_send_walk(struct rw_scratch *scratch, uint32_t kind) {
     if (count > FRAME_CAPACITY)
         return false;
     uint64_t size = sizeof(*record) + sizeof(Cursor) + count * sizeof(uint64_t);
-    // A file must be opened while it is there, and a parked walk may need user space.
+    // Wake user space at once for a snapshot, whose files must be opened before they disappear, and
+    // for a parked walk, which it may have to finish.
     return rw_send(record, size, kind == RECORD_SNAPSHOT || (record->rest && !scratch->may_sleep));
 }
 
@@ -51,11 +52,12 @@ RW_INLINE uint64_t rw_user_key(struct rw_scratch *scratch) {
         rw_is_on_fiber(&scratch->lookup, bpf_get_current_task_btf(),
                        scratch->walk.cursor.registers[REGISTER_SP]))
         record->ending = ENDING_WHOLE;
-    // Only task work is sure to come before the thread goes on, and no fault guards this stack.
+    // A walk that ran out of time can be parked only with task work, which runs before the thread
+    // returns to user mode. Its pages are present, so no fault would reveal a change to the stack.
     bool waits = scratch->is_overdue && rw_config.deferral == DEFERRAL_TASK_WORK;
     if (rw_unlikely(rw_user_space_can_go_on(record->ending) ||
                     (scratch->is_overdue && !waits && rw_rest_fits_snapshot(scratch)))) {
-        // With no pages, user space can still name the leaf.
+        // Even with no room for the stack's pages, the registers let user space find the leaf.
         bool lacks_leaf = !scratch->walk.cursor.frame_count && !scratch->walk.pending_frame;
         if (rw_snapshot_fits() || (lacks_leaf && rw_sixteenths_of_ring_used() < 14)) {
             record->key = scratch->resumed_key ?: rw_provisional_key(scratch);
@@ -117,7 +119,7 @@ RW_INLINE uint64_t rw_whole_key(struct rw_scratch *scratch, int slot, int kernel
     return key;
 }
 
-// Gives the key of the slot's walk under its kernel frames, and releases the slot.
+// Returns the key of the slot's user and kernel frames together, and releases the slot.
 RW_FUNCTION __u64 rootward__key(int slot, int kernel_bytes) {
     struct rw_scratch *scratch = rw_scratch_at(slot);
     if (!scratch)

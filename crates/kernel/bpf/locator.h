@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Completes what rootward_locator.h declares. A locator knows its walk by the scratch slot alone.
+// Defines what rootward_locator.h declares. A `rootward_walk` is the number of a scratch slot.
 #pragma once
 
 #include "rootward_locator.h"
@@ -7,11 +7,12 @@
 
 // The most calls of a locator for one native frame.
 #define RW_LOCATOR_STEPS 16384
-// The most functions that one such call may use, which keeps it well under a millisecond.
+// The most API calls that a locator may make each time, which keeps it well under a millisecond.
 #define RW_LOCATOR_USES 2048
 #define RW_GO_ON (ROOTWARD_LOST + 1)
 
-// The runtime's state is the locator's own words, then the ready walk's place and how that stands.
+// The runtime's state words: the locator's own four, a bit mask of the labels given, and (at 6 and
+// 7) the position and status of the rootward_array or rootward_list iterator.
 #define RW_LOCATOR_WORDS 4
 #define RW_PLACE 6
 #define RW_PLACE_IS 7
@@ -23,7 +24,7 @@ RW_INLINE bool rw_may_use_one_more(struct rw_scratch *scratch) {
     return !scratch->call.failure;
 }
 
-// Opens each function: finds the walk, unless the call has failed already.
+// Starts each API function: finds the walk, or returns 0 if this call of the locator has failed.
 #define RW_CALL(slot)                                                                              \
     struct rw_scratch *scratch = rw_scratch_at(slot);                                              \
     if (!scratch || scratch->call.failure || !rw_may_use_one_more(scratch))                        \
@@ -52,7 +53,7 @@ RW_FUNCTION rootward_word rootward_read(rootward_walk slot, rootward_word addres
 
 RW_INLINE uint64_t rw_thread_pointer(void) { return bpf_get_current_task_btf()->thread.fsbase; }
 
-// glibc's vector has 16 bytes for each module, and its length before the first.
+// glibc's dynamic thread vector (DTV) has 16 bytes for each module, with its length at index -1.
 RW_INLINE uint64_t rw_thread_block(rootward_walk slot, uint64_t module) {
     uint64_t vector = rootward_read(slot, rw_thread_pointer() + 8);
     if (module > rootward_read(slot, vector - 16))
@@ -133,8 +134,8 @@ RW_INLINE Ending rw_keep_place(Walk *walk, uint64_t address) {
     return rw_keep(walk, frame);
 }
 
-// A name is often a constant that the target never reads, so its page may never come in. Where
-// the walk cannot wait for that, the name is lost and the stack is not.
+// Whether to go on without a string whose page is absent. A name is often a constant that the
+// target never reads. If the walk cannot fault it in, the name is dropped and the stack is kept.
 RW_INLINE bool rw_does_without_text(struct rw_scratch *scratch, Ending ending, uint64_t address) {
     if (ending != ENDING_PAGE_ABSENT)
         return false;
@@ -164,7 +165,7 @@ RW_FUNCTION int rootward_frame(rootward_walk slot, int naming, rootward_word val
     return rw_outcome(scratch, ENDING_RUNTIME_LOST);
 }
 
-// A label takes a frame's room, and a locator may give it at every call. So only the first is kept.
+// A label takes a frame's slot, and a locator may set it on every call, so only the first is kept.
 RW_INLINE bool rw_is_new_label(struct rw_scratch *scratch, uint32_t label) {
     uint64_t *given = &scratch->walk.cursor.runtime.state[RW_LOCATOR_WORDS], before = *given;
     if (rw_kind_of_name(&scratch->walk, label) != NAME_LABEL)
@@ -212,7 +213,7 @@ RW_INLINE Ending rw_act_on_verdict(struct rw_scratch *scratch, int verdict) {
         return rw_decline(walk);
     if (verdict == ROOTWARD_AGAIN)
         return cursor->runtime.steps < RW_LOCATOR_STEPS ? ENDING_STEPPED : ENDING_OVER_BUDGET;
-    // To the walker, a return address of zero is a root. From a locator it is a fault.
+    // A zero return address may mark a fiber's root, but from a locator it is an error.
     bool goes_on = verdict == RW_GO_ON && scratch->call.known >> REGISTER_PC &&
                    scratch->call.registers[REGISTER_PC];
     if (!goes_on && verdict != ROOTWARD_ROOT)
@@ -239,7 +240,7 @@ RW_FUNCTION Ending rw_end_call(rootward_walk slot, int verdict) {
     return ending;
 }
 
-// The linker puts users' locators in the place of these.
+// Weak placeholders, which the linker replaces with users' locators.
 #define RW_STAND_IN(number)                                                                        \
     __weak RW_FUNCTION int rootward__locator_##number(rootward_walk slot) { return ROOTWARD_LOST; }
 RW_STAND_IN(0)

@@ -1,26 +1,31 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Keeps a thread's loss to our walks small, however dear its stack is to walk.
+// Limits the time that a thread loses to our walks. Their cost is its debt, which each tick pays
+// down by a fixed allowance. A thread in debt is walked less often, and its samples weigh more.
 #pragma once
 
 #include "shared.h"
 
 #define RW_THREAD_PACES 4096
 #define RW_CPU_PACES 1024
-// A thread could end before it has paid. Until it has run this long, it shares its CPU's debt.
+// A short-lived thread could exit in debt, so threads that have run less than this share one debt
+// for each CPU.
 #define RW_YOUTH_NS 250000000
 // A thread may owe this much before it is walked less often.
 #define RW_TOLERATED_DEBT_NS 1000000
-// A debt is paid over about this many walks, so that no one sample gets a great weight by chance.
+// A debt is spread over about this many walks, so that no single sample gets a very large weight.
 #define RW_INSTALMENTS 8
 
-// Threads that share an entry share a debt. That changes how often they are walked, and no share.
+// Threads that share an entry share a debt. That affects how often they are walked, but does not
+// bias the profile.
 struct rw_pace {
-    // What the thread's walks have cost, deferred parts too, since a hook last took the bill.
+    // The cost of the thread's walks, including deferred parts, since the last rw_take_bill.
     uint64_t unbilled_ns;
     uint64_t debt_ns;
-    // Of the present block of ticks: its size, the ticks left, and how many follow the walked one.
+    // One tick in each block is walked. These are the current block's size, the ticks left in it,
+    // and how many ticks follow the chosen one.
     uint32_t block, left, chosen;
-    // The stack that the thread last woke another from, and its hash with where that happened.
+    // The key of the stack from which this thread last woke another, and a hash of that key with
+    // the result of rw_waking_place.
     uint64_t waker_stack, waker_check;
 };
 
@@ -38,7 +43,7 @@ RW_INLINE struct rw_pace *rw_thread_pace(void) {
     return bpf_map_lookup_elem(&rw_paces, &index);
 }
 
-// The one that pays for the current thread's walks.
+// The entry that is charged for the current thread's walks.
 RW_INLINE struct rw_pace *rw_own_pace(void) {
     struct task_struct *task = bpf_get_current_task_btf();
     uint32_t index = task->se.sum_exec_runtime < RW_YOUTH_NS
@@ -53,8 +58,8 @@ RW_INLINE uint64_t rw_take_bill(struct rw_pace *pace) {
     return bill;
 }
 
-// How many ticks the current one stands for, or 0 if it is not to be walked. Each tick of a block
-// is as likely to be the one, and the block's size is fixed beforehand, so every share stays true.
+// How many ticks the current one stands for, or 0 if it is skipped. The walked tick is chosen
+// uniformly from a block whose size is fixed beforehand, so the profile stays unbiased.
 RW_INLINE uint32_t rw_ticks_stood_for(struct rw_pace *pace) {
     uint64_t allowance = rw_config.tick_allowance_ns;
     if (!allowance)

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Parks a walk that has met an absent page or run out of time, until something that may sleep goes
-// on with it.
+// Parks a walk that has met an absent page or run out of time, until sleepable code resumes it.
 //
-// A parked walk is the rest of a stack, under a key of its own. Whoever swaps that key for 0 owns
-// the walk: a hook in the task itself, the guard, or user space.
+// A parked walk stands for the rest of a stack, and has a key of its own. Whoever swaps that key
+// for 0 owns the walk: a hook in the task itself, the page-fault guard in resume.h, or user space.
 #pragma once
 
 #include "snapshot.h"
@@ -11,7 +10,8 @@
 
 // A task's walks lie in this many neighbouring entries.
 #define RW_PARKING_WAYS 4
-// User space could not finish a very deep stack, so it leaves one to its thread for this long.
+// User space could not finish a very deep stack, so it leaves a walk that ran out of time to its
+// own thread for this long.
 #define RW_OVERDUE_GRACE_NS 1000000000
 
 struct {
@@ -27,7 +27,7 @@ RW_INLINE Parked *rw_parking_place(uint32_t task, uint32_t way) {
     return bpf_map_lookup_elem(&rw_parked, &index);
 }
 
-// The current task's walk in that way, if it has one there. Sets `key` to the walk's.
+// The current task's parked walk in entry `way`, if there is one. Sets `key` to that walk's key.
 RW_INLINE Parked *rw_own_parked(uint32_t way, uint64_t *key) {
     uint32_t task = bpf_get_current_pid_tgid();
     Parked *parked = rw_parking_place(task, way);
@@ -55,7 +55,8 @@ RW_FUNCTION int rw_abandon_parked(uint64_t address, uint64_t reach) {
     return 0;
 }
 
-// A fault on a device's memory acts on the device, and one under userfaultfd waits on the target.
+// Whether it is safe to fault the address in. Reading device memory can have side effects, and a
+// fault under userfaultfd waits for the target.
 RW_INLINE bool rw_is_plain_memory(struct rw_lookup *lookup, uint64_t address) {
     uint64_t unfit = VM_IO | VM_PFNMAP | VM_MIXEDMAP | VM_UFFD_MISSING | VM_UFFD_MINOR;
     return !rw_state.snapshots_only && !rw_find_vma(lookup, address) &&
@@ -70,7 +71,7 @@ RW_INLINE uint64_t rw_readable_stack_end(struct rw_lookup *lookup, uint64_t sp) 
     return end < mapping_end ? end : mapping_end;
 }
 
-// The hooks at syscall exit tax every process, so user space attaches them only when asked.
+// The syscall-exit hooks slow every process, so user space attaches them only on demand.
 RW_INLINE bool rw_can_resume(void) {
     if (rw_config.deferral != DEFERRAL_SYSCALL_EXIT)
         return rw_config.deferral == DEFERRAL_TASK_WORK;
@@ -79,7 +80,8 @@ RW_INLINE bool rw_can_resume(void) {
     return rw_state.exit_hook_attached;
 }
 
-// A runtime's stack lies where no fault guards it, so it must be read before the task runs again.
+// Whether a parked walk resumes before the task runs user code again. A runtime's stack needs that,
+// since it can change without the page fault that the guard watches for.
 RW_INLINE bool rw_resumes_before_user_mode(const struct rw_scratch *scratch) {
     const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     return scratch->may_sleep || rw_config.deferral == DEFERRAL_TASK_WORK ||
@@ -93,7 +95,8 @@ RW_INLINE bool rw_same_runtime_state(const RuntimeCursor *one, const RuntimeCurs
     return one->met == other->met && (!one->number || !one->met || !difference);
 }
 
-// All the events that find the task under one absent page share the rest of their stack.
+// Finds a walk already parked at the same point and absent page. The rest of the stack is the same,
+// so its key is shared. Returns 0 if there is none.
 RW_FUNCTION uint64_t rw_parked_alike(struct rw_scratch *scratch) {
     if (!scratch)
         return 0;
@@ -138,7 +141,7 @@ RW_FUNCTION uint64_t rw_park_anew(struct rw_scratch *scratch, uint64_t stack_end
     return key;
 }
 
-// Returns the key that the rest of the stack will have, or 0 if it is cut here.
+// Returns the key that the rest of the stack will have, or 0 if the stack is truncated here.
 RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
     if (!scratch || !rw_config.pages_in)
         return 0;
@@ -149,14 +152,14 @@ RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
     if (!rw_resumes_before_user_mode(scratch)) {
         if (scratch->walk.cursor.flags & CURSOR_IN_RUNTIME)
             return 0;
-        // As if every runtime's state were lost, so that none is asked.
+        // Mark every runtime's state as lost, so that the resumed walk enters none of them.
         scratch->walk.cursor.runtime.met = ~0u;
         scratch->walk.cursor.runtime.number = 0;
     }
     uint64_t key = rw_parked_alike(scratch);
     if (key)
         return key;
-    // The frames that hold them may be gone by the time that the walk goes on.
+    // Read saved registers now: the frames that hold them may be gone when the walk resumes.
     rw_load_saved_registers(&scratch->walk);
     scratch->absent = absent;
     scratch->walk.cursor.is_on_fiber =

@@ -14,7 +14,7 @@ RW_INLINE uint64_t rw_sixteenths_of_ring_used(void) {
            bpf_ringbuf_query(&rw_records, BPF_RB_RING_SIZE);
 }
 
-// User space looks at the ring now and then, and is woken only if it must hurry.
+// User space polls the ring, and is woken only for an urgent record or once the ring is 1/16 full.
 RW_INLINE bool rw_send(void *record, uint64_t size, bool urgent) {
     bool wake = urgent || rw_sixteenths_of_ring_used();
     return !bpf_ringbuf_output(&rw_records, record, size,

@@ -9,9 +9,9 @@
 #define BREAKPOINT 0xcc
 #define SYSCALL_RT_SIGRETURN 15
 #define FLAG_ALWAYS_SET 2
-// Perf borrows this reserved bit to say that a sample's ip is the instruction that caused it.
+// PERF_EFLAGS_EXACT, a reserved bit that perf sets if the ip is the event's exact instruction.
 #define FLAG_EXACT 8
-// The stacks on which entries begin lie in these 512 GiB.
+// The stacks that the CPU switches to on entering the kernel lie in these 512 GiB.
 #define CPU_ENTRY_AREA 0xfffffe0000000000
 #define CPU_ENTRY_AREA_SIZE (1ull << 39)
 
@@ -21,15 +21,15 @@ RW_INLINE bool rw_interrupted_user_mode(const struct pt_regs *interrupt) {
 
 RW_INLINE bool rw_is_kernel_address(uint64_t address) { return (int64_t)address < 0; }
 
-// Events in the scheduler come with a kernel address that is made up, and no flags. But most
-// kernels also drop the CPU's flags from adaptive PEBS samples (Ice Lake on), leaving FLAG_EXACT at
-// most.
+// Events in the scheduler have a synthetic kernel ip and zero flags (see
+// perf_arch_fetch_caller_regs()). Most kernels also drop the CPU's flags from adaptive PEBS samples
+// (Ice Lake on), so FLAG_EXACT counts as a sign of a real ip too.
 RW_INLINE bool rw_may_be_made_up(uint64_t ip, uint64_t flags) {
     return rw_is_kernel_address(ip) && !(flags & (FLAG_ALWAYS_SET | FLAG_EXACT));
 }
 
-// Whether an NMI in the kernel, with this stack pointer, came on the way in or out. The user
-// registers saved at `frame` may then be an earlier entry's, in part or in whole.
+// Whether an NMI with this stack pointer interrupted the kernel's entry or exit code. The user
+// registers saved at `frame` may then be partly or wholly from an earlier entry.
 RW_INLINE bool rw_is_crossing(uint64_t frame, uint64_t sp) {
     return !rw_is_kernel_address(sp) || sp - CPU_ENTRY_AREA < CPU_ENTRY_AREA_SIZE ||
            sp - frame - 1 < sizeof(struct pt_regs);
@@ -80,10 +80,10 @@ RW_INLINE Ending rw_load_registers(Cursor *cursor, const struct pt_regs *user) {
     if ((uint16_t)user->cs != USER_CODE_SEGMENT_64)
         return ENDING_NOT64_BIT;
     if (user->orig_ax == SYSCALL_RT_SIGRETURN) {
-        // `syscall` copies the pc to rcx, so they differ once the old registers start to come back.
+        // `syscall` copies the pc to rcx, so they differ once sigreturn is restoring registers.
         if (registers[2] != registers[REGISTER_PC])
             return ENDING_REGISTERS_IN_FLUX;
-        // That `syscall` is the trampoline's last instruction.
+        // That `syscall` ends the signal trampoline, so move the pc back inside it.
         registers[REGISTER_PC] -= 2;
     }
     return ENDING_STEPPED;

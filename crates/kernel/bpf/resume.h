@@ -7,7 +7,7 @@
 // One fault can map its neighbours too, up to a huge page of them.
 #define RW_FAULT_REACH (2 << 20)
 
-// User space loads it as sleepable. It is exact for events inside a system call.
+// Loaded as sleepable. It is exact for events in a system call, as no user code has run since.
 SEC("?tp_btf/sys_exit")
 int rw_on_syscall_exit(void *context) {
     if (rw_state.parked_count)
@@ -15,7 +15,8 @@ int rw_on_syscall_exit(void *context) {
     return 0;
 }
 
-// The guard. A task that is back in user mode cannot return through an absent page without a fault.
+// The guard. Back in user mode, a task must fault to return through an absent stack page. Its stack
+// may change after that, so the walks that wait for that page are dropped.
 SEC("?tp_btf/page_fault_user")
 int rw_on_page_fault(uint64_t *arguments) {
     if (rw_state.parked_count && !(arguments[2] & FAULT_ON_PRESENT_PAGE))

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // What a runtime's step may do: read memory, keep frames and labels, and hand the walk on.
 //
-// A step that fails is undone, so that it can be parked and taken again. Handing on cannot be
-// undone, and so comes last.
+// A step that fails is undone, so that it can be parked and retried. Handing the walk back
+// (rw_decline, rw_go_on) cannot be undone, so it must come last.
 #pragma once
 
 #include "keys.h"
@@ -19,7 +19,7 @@ RW_FUNCTION Ending rw_read_line(Walk *walk, uint64_t address) {
     return ENDING_STEPPED;
 }
 
-// Reads a word of memory that is not being walked along, such as a field of a structure.
+// Reads a word through a small cache. It is for scattered reads, such as a structure's fields.
 RW_INLINE Ending rw_peek(Walk *walk, uint64_t *into, uint64_t address) {
     RuntimeRoom *room = &walk->room;
     uint64_t line = address / LINE_SIZE % LINE_COUNT, offset = address % LINES_SIZE;
@@ -33,7 +33,8 @@ RW_INLINE Ending rw_peek(Walk *walk, uint64_t *into, uint64_t address) {
     return ENDING_STEPPED;
 }
 
-// Gives the frame of exactly this address, or ENDING_OUTSIDE_CODE.
+// Converts an address to a frame, without subtracting one as for a return address. Fails with
+// ENDING_OUTSIDE_CODE if it is not in code.
 RW_INLINE Ending rw_place(Walk *walk, uint64_t *into, uint64_t address) {
     if (rw_unlikely(address - walk->mapping.start >= walk->mapping.size)) {
         walk->cursor.runtime.wanted = address;
@@ -43,7 +44,7 @@ RW_INLINE Ending rw_place(Walk *walk, uint64_t *into, uint64_t address) {
     return ENDING_STEPPED;
 }
 
-// The one entry that may hold what was learned of a frame, in this walk or an earlier one.
+// The frame's entry in a direct-mapped cache that outlives the walk. The caller checks its key.
 RW_INLINE Memo *rw_memo(Walk *walk, uint64_t frame) {
     return &walk->room.memos[frame * 0x9e3779b97f4a7c15 >> (64 - MEMO_BITS)];
 }
@@ -56,7 +57,7 @@ RW_INLINE Ending rw_keep_item(Walk *walk, uint64_t sort, uint64_t tag, uint64_t 
                              (value & RW_ITEM_VALUE_MASK));
 }
 
-// Gives a string its key, or 0 if it is absent. Its bytes are sent the first time they are seen.
+// Returns a string's key, or 0 if its page is absent. The bytes are sent when first seen.
 RW_FUNCTION uint64_t rw_text_key(Walk *walk, uint64_t address, uint64_t limit) {
     struct rw_scratch *scratch = walk ? rw_scratch_at(walk->process) : NULL;
     if (!scratch)
@@ -86,7 +87,7 @@ RW_INLINE Ending rw_keep_text_item(Walk *walk, uint64_t sort, uint64_t tag, uint
     return key ? rw_keep_item(walk, sort | ITEM_TEXT, tag, key) : ENDING_PAGE_ABSENT;
 }
 
-// Frames and labels that the runtime's Rust module names. A text ends at a zero, or at `limit`.
+// Frames and labels that the runtime's Rust module symbolizes. A text ends at a zero or `limit`.
 #define rw_keep_value(walk, tag, value) rw_keep_item(walk, 0, tag, value)
 #define rw_label_value(walk, tag, value) rw_keep_item(walk, ITEM_LABEL, tag, value)
 #define rw_keep_text(walk, tag, address, limit) rw_keep_text_item(walk, 0, tag, address, limit)
@@ -99,7 +100,7 @@ RW_INLINE Ending rw_decline(Walk *walk) {
     return ENDING_STEPPED;
 }
 
-// Goes on at another frame, of whose other registers nothing is known until they are given.
+// Continues at another frame. Its other registers are unknown until rw_give_* sets them.
 RW_INLINE Ending rw_go_on(Walk *walk, uint64_t pc, uint64_t sp, uint32_t flags) {
     rw_move_to(&walk->cursor, pc, sp, flags);
     walk->cursor.known = RW_SP_AND_PC;

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Samples of any perf event. A precise one names an instruction from before its interrupt, and the
-// stack has moved on since. So the walk starts where the interrupt landed, and that instruction
-// goes beside the stack as its leaf, for user space to splice on.
+// Samples of any perf event. A precise sample reports an instruction that ran before the interrupt,
+// and the stack may have changed since. So the walk starts where the interrupt landed, and the
+// precise instruction is sent separately, for user space to splice on as the leaf.
 #pragma once
 
 #include "keys.h"
 #include "walk.h"
 
-// Values from here up mark a change of context in a call chain that the kernel took early.
+// Values from here up are PERF_CONTEXT_* markers, found in call chains that perf collected itself.
 #define RW_FIRST_CONTEXT_MARKER ((uint64_t)-4095)
 
 _Static_assert(__builtin_offsetof(struct rootward__sample, branches) == sizeof(SampleRecord), "");
@@ -16,7 +16,7 @@ RW_INLINE SampleRecord *rw_sample_at(int slot) {
     return bpf_map_lookup_elem(&rootward__samples, &slot);
 }
 
-// Equal stacks must have equal keys, whatever the event.
+// Only some events' chains start with a marker. It is dropped so that equal stacks get equal keys.
 RW_INLINE int rw_drop_context_marker(struct rootward__frames *frames, int kernel_bytes) {
     if (kernel_bytes <= 0 || frames->addresses[0] < RW_FIRST_CONTEXT_MARKER)
         return kernel_bytes;
@@ -27,7 +27,7 @@ RW_INLINE int rw_drop_context_marker(struct rootward__frames *frames, int kernel
     return kernel_bytes - sizeof(uint64_t);
 }
 
-// It runs before the walk, which then mostly starts in the same mapping.
+// This runs before the walk, which usually starts in the same mapping and so reuses the lookup.
 RW_INLINE void rw_note_user_leaf(struct rw_scratch *scratch, SampleRecord *sample, uint64_t ip) {
     Ending ending = rw_change_mapping(&scratch->walk, ip);
     sample->leaf_kind = ending ? LEAF_ADDRESS : LEAF_FRAME;
@@ -36,7 +36,7 @@ RW_INLINE void rw_note_user_leaf(struct rw_scratch *scratch, SampleRecord *sampl
         sample->vma = scratch->lookup.vma;
 }
 
-// Takes the sample's registers, once its walk has begun. Returns how many kernel bytes are left.
+// Notes the sample's registers, after rootward__begin. Returns how many kernel bytes are left.
 RW_FUNCTION int rootward__note_sample(int slot, int kernel_bytes, __u64 ip, __u64 flags, __u64 sp) {
     struct rootward__frames *frames = bpf_map_lookup_elem(&rootward__kernel_frames, &slot);
     struct rw_scratch *scratch = rw_scratch_at(slot);
@@ -52,14 +52,16 @@ RW_FUNCTION int rootward__note_sample(int slot, int kernel_bytes, __u64 ip, __u6
     }
     kernel_bytes = rw_drop_context_marker(frames, kernel_bytes);
 
-    // The sample's code segment is made up from its ip, so only the chain says where it landed.
+    // A precise sample's cs is derived from its ip (see set_linear_ip()), so only the call chain
+    // shows whether the interrupt landed in the kernel.
     bool in_kernel = kernel_bytes > 0;
     const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     if (in_kernel && rw_is_crossing(rw_number((uint64_t)user), sp))
         scratch->record.ending = ENDING_REGISTERS_IN_FLUX;
     if (rw_may_be_made_up(ip, flags))
         return kernel_bytes;
-    // One instruction may not load from both kinds of pointer, so the choice comes after the loads.
+    // The verifier forbids one instruction to load through two kinds of pointer, so stop the
+    // compiler from merging this load with the one below.
     uint64_t landed_in_user = user->ip;
     RW_OPAQUE(landed_in_user);
     if (ip == (in_kernel ? frames->addresses[0] : landed_in_user))
@@ -73,8 +75,8 @@ RW_FUNCTION int rootward__note_sample(int slot, int kernel_bytes, __u64 ip, __u6
     return kernel_bytes;
 }
 
-// Addresses mean nothing outside their process and moment, so a sample that has any gets a key of
-// its own.
+// A raw address is only meaningful in one process at one time, so a sample that has any gets a
+// unique key.
 RW_INLINE uint64_t rw_join_sample(struct rw_scratch *scratch, SampleRecord *sample, uint64_t stack,
                                   uint64_t branch_bytes) {
     bool has_addresses = branch_bytes || sample->leaf_kind == LEAF_ADDRESS;

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Room for one walk. An interrupt can land inside a walk, and some programs can be preempted, so
-// slots are claimed atomically: each CPU has its own, and all share some spares.
+// Scratch memory, one slot for each walk in progress. An interrupt can land inside a walk, and some
+// programs can be preempted, so slots are claimed atomically. Each CPU has its own slot, and all
+// share some spares.
 #pragma once
 
 #include "pace.h"
 #include "vma.h"
 
-// The clock is read once in this many steps. A walk with no more than that is an ordinary one.
+// The clock is read once in this many steps. A longer walk counts as deep.
 #define RW_STEPS_BETWEEN_CLOCKS 32
 // A step that seems to take longer was preempted, by the kernel or by a hypervisor.
 #define RW_LONGEST_STEP_NS 2000
-// What a walk costs beside its steps, counted as steps.
+// A walk's fixed overhead, measured in steps.
 #define RW_FIXED_STEPS 4
 
 struct rw_scratch {
@@ -18,14 +19,14 @@ struct rw_scratch {
     uint64_t provisional_keys;
     // In a CPU's own slot: the spare that it last found free.
     uint32_t last_spare;
-    // The walk has held up interrupts for as long as one may.
+    // The walk has reached the time limit for a hook that may not sleep.
     uint32_t is_overdue;
-    // When the slot was claimed, its work since then in steps, and when to look at the clock.
+    // When the slot was claimed, the steps taken since, and the step at which to read the clock.
     uint64_t began_ns;
     uint32_t steps, next_clock;
-    // How far into the future deep walks that may not sleep have spent their time.
+    // Rate-limits deep walks that may not sleep: their time budget is used up until this time.
     uint64_t spent_until_ns;
-    // Anonymous frames mean nothing outside their process, so this goes into their stack's key.
+    // The address space's ID, mixed into the key of a stack that has anonymous frames. Else 0.
     uint64_t key_salt;
     uint32_t has_user_stack, may_sleep;
     // The address of the last read that failed.
@@ -33,7 +34,7 @@ struct rw_scratch {
     // In a walk that was parked: its key, and the address that it waited for. Else 0.
     uint64_t resumed_key, paged_in;
     struct rw_lookup lookup;
-    // A record is sent from here on into the walk.
+    // `record` and the start of `walk` are sent as one block, so they must stay adjacent.
     UserRecord record;
     Walk walk;
     struct {
@@ -50,7 +51,7 @@ struct rw_scratch {
         // The size of the whole, which may take several records.
         uint64_t size;
     } bytes;
-    // What a locator has done in its present call. Between calls it is all zeros, registers aside.
+    // What a locator has done in its current call. All but `registers` is zero between calls.
     struct {
         Ending failure;
         uint32_t uses, known, took_entry, kept_frame;
@@ -121,7 +122,7 @@ RW_INLINE uint64_t rw_provisional_key(struct rw_scratch *scratch) {
     return serial | KEY_RECORDED | KEY_PROVISIONAL;
 }
 
-// Charges the slot's time to the thread, to the CPU's half for deep walks, and to the summary.
+// Charges the walk's time to the thread, to the budget for deep walks, and to the statistics.
 RW_FUNCTION int rw_charge(struct rw_scratch *scratch) {
     struct rw_pace *pace = rw_own_pace();
     Tally *tally = rw_own_tally();

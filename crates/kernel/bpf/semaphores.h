@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Has user space raise a USDT semaphore that the kernel raised in another mapping of its page.
+// Asks user space to increment a USDT semaphore, where the kernel incremented the copy in another
+// mapping of the same file page.
 #pragma once
 
 #include "targets.h"
 
 #define RW_SEMAPHORE_WAIT_NS 50000000
 
-// By thread.
+// Pending requests, by thread ID.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 256);
@@ -24,7 +25,8 @@ static long rw_await_answer(uint32_t round, SemaphoreRequest *request) {
     return rw_is_raised(request) || bpf_ktime_get_ns() > request->until_ns;
 }
 
-// It serves every process that has the probe, since the kernel will lower the semaphore in each.
+// This runs for every process with the probe, target or not, since the kernel will decrement the
+// semaphore in each.
 SEC("?uprobe.s")
 int rw_repair_semaphore(struct pt_regs *registers) {
     uint64_t cookie = bpf_get_attach_cookie(registers);

@@ -13,7 +13,8 @@ volatile State rw_state SEC(".data.rootward") = {};
 
 extern void *bpf_rdonly_cast(const void *object, uint32_t type_id) __ksym __weak;
 
-// Plain loads from any kernel address came after Linux 6.1, and are ten times as fast as a helper.
+// bpf_rdonly_cast, which came after Linux 6.1, allows plain loads from any kernel address. They are
+// ten times as fast as a helper call.
 #define rw_direct_reads() (bpf_ksym_exists(bpf_rdonly_cast) && !rw_config.helper_reads)
 
 // Reads a field of the `struct type` at a kernel address, as a plain number. A fault gives 0.
@@ -30,7 +31,8 @@ extern void *bpf_rdonly_cast(const void *object, uint32_t type_id) __ksym __weak
         rw_number(value_);                                                                         \
     })
 
-// The verifier refuses most arithmetic on a pointer, but takes its negation for a plain number.
+// The verifier refuses most arithmetic on a pointer, but treats a negated pointer as a plain
+// number. Negating twice keeps the value.
 RW_INLINE uint64_t rw_number(uint64_t pointer_or_number) {
     asm volatile("%0 = -%0; %0 = -%0" : "+r"(pointer_or_number));
     return pointer_or_number;

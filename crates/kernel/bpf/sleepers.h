@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The waits that are still open when a recording ends. User space lists the sleepers, copies their
-// stacks, and closes them: one that it can close has not run in between.
+// Counts the waits that are still open when a recording ends. User space lists the sleeping
+// threads, copies their stacks, and then closes their waits. If a wait is still open by then, its
+// thread has not run, so the copy is valid.
 #pragma once
 
 #include "waits.h"
@@ -21,7 +22,8 @@ RW_INLINE bool rw_is_off_cpu(const struct rw_timeline *timeline, struct task_str
     return timeline->since_ns ? timeline->off_cpu : !BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu);
 }
 
-// Before the end, one that was made here for a dying thread would never be freed.
+// Creates a timeline only after the recording has ended. Earlier, one created for a thread that is
+// exiting would never be freed.
 RW_INLINE struct rw_timeline *rw_living_timeline(struct task_struct *task) {
     if (!task || task->exit_state)
         return NULL;
@@ -59,7 +61,7 @@ SEC("?iter/task")
 int rw_close_waits(struct bpf_iter__task *context) {
     struct task_struct *task = context->task;
     struct rw_timeline *timeline = rw_living_timeline(task);
-    // The kernel shows a task again if what it wrote did not fit.
+    // The iterator repeats a task whose output did not fit, so only skip those closed by a hook.
     if (!task || !timeline ||
         __sync_val_compare_and_swap(&timeline->closed, 0, RW_CLOSED_BY_ITERATOR) ==
             RW_CLOSED_BY_HOOK)
@@ -71,7 +73,7 @@ int rw_close_waits(struct bpf_iter__task *context) {
     if (rw_is_off_cpu(timeline, task)) {
         if (!timeline->since_ns)
             timeline->blocked = timeline->woken_ns || task->__state;
-        // A wake-up from before the switch has not woken it.
+        // A wake-up from before the last switch did not end this wait.
         if (timeline->woken_ns < since) {
             timeline->woken_ns = now;
             timeline->waker.stack = 0;

@@ -8,11 +8,11 @@
 // Leaf functions keep data this far below the stack pointer.
 #define RW_RED_ZONE 128
 #define RW_ROOT_MARKS 32
-// The least room that the kernel leaves for the first thread's stack.
+// The least room that the kernel leaves for the main thread's stack.
 #define RW_STACK_GAP (128 << 20)
 // Where mappings cannot be looked up, no thread's own stack is taken to be larger.
 #define RW_LARGEST_STACK (1ull << 30)
-// What a page of a snapshot is charged when nothing waits. It doubles with each eighth of the room.
+// The cost charged for each page of a snapshot. It doubles with each eighth of the buffer in use.
 #define RW_PAGE_SURCHARGE_NS 5000
 
 struct rw_page_record {
@@ -37,7 +37,7 @@ RW_FUNCTION int rw_send_page(uint64_t key, uint64_t address) {
     return true;
 }
 
-// Puts back the return addresses that uretprobes took.
+// Sends patches that restore, in the snapshot, the return addresses that uretprobes replaced.
 RW_FUNCTION int rw_send_taken_returns(uint64_t key, uint64_t trampoline) {
     struct {
         MemoryRecord record;
@@ -47,7 +47,7 @@ RW_FUNCTION int rw_send_taken_returns(uint64_t key, uint64_t trampoline) {
     for (int depth = 0; depth < RW_MOST_RETURN_PROBES && instance; depth++) {
         patch.record.address = RW_READ(return_instance, instance, stack);
         bpf_probe_read_user(&patch.word, sizeof(patch.word), (void *)patch.record.address);
-        // A longjmp leaves instances behind whose slots are in other use.
+        // A longjmp leaves stale instances behind, whose stack slots now hold something else.
         if (patch.word == trampoline) {
             patch.word = RW_READ(return_instance, instance, orig_ret_vaddr);
             bpf_ringbuf_output(&rw_records, &patch, sizeof(patch), BPF_RB_NO_WAKEUP);
@@ -57,7 +57,7 @@ RW_FUNCTION int rw_send_taken_returns(uint64_t key, uint64_t trampoline) {
     return 0;
 }
 
-// User space cannot know where the walk's saved registers are: some lie below the snapshot.
+// Reads a saved register now, since it may lie below the snapshot that user space gets.
 RW_FUNCTION int rw_load_saved_register(Walk *walk, uint64_t number) {
     uint64_t value = 0;
     if (!walk || number >= REGISTER_COUNT || rw_register(walk, &value, number))
@@ -82,7 +82,8 @@ RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
     return end;
 }
 
-// Whether the stack at `sp` is one that ends at `top`. Its outermost words may be a root's marks.
+// Whether `sp` is in the stack that ends at `top`. The last RW_ROOT_MARKS bytes do not count, since
+// a zero or fake return address there may mark the thread's root.
 RW_INLINE bool rw_leads_up_to(struct rw_lookup *lookup, uint64_t sp, uint64_t top) {
     if (sp + RW_ROOT_MARKS > top)
         return false;
@@ -91,11 +92,12 @@ RW_INLINE bool rw_leads_up_to(struct rw_lookup *lookup, uint64_t sp, uint64_t to
     return rw_find_vma(lookup, sp) || top < lookup->vma.end;
 }
 
-// A first thread began on the stack that holds its arguments, and any other below its thread
-// pointer. A forked child has the stack of whichever thread forked.
+// Whether `sp` is outside the stack that the thread began on. The main thread's stack holds its
+// arguments, and any other thread's lies below its thread pointer. A forked child has the stack of
+// the thread that forked.
 RW_INLINE bool rw_is_on_fiber(struct rw_lookup *lookup, struct task_struct *task, uint64_t sp) {
     uint64_t top = RW_READ(mm_struct, lookup->mm, start_stack);
-    // Locking a page splits a mapping, but nothing else is placed this near to the first stack.
+    // Go by distance, since mlock can split the main stack's mapping. No other is this near.
     if (top - sp < RW_STACK_GAP)
         return top - sp < RW_ROOT_MARKS;
     if (task->pid != task->tgid || task->flags & PF_FORKNOEXEC)
@@ -120,8 +122,9 @@ static long rw_send_next_page(uint32_t index, struct rw_scratch **context) {
     return 0;
 }
 
-// While tables are being built, snapshots pile up. The fuller their room, the fewer ticks are
-// walked and the more each weighs, so that none is dropped.
+// Snapshots pile up while unwind tables are being built. The fuller the ring or user space's
+// backlog, the more a snapshot is charged. Fewer ticks are then walked, each with more weight, so
+// that none is dropped.
 RW_FUNCTION int rw_charge_for_room(uint64_t pages) {
     uint64_t ring = rw_sixteenths_of_ring_used(), backlog = rw_state.sixteenths_of_backlog;
     uint64_t used = ring > backlog ? ring : backlog;

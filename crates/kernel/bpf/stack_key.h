@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Completes what rootward.h declares, with the way back from a parked walk.
+// Defines the rest of what rootward.h declares, including how a parked walk is resumed.
 #pragma once
 
 #include "keys.h"
@@ -15,7 +15,8 @@ RW_FUNCTION __u64 rootward__absent_address(void) {
         Parked *parked = rw_own_parked(way, &key);
         if (!parked)
             continue;
-        // If another has brought the page in, the thread may have returned through it unseen.
+        // If something else has brought the page in, the thread may have returned through it
+        // without a fault. The stack may then have changed, so the walk is dropped.
         uint64_t word;
         if (!parked->is_guarded || bpf_probe_read_user(&word, sizeof(word), (void *)parked->absent))
             return parked->absent;
@@ -24,7 +25,7 @@ RW_FUNCTION __u64 rootward__absent_address(void) {
     return 0;
 }
 
-// Gives a slot that holds the walk that waited for `address`, or -1.
+// Loads the walk that waited for `address` into a scratch slot. Returns the slot, or -1.
 RW_FUNCTION int rootward__resume(__u64 address) {
     struct task_struct *task = bpf_get_current_task_btf();
     const struct pt_regs *user = (void *)bpf_task_pt_regs(task);
@@ -43,8 +44,8 @@ RW_FUNCTION int rootward__resume(__u64 address) {
     return -1;
 }
 
-// Objects are built with and without this. Other kernels would count its depth of calls, though it
-// never runs there.
+// Each object is built with and without this part. Kernels without task work would count it towards
+// the limit on call depth, although it never runs there.
 #ifdef RW_TASK_WORK
 #include "task_work.h"
 
@@ -67,8 +68,9 @@ RW_INLINE bool rw_has_newly_parked(void) {
     return any;
 }
 
-// Sees to it that the current task's parked walks go on before its stack can change. It is hidden,
-// and so verified as a part of its caller: a global function would count as one that sleeps.
+// Schedules task work that resumes the current task's parked walks before its stack can change. It
+// is hidden so that it is verified as part of its caller: a global function would count as
+// sleeping.
 __hidden RW_FUNCTION int rootward__arrange_finish(void) {
     if (!rw_has_newly_parked())
         return 0;

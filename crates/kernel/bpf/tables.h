@@ -4,7 +4,7 @@
 
 #include "shared.h"
 
-// Mapping key -> file. User space publishes again whatever is pushed out.
+// Mapping key -> file. If an entry is evicted, user space publishes it again.
 struct {
     __uint(type, BPF_MAP_TYPE_LRU_HASH);
     __uint(max_entries, 16384);
@@ -43,7 +43,7 @@ RW_INLINE uint32_t rw_count_up_to(uint32_t first, uint32_t count, uint32_t strid
     uint32_t below = 0;
     for (int round = 0; round < 20 && count; round++) {
         uint32_t half = count / 2;
-        // All ones if the word is at most the limit. No branch, so the verifier has one path.
+        // All ones if the word is at most the limit. Branch-free, so the verifier sees one path.
         int64_t difference = (int64_t)rw_word(first + (below + half) * stride) - limit - 1;
         RW_OPAQUE(difference);
         uint64_t within = difference >> 63;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Which tasks are recorded, and what they are called.
+// Which tasks are recorded, and their IDs and names.
 #pragma once
 
 #include "shared.h"
@@ -7,8 +7,8 @@
 #define RW_PID_LIMIT (1 << 22)
 #define RW_MOST_CGROUP_LEVELS 32
 
-// A bit for each process ID of the first namespace. Every fork sets or clears the child's, so a
-// number that is used again never keeps an old mark.
+// A bit for each PID in the initial namespace, set for targets. Every fork sets or clears the
+// child's bit, so a reused PID never keeps an old mark.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, RW_PID_LIMIT / 64);
@@ -47,7 +47,7 @@ RW_INLINE bool rw_is_in_cgroup(struct task_struct *task) {
 RW_INLINE bool rw_is_target(struct task_struct *task) {
     if (rw_config.follow == FOLLOW_MARKED)
         return rw_is_marked(task->tgid);
-    // The idle tasks are number 0.
+    // The idle tasks have PID 0.
     return task->pid && (rw_config.follow == FOLLOW_ALL || rw_is_in_cgroup(task));
 }
 
@@ -56,7 +56,7 @@ RW_INLINE uint64_t rw_upid_at(uint64_t pid, uint64_t level) {
            level * bpf_core_type_size(struct upid);
 }
 
-// The kernel's helper for this fails when the task's namespace lies below ours.
+// bpf_get_ns_current_pid_tgid() would fail for a task in a PID namespace nested inside ours.
 RW_FUNCTION uint32_t rw_number_in_our_namespace(uint64_t pid) {
     uint64_t upid = rw_upid_at(pid, rw_state.pid_level);
     if (RW_READ(pid, pid, level) < rw_state.pid_level ||

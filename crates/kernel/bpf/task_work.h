@@ -8,7 +8,7 @@
 
 typedef int (*bpf_task_work_callback_t)(struct bpf_map *map, void *key, void *value);
 
-// The second is its name in Linux 6.18 and 6.19. The `_signal` kind would interrupt system calls.
+// Linux 6.18 and 6.19 use the `_impl` name. The `_signal` variant would interrupt system calls.
 extern int bpf_task_work_schedule_resume(struct task_struct *, struct bpf_task_work *, void *,
                                          bpf_task_work_callback_t)
 __ksym __weak;
@@ -27,7 +27,7 @@ struct {
     __type(value, struct rw_task_work);
 } rw_task_works SEC(".maps");
 
-// Fails if that entry is in use. A program that reaches this does not load where both are missing.
+// Fails if the entry is in use. A program that calls this loads only if one of the kfuncs exists.
 static __always_inline bool rw_schedule_work(uint32_t index, bpf_task_work_callback_t callback) {
     struct rw_task_work *entry = bpf_map_lookup_elem(&rw_task_works, &index);
     struct task_struct *task = bpf_get_current_task_btf();

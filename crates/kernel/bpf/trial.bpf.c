@@ -17,8 +17,8 @@ int rw_try_task_work(void *context) { return rw_schedule_work(0, rw_sleep); }
 SEC("?tp_btf/sys_exit")
 int rw_try_syscall_exit(void *context) { return rw_sleep(NULL, NULL, NULL); }
 
-// Linux 6.1 loads a sleepable program for any tracepoint, where it would sleep in atomic context.
-// So the one above means something only where this one is refused.
+// A control. Linux 6.1 loads a sleepable program for any tracepoint, even one where it cannot
+// sleep. So rw_try_syscall_exit shows real support only if the kernel refuses this program.
 SEC("?tp_btf/sched_switch")
 int rw_try_the_impossible(void *context) { return rw_sleep(NULL, NULL, NULL); }
 

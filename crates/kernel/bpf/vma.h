@@ -46,8 +46,8 @@ RW_INLINE int rw_descend(struct rw_lookup *lookup, uint64_t address) {
     return type;
 }
 
-// ctime tells of a file that was overwritten in place. The inode's address tells btrfs subvolumes
-// apart, whose files can agree in all else.
+// Identifies a file. ctime reveals one that was overwritten in place. The inode's address separates
+// btrfs subvolumes, whose files can match in every other field.
 RW_INLINE uint64_t rw_file_key(uint64_t inode) {
     uint64_t seconds, nanoseconds;
     if (bpf_core_field_exists(struct inode, i_ctime_sec)) {
@@ -65,7 +65,8 @@ RW_INLINE uint64_t rw_file_key(uint64_t inode) {
     return rw_mix(key, RW_READ(inode, inode, i_size));
 }
 
-// Kernels without per-VMA locks change a mapping's bounds and offset apart, under this lock.
+// Kernels without per-VMA locks update a mapping's bounds and offset separately, while they hold
+// the file's i_mmap_rwsem for writing.
 RW_INLINE bool rw_file_is_being_remapped(uint64_t file) {
     if (bpf_core_field_exists(struct vm_area_struct, vm_lock_seq))
         return false;
@@ -76,8 +77,8 @@ RW_INLINE bool rw_file_is_being_remapped(uint64_t file) {
            RWBASE_WRITER_BIAS;
 }
 
-// A mapping that is being split or merged can show one's start with another's offset. Then its
-// start differs from its slot's, or a second reading differs from the first.
+// During a split or merge, a VMA can show one mapping's start with another's offset. That is caught
+// by comparing the start with its tree slot's, and by reading fields twice.
 RW_INLINE Ending rw_read_vma(struct rw_lookup *lookup, uint64_t address) {
     Vma *vma = &lookup->vma;
     uint64_t area = lookup->entry, file = RW_READ(vm_area_struct, area, vm_file);
@@ -126,6 +127,6 @@ RW_FUNCTION Ending rw_try_find_vma(struct rw_lookup *lookup, uint64_t address) {
 
 // Sets lookup->vma to the mapping that holds `address` in lookup->mm.
 RW_INLINE Ending rw_find_vma(struct rw_lookup *lookup, uint64_t address) {
-    // Linux 6.1 refuses a loop that closes without a jump, which clang can make of this retry.
+    // Not a loop: clang may close one without a jump, which Linux 6.1 refuses.
     return rw_try_find_vma(lookup, address) ? rw_try_find_vma(lookup, address) : ENDING_STEPPED;
 }

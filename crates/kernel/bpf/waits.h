@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // The scheduler's hooks: each target thread's time off a CPU, by its stack and its waker's.
 //
-// Leaving a CPU costs a timestamp. The stack is walked on coming back, once the wait is known to
-// have been long enough.
+// Switching out only records a timestamp. The stack is walked when the thread runs again, and only
+// if the wait was long enough.
 #pragma once
 
 #include "counts.h"
@@ -12,31 +12,31 @@
 #define RW_CLOSED_BY_ITERATOR 2
 // Short waits are summed in their thread's timeline for this long, and then counted as one.
 #define RW_SHORT_WAITS_HELD_NS 20000000
-// What an ordinary stack takes to walk, which every wait may have.
+// The time to walk an ordinary stack. Each wait gets this much free of charge.
 #define RW_WAIT_ALLOWANCE_NS 5000
 
 struct rw_timeline {
     // The last switch, in or out. 0 if none has been seen.
     uint64_t since_ns;
-    // A wake-up from another CPU often comes before the switch that it undoes.
+    // When the thread was woken. From another CPU, that often comes before it has switched out.
     uint64_t woken_ns;
     ThreadStack waker;
     uint32_t off_cpu, blocked;
-    // The wait in `counted` has ended, and lacks its stack.
+    // The wait in `counted` has ended, but its stack has not been walked yet.
     uint32_t unwalked;
-    // Its time up to its death or the recording's end has been counted, and by what.
+    // RW_CLOSED_BY_*, once its time up to its exit or the recording's end is counted. Else 0.
     uint32_t closed;
     WeightRecord counted, held;
     uint64_t held_until_ns;
-    // How far into the future its walks have spent their share of its time.
+    // Rate-limits this thread's walks: their time budget is used up until this time.
     uint64_t spent_until_ns;
-    // Waits that will share the stack of a later one, and the length at which they get it.
+    // Waits that will be counted under a later wait's stack, and the total length that triggers it.
     Weight pool;
     uint64_t pool_limit_ns;
 };
 
-// By the task's address. Its entries are made in advance: an allocation under a run queue's lock
-// may wake kswapd, which takes that lock again. User space gives it its size.
+// Keyed by the task's address. Entries are preallocated: an allocation under a run queue's lock may
+// wake kswapd, which takes that lock again. User space sets the map's size.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);
@@ -149,9 +149,10 @@ RW_INLINE uint64_t rw_length_of(const Weight *weight) {
     return weight->total + (rw_config.waits & WAITS_FOR_CPU ? weight->runnable_ns : 0);
 }
 
-// Where a thread's walks are dear, its shorter waits are pooled, and the one that fills the pool is
-// walked for all. A wait's chance of that goes by its length, so shares stay true and totals exact.
-// This is the length that fills it, or 0 if nothing is pooled now.
+// If a thread's walks are expensive, its shorter waits are pooled, and all get the stack of the
+// wait that fills the pool. The chance of being that wait is proportional to length, so the profile
+// stays unbiased and totals exact. Returns the length that fills the pool, or 0 if nothing is
+// pooled now.
 RW_INLINE uint64_t rw_pool_limit(const struct rw_timeline *timeline, uint64_t now) {
     return timeline->pool.count || now < timeline->spent_until_ns ? timeline->pool_limit_ns : 0;
 }
@@ -172,7 +173,7 @@ RW_INLINE bool rw_pool_wait(struct rw_timeline *timeline, uint64_t now) {
     return !is_full;
 }
 
-// Charges the walk that the current thread has just made to a timeline: its own, or its sleeper's.
+// Charges the current thread's last walk to its own timeline, or to that of the thread it wakes.
 RW_INLINE void rw_bill_wait(struct rw_timeline *timeline, uint64_t now) {
     struct rw_pace *pace = rw_own_pace();
     uint64_t bill = pace ? rw_span(RW_WAIT_ALLOWANCE_NS, rw_take_bill(pace)) : 0;
@@ -180,7 +181,7 @@ RW_INLINE void rw_bill_wait(struct rw_timeline *timeline, uint64_t now) {
         now + rw_span(now, timeline->spent_until_ns) + bill * WALKS_ONE_PART_IN;
 }
 
-// A limit that varies cannot fall into step with the program.
+// The limit is random, so that it cannot synchronise with a periodic program.
 RW_INLINE void rw_choose_pool_limit(struct rw_timeline *timeline, uint64_t now) {
     uint64_t tolerated = now + (uint64_t)RW_TOLERATED_DEBT_NS * WALKS_ONE_PART_IN;
     uint64_t pause = rw_span(tolerated, timeline->spent_until_ns) / RW_INSTALMENTS;
@@ -203,7 +204,7 @@ RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32
     timeline->blocked = state != 0;
 
     if (state & TASK_DEAD || timeline->closed) {
-        // A dead thread may have lost its numbers in our namespace.
+        // A dead thread may no longer have IDs in our PID namespace, so keep any noted earlier.
         if (!timeline->counted.event.place.thread.tid)
             rw_describe_thread(task, &timeline->counted.event.place.thread);
         timeline->counted.event.waker = (ThreadStack){.stack = KEY_NO_WAKER};
@@ -237,7 +238,7 @@ RW_INLINE void rw_switch_in(struct task_struct *task, struct rw_timeline *timeli
     timeline->since_ns = now;
     timeline->off_cpu = false;
     timeline->woken_ns = timeline->waker.stack = 0;
-    // This was its last turn, so no later one will count what is held.
+    // The timeline is closed, so no later switch will count the short waits that it holds.
     if (timeline->closed)
         rw_count_held(timeline);
 }
@@ -252,15 +253,16 @@ RW_INLINE int rw_switch(uint64_t *arguments, bool walks) {
     return 0;
 }
 
-// A hook that may or may not walk is two programs. Linux 6.18 to 7.0 count the calls of a walk that
-// a setting has made dead, and count them too deep.
+// Each hook has two programs, with and without a walk, instead of a setting. Linux 6.18 to 7.0
+// count the calls of a walk that a setting has disabled, and overestimate their depth.
 SEC("?tp_btf/sched_switch")
 int rw_on_switch(uint64_t *arguments) { return rw_switch(arguments, false); }
 
 SEC("?tp_btf/sched_switch")
 int rw_walk_on_switch(uint64_t *arguments) { return rw_switch(arguments, true); }
 
-// Only the thread itself can read its stack, and sched_switch still runs in the one before it.
+// Runs just after a thread is switched in. Only a thread can read its own user stack, and
+// sched_switch still runs in the previous thread.
 RW_INLINE int rw_walk_sleeper(void *context) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct rw_timeline *timeline = rw_known_timeline(task);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The stack of whoever wakes a thread. One that wakes many from one place is walked once.
+// Records the waker's stack. A thread that wakes many others from one place is walked only once.
 #pragma once
 
 #include "stack_key.h"
@@ -8,7 +8,7 @@
 // The kernel's code, and its modules', lies from here up.
 #define RW_KERNEL_CODE 0xffffffff80000000
 
-// The hook that uses it is never preempted, and the kernel does not nest it.
+// One buffer for each CPU is enough: the hook that uses it is never preempted or nested.
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
     __uint(max_entries, 1);
@@ -16,14 +16,14 @@ struct {
     __type(value, uint64_t[RW_MOST_PATH_WORDS]);
 } rw_path_words SEC(".maps");
 
-// Stands for the calls that led to a hook, at a fraction of the cost of unwinding them: every
-// return address on this much of the kernel's stack is in it, with its place. 0 if it cannot tell.
+// A cheap substitute for unwinding the kernel stack: a hash of every code address in this range of
+// it, with its position. Returns 0 if the range is too large or unreadable.
 RW_FUNCTION uint64_t rw_kernel_path(uint64_t from, uint64_t size) {
     uint32_t zero = 0;
     uint64_t *words = bpf_map_lookup_elem(&rw_path_words, &zero), hash = rw_mix(1, size);
     if (!words || size > RW_MOST_PATH_WORDS * 8 || bpf_probe_read_kernel(words, size, (void *)from))
         return 0;
-    // A fresh read each time keeps the verifier from following every size apart.
+    // The volatile read stops the verifier from exploring each possible size separately.
     volatile uint64_t end = rw_number(size);
 #pragma nounroll
     for (uint64_t index = 0; index < RW_MOST_PATH_WORDS && 8 * index < end; index++) {
@@ -33,8 +33,8 @@ RW_FUNCTION uint64_t rw_kernel_path(uint64_t from, uint64_t size) {
     return hash;
 }
 
-// Where the current thread stands within its system call, during which its user stack stays as it
-// is. 0 in an interrupt or a fault, since no hook tells when those end.
+// A hash of the current thread's position within its system call, during which its user stack
+// cannot change. Returns 0 in an interrupt or a fault, since no hook reports when those end.
 RW_INLINE uint64_t rw_waking_place(void *context) {
     struct task_struct *task = bpf_get_current_task_btf();
     const struct pt_regs *user = (void *)bpf_task_pt_regs(task);
@@ -49,7 +49,7 @@ RW_INLINE uint64_t rw_waking_place(void *context) {
     return rw_mix(rw_mix(rw_mix(place, user->sp), user->ip), user->di);
 }
 
-// The key of the current thread's last waking, if that was from this place. Else 0.
+// The stack key from the last time that this thread woke another, if that was at `place`. Else 0.
 RW_INLINE uint64_t rw_recall_waking(uint64_t place) {
     struct rw_pace *pace = rw_thread_pace();
     uint64_t stack = place && pace ? *(volatile uint64_t *)&pace->waker_stack : 0;
@@ -72,7 +72,7 @@ int rw_forget_waking(void *context) {
     return 0;
 }
 
-// How many of the slot's kernel frames an interrupt has, its entry included. 0 outside one.
+// How many of the slot's kernel frames belong to an interrupt, including its entry. 0 outside one.
 RW_FUNCTION int rw_interrupt_frames(int slot, int kernel_bytes) {
     struct rootward__frames *frames = bpf_map_lookup_elem(&rootward__kernel_frames, &slot);
     for (int index = 0; frames && index < KERNEL_FRAMES && index * 8 < kernel_bytes; index++) {
@@ -83,7 +83,8 @@ RW_FUNCTION int rw_interrupt_frames(int slot, int kernel_bytes) {
     return 0;
 }
 
-// An interrupt is no thread's doing, so the thread that it landed in is neither read nor named.
+// A wake-up from an interrupt has nothing to do with the interrupted thread, so that thread's stack
+// and name are left out.
 RW_INLINE void rw_describe_waker(void *context, ThreadStack *waker) {
     uint64_t place = rw_waking_place(context), stack = rw_recall_waking(place);
     if (!stack) {

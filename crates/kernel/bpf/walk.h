@@ -6,13 +6,13 @@
 #include "registers_x86_64.h"
 #include "runtimes/all.h"
 
-// Deep walks that may not sleep get half of a CPU's time, and may run this far ahead of that.
+// Deep walks that may not sleep get half of a CPU's time, and may overdraw that by this much.
 #define RW_DEEP_BURST_NS 10000000
-// A walk that may not sleep stops after this long, so that its hook ends within 1 ms. A native one
-// leaves room for a snapshot.
+// A walk that may not sleep stops after this long, so that its hook ends within 1 ms. A purely
+// native walk stops sooner, to leave time for a snapshot.
 #define RW_LONGEST_WALK_NS 900000
 #define RW_LONGEST_NATIVE_WALK_NS 750000
-// No real CPU needs that long for this many steps. An emulated or a stalled one may.
+// These steps are exempt from that limit. Only an emulated or stalled CPU would exceed it so soon.
 #define RW_STEPS_ALWAYS_ALLOWED 1024
 
 RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
@@ -40,7 +40,7 @@ static long rw_take_step(uint32_t index, struct rw_scratch **context) {
     return 1;
 }
 
-// Walks on from the cursor, unless the record has an ending already, and leaves the ending there.
+// Walks on from the cursor and stores how that ended in the record, unless it has ended already.
 RW_FUNCTION int rootward__walk(int slot) {
     struct rw_scratch *scratch = rw_scratch_at(slot);
     if (!scratch || !scratch->has_user_stack || scratch->record.ending)

@@ -7,8 +7,9 @@
 extern int rootward_is_target(void);
 
 // A key for the current task's kernel and user stack. It never sleeps and never fails: if there is
-// no room for a stack, the key stands for that loss. In a perf_event program, declare the context
-// with its own type: the key then has a precise event's instruction, and any branch records.
+// no room for the stack, it returns a key that marks the loss. In a perf_event program, declare the
+// context as `struct bpf_perf_event_data *`: the key then also covers a precise event's instruction
+// and any branch records.
 struct bpf_perf_event_data;
 #define rootward_stack_key(context)                                                                \
     _Generic((context),                                                                            \
@@ -22,10 +23,11 @@ static __always_inline __u64 rootward_user_stack_key(void);
 // The same for a sleepable program, which can bring in absent stack pages on every kernel.
 static __always_inline __u64 rootward_user_stack_key_sleepable(void);
 
-// Keeps the program's variables on its task's stack. The functions above see to that, so only a
-// uprobe program that takes no key has a use for it, from a function that returns int. From Linux
-// 6.13, a program's stack may belong to its CPU, though tasks can interleave in a uprobe and so
-// corrupt it. Programs that have a tail call are exempt, even if it is never reached.
+// Keeps the program's variables on the task's kernel stack. From Linux 6.13 a program may get a
+// per-CPU stack instead, which tasks that preempt each other in a uprobe can corrupt. A tail call
+// prevents that, even if it is never reached (see check_max_stack_depth()). The functions above
+// already call this, so only a uprobe program that takes no key needs to. Call it from a function
+// that returns int.
 static __always_inline void rootward_use_task_stack(void) {
     asm volatile("r0 = 0; if r0 == 0 goto +1; call 12" ::: "r0");
 }
@@ -39,9 +41,10 @@ struct rootward_branches {
     __u64 entries[64][3];
 };
 
-// Takes them, while a BranchRecorder lives. Call it before anything else, into a global variable:
-// each branch on the way pushes out an older one. Gives a negative error number if the CPU has no
-// such records. It is for fexit and uprobe programs; perf events have bpf_read_branch_records.
+// Copies the branch records, which are on while a BranchRecorder exists. Call it first, with a
+// global variable: every branch before it pushes out an older record. Returns a negative error
+// number if the CPU has no such records. It is for fexit and uprobe programs; perf events have
+// bpf_read_branch_records.
 static __always_inline long rootward_branch_snapshot(struct rootward_branches *into) {
     return into->size = bpf_get_branch_snapshot(into->entries, sizeof(into->entries), 0);
 }
@@ -107,7 +110,7 @@ static __attribute__((unused)) long rootward__page_in_one(__u32 round, void *unu
     return 0;
 }
 
-// Finishes the current task's parked walks. It sleeps.
+// Finishes the current task's deferred walks by faulting in the pages that they need. It sleeps.
 static __always_inline void rootward__page_in(void) {
     bpf_loop(16384, rootward__page_in_one, 0, 0);
 }
@@ -129,7 +132,8 @@ static __always_inline __u64 rootward__finish_sample(void *context, int slot, in
     return key;
 }
 
-// The context opens with x86-64's pt_regs, whose fields have other names in other headers.
+// The context starts with x86-64's pt_regs. It is read by index, since headers disagree on the
+// names of its fields.
 static __always_inline __u64 rootward__key_in_sample(void *context) {
     const volatile __u64 *registers = context;
     __u64 ip = registers[16], flags = registers[18], sp = registers[19];

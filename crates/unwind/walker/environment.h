@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// What the walker asks of the place it runs in. BPF and user space each supply these.
+// The functions that the walker needs from its environment. BPF and user space each supply them.
 #pragma once
 
 #include "walker_types.h"
@@ -19,10 +19,11 @@
 #define RW_OPAQUE(value) (void)(value)
 #endif
 
-// RW_UP_TO opens a loop that may be left early at no loss. The verifier goes through every round of
-// a counted loop, and with task work through every function twice. But kernels with task work have
-// the instruction may_goto, and stop once a round shows nothing new. So there, what would tell
-// rounds and paths apart is blurred with a zero that they cannot see: the top half of the slot.
+// RW_UP_TO opens a loop that is safe to leave early. The verifier checks every iteration of a
+// counted loop, and with task work it checks every function twice. But kernels with task work also
+// have may_goto, which lets the verifier stop once an iteration reaches a state that it has seen.
+// To make the states look alike, counters and masks include RW_HIDDEN_ZERO: the top half of the
+// slot number, which is always 0 but unknown to the verifier.
 #ifdef RW_TASK_WORK
 #define RW_HIDDEN_ZERO(walk) ((walk)->process >> 32)
 #define RW_UP_TO(walk, limit)                                                                      \
@@ -46,11 +47,11 @@
 
 // Each returns ENDING_STEPPED if the walk can go on, else how it ends.
 
-// Copies the target's data, all of it or none.
+// Copies the target's memory. It fails unless every byte can be read.
 RW_ENVIRONMENT Ending rw_env_read(Walk *walk, void *into, uint32_t size, uint64_t address);
 
-// Copies the eight bytes of code before `address`, which ends a call in walk->mapping.
-// ENDING_NO_RULES says that they can no longer be had.
+// Copies the eight bytes of code before `address`, a return address in walk->mapping.
+// ENDING_NO_RULES means that the code can no longer be read.
 RW_ENVIRONMENT Ending rw_env_code_before(Walk *walk, uint64_t *into, uint64_t address);
 
 // Sets walk->mapping to the executable mapping that holds `address`.
@@ -59,5 +60,5 @@ RW_ENVIRONMENT Ending rw_env_mapping(Walk *walk, uint64_t address);
 // Finds the rule for a frame in walk->mapping.
 RW_ENVIRONMENT Ending rw_env_rule(Walk *walk, Rule *into, uint64_t frame);
 
-// Gives the return address that a uretprobe took from `slot`, or 0.
+// Returns the return address that a uretprobe replaced at stack address `slot`, or 0.
 RW_ENVIRONMENT uint64_t rw_env_taken_return(Walk *walk, uint64_t slot);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Keeping frames, and folding the repeats of very deep stacks.
+// Appends frames to a walk, and folds the repeats in very deep stacks.
 #pragma once
 
 #include "environment.h"
@@ -22,7 +22,7 @@ RW_INLINE Ending rw_append(Walk *walk, uint64_t frame) {
 
 RW_INLINE bool rw_is_kept_deep(Walk *walk, uint64_t frame) {
     for (uint64_t index = EXACT_FRAMES; index < FRAME_CAPACITY; index++) {
-        // A fresh read each time keeps the verifier from following every count apart.
+        // The volatile read stops the verifier from exploring each possible count separately.
         if (index >= *(volatile uint32_t *)&walk->cursor.frame_count)
             break;
         if (walk->frames[index] == frame)
@@ -31,8 +31,8 @@ RW_INLINE bool rw_is_kept_deep(Walk *walk, uint64_t frame) {
     return false;
 }
 
-// Past the exact frames, each distinct frame is kept once and each run of repeats is one marker.
-// That folds recursion of any period, and leaves the root's end as it is.
+// Beyond EXACT_FRAMES, each distinct frame is kept once and each run of repeats becomes one marker.
+// That folds recursion of any period, and still keeps the frames near the root.
 RW_FUNCTION Ending rw_append_deep(Walk *walk, uint64_t frame) {
     if (!walk)
         return ENDING_TOO_DEEP;
@@ -45,8 +45,8 @@ RW_FUNCTION Ending rw_append_deep(Walk *walk, uint64_t frame) {
     return rw_append(walk, FRAME_RECURSION);
 }
 
-// Most deep stacks are one or two functions that go round. Is this frame one that is folded
-// already?
+// A fast path, since most deep stacks are a recursion of one or two functions: whether the frame
+// belongs to such a recursion that is already folded.
 RW_INLINE bool rw_goes_round(const Walk *walk, uint64_t frame) {
     const uint64_t *deep = walk->frames + EXACT_FRAMES;
     uint32_t count = walk->cursor.frame_count - EXACT_FRAMES;
@@ -60,8 +60,8 @@ RW_INLINE Ending rw_keep(Walk *walk, uint64_t frame) {
     return rw_goes_round(walk, frame) ? ENDING_STEPPED : rw_append_deep(walk, frame);
 }
 
-// A step that fails changes nothing, so that it can be tried again elsewhere. When it will not be,
-// this keeps the frame that it stopped in.
+// A failed step does not record its frame, so that it can be retried elsewhere. If there will be no
+// retry, this records that frame.
 RW_FUNCTION Ending rw_keep_pending(Walk *walk) {
     if (!walk || !walk->pending_frame)
         return ENDING_STEPPED;

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Generated code has no rules. In a prologue or an epilogue its frame pointer is the caller's, and
-// a step by it would hide that caller. So the instructions that are about to run are read.
+// JIT-generated code has no unwind rules, so it is walked by frame pointer. But in a prologue or an
+// epilogue that register is the caller's, and the step would skip the caller. This file detects
+// those cases by decoding the instructions that are about to run.
 #pragma once
 
 #include "environment.h"
 
-// Enough for the JVM's stub for calls through an interface. Most readings end after a few.
+// Enough for the JVM's stub for interface calls. Decoding usually stops after a few instructions.
 #define RW_INSTRUCTIONS_AHEAD 36
 
 // What an instruction tells of the frame, with an amount where there is one.
@@ -14,10 +15,9 @@ enum {
     RW_UNTOLD,
     // It moves the stack pointer by the amount, which may be 0, and leaves the frame pointer alone.
     RW_PASSES,
-    // It jumps over the amount.
+    // It jumps by the amount.
     RW_JUMPS,
-    // The frame pointer is the caller's, and the return address lies that far above the stack's
-    // top.
+    // The frame pointer is the caller's, and the return address is at rsp plus the amount.
     RW_UNFRAMED,
     // It copies the stack pointer to the frame pointer.
     RW_SETS_FRAME,
@@ -31,8 +31,8 @@ enum {
 #define RW_LENGTH(telling) ((uint8_t)((telling) >> 8))
 #define RW_AMOUNT(telling) ((int64_t)(telling) >> 32)
 
-// The length of a ModRM byte with all that it brings, or 0 if it names rsp or rbp itself. A set bit
-// of `exempt`, which lies as a REX prefix's R or B does, says that the field means something else.
+// The length of a ModRM byte with its SIB byte and displacement, or 0 if a register operand is rsp
+// or rbp. Bits 2 and 0 of `exempt` (as REX.R and REX.B) skip that test for the reg and r/m fields.
 RW_INLINE uint32_t rw_operand_length(uint32_t code, uint32_t exempt) {
     uint32_t mode = code >> 6 & 3, base = code & 7, length = 1;
     if (((code & 0x30) == 0x20 && !(exempt & 4)) || ((code & 0xc6) == 0xc4 && !(exempt & 1)))
@@ -78,7 +78,7 @@ RW_INLINE uint32_t rw_plain_length(uint64_t code) {
     return operands ? length + operands : 0;
 }
 
-// What the instruction that opens these eight bytes tells.
+// Decodes the instruction at the start of these eight bytes into a kind, a length and an amount.
 RW_FUNCTION uint64_t rw_telling(uint64_t code) {
     uint32_t first = code & 0xff, three = code & 0xffffff;
     // push rbp, ret, or jmp [rbx + BYTE], with which the JVM's frameless stubs enter a method
@@ -106,7 +106,7 @@ RW_FUNCTION uint64_t rw_telling(uint64_t code) {
     return length ? RW_TELLING(RW_PASSES, length + padding, 0) : RW_UNTOLD;
 }
 
-// For a thread that is about to run generated code: the place of its return address, if its frame
+// For a thread stopped in generated code: the stack address of its return address, if the frame
 // pointer does not lead there. Else 0.
 RW_FUNCTION uint64_t rw_unframed_return(Walk *walk, uint64_t fp) {
     if (!walk)

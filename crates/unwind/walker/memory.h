@@ -7,8 +7,9 @@
 // A frame's saved registers lie within this many bytes below its return address.
 #define RW_WINDOW_LEAD 56
 
-// A read costs about the same whatever its size, so take many frames at once. The window stops at
-// the page's end, because a read fails whole if any of its pages is absent.
+// The window is the walk's copy of part of the stack. A read costs about the same whatever its
+// size, so this copies many frames at once. It stops at the end of the page, because the whole read
+// fails if any of its pages is absent.
 RW_FUNCTION Ending rw_move_window(Walk *walk, uint64_t address) {
     if (!walk)
         return ENDING_PAGE_ABSENT;
@@ -42,7 +43,7 @@ RW_INLINE bool rw_read_window(Walk *walk, uint64_t *into, uint64_t address) {
     return true;
 }
 
-// Reads a word that the walk is heading past, and so takes what follows it too.
+// Reads a stack word. If it is outside the window, the window moves there for the reads to come.
 RW_INLINE Ending rw_read_ahead(Walk *walk, uint64_t *into, uint64_t address) {
     if (rw_likely(rw_read_window(walk, into, address)))
         return ENDING_STEPPED;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// A step out of a native frame, by its rule.
+// Steps from a native frame to its caller, by the frame's unwind rule.
 #pragma once
 
 #include "frames.h"
@@ -11,7 +11,7 @@
 #define RW_FRAME_POINTER_REACH (1 << 20)
 
 #define RW_SP_AND_PC (1u << REGISTER_SP | 1u << REGISTER_PC)
-// All that is known after a step by the frame pointer.
+// The registers that are known after a step by the frame pointer.
 #define RW_FP_SP_AND_PC (1u << REGISTER_FP | RW_SP_AND_PC)
 
 #define RW_TRY(step)                                                                               \
@@ -39,7 +39,8 @@ RW_INLINE void rw_move_to(Cursor *cursor, uint64_t pc, uint64_t sp, uint32_t fla
 
 RW_INLINE void rw_note_saved(Walk *walk, const Rule *rule, uint64_t base) {
     Cursor *cursor = &walk->cursor;
-    // Assembly may keep its CFA in a scratch register across a call of its own frameless helper.
+    // A frameless callee keeps all registers known: assembly may hold its CFA in a caller-saved
+    // register while it calls a helper of its own.
     bool is_frameless = rule->cfa_offset == 8 && rule->cfa_register == REGISTER_SP;
     uint32_t known = cursor->known & (is_frameless ? ~0u : RW_PRESERVED_MASK | RW_SP_AND_PC);
     uint32_t in_memory = cursor->in_memory, zero = RW_HIDDEN_ZERO(walk);
@@ -85,7 +86,8 @@ RW_INLINE Ending rw_leave_by_frame_pointer(Walk *walk, const Rule *rule) {
         slot = rw_unframed_return(walk, fp);
     if (!rw_may_be_frame_pointer(cursor, slot ?: fp))
         return ENDING_NO_RULES;
-    // A frame pointer below the return address is this frame's own, or on its way to being that.
+    // If the frame pointer points below the return address, this function has already changed it,
+    // so the caller's value is the one saved on the stack.
     bool is_saved =
         !slot || fp - cursor->registers[REGISTER_SP] < slot - cursor->registers[REGISTER_SP];
     slot = slot ?: fp + 8;
@@ -148,7 +150,7 @@ RW_FUNCTION Ending rw_leave_frame(Walk *walk, const Rule *rule) {
     else
         RW_TRY(rw_read_return(walk, &pc, cfa + rule->return_offset));
 
-    // CFI may lead to another stack, at any address. A guess may only lead upward.
+    // CFI may lead to another stack, at any address. A derived rule may only move up the stack.
     bool derived = rule->flags & RULE_IS_DERIVED;
     if ((derived && cfa < sp) || (cfa == sp && pc == cursor->registers[REGISTER_PC]))
         return ENDING_NO_RULES;

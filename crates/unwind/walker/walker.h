@@ -4,7 +4,7 @@
 
 #include "native.h"
 
-// The verifier goes through each of them, at about a thousand instructions apiece.
+// Kept small because the verifier checks each such step, at about a thousand instructions apiece.
 #define RW_PLAIN_STEPS_AT_ONCE 32
 
 // Readies a walk whose cursor and frames have been set.
@@ -38,7 +38,7 @@ RW_FUNCTION Ending rw_change_mapping(Walk *walk, uint64_t address) {
     return ENDING_STEPPED;
 }
 
-// The first of the two entries that may hold a frame. It has the newer rule.
+// The cache is two-way associative. This is the first entry of a frame's pair, and the newer one.
 RW_INLINE CachedRule *rw_cache_pair(Walk *walk, uint64_t frame) {
     uint64_t pair = frame * 0x9e3779b97f4a7c15 >> (64 - RULE_CACHE_BITS + 1);
     return &walk->rule_cache[2 * pair];
@@ -59,7 +59,7 @@ RW_FUNCTION Ending rw_fill_cache(Walk *walk, uint64_t frame) {
     return ENDING_STEPPED;
 }
 
-// A step that no CFI vouches for counts only if it led to the end of a call instruction.
+// A step that was not from CFI is accepted only if it led to just after a call instruction.
 RW_FUNCTION Ending rw_prove_return(Walk *walk, uint64_t pc) {
     uint64_t code = 0;
     if (!walk)
@@ -68,8 +68,8 @@ RW_FUNCTION Ending rw_prove_return(Walk *walk, uint64_t pc) {
     bool is_gone = ending == ENDING_NO_RULES;
     if (!is_gone && (ending || rw_ends_with_call(code)))
         return ending;
-    // Generated code may push a return address and jump, as the JVM's interpreter does; or it may
-    // have gone with its process. There, a chain of frame pointers that goes on will do.
+    // Generated code may push a return address and jump, as the JVM's interpreter does, or be
+    // unreadable because its process has exited. Then a plausible next frame pointer is enough.
     if (walk->mapping.frame_bias != FRAME_ANONYMOUS ||
         (!is_gone && walk->cursor.known != RW_FP_SP_AND_PC))
         return ENDING_NO_RULES;
@@ -77,14 +77,16 @@ RW_FUNCTION Ending rw_prove_return(Walk *walk, uint64_t pc) {
     return rw_may_be_frame_pointer(&walk->cursor, code) ? ENDING_STEPPED : ENDING_NO_RULES;
 }
 
-// A fiber's entry may be given a function's start to return to. The byte before is then padding,
-// which has no CFI, or a `ret`, which has no frame. True callers are seldom like that.
+// Whether the rule suggests a fake return address. A fiber's first frame may "return" to the start
+// of a function. The byte before that is padding, which has no CFI, or a `ret`, where the frame is
+// empty. Real call sites seldom look like either.
 RW_INLINE bool rw_may_be_no_caller(const Rule *rule) {
     return rule->flags & RULE_IS_DERIVED || rule->kind == RULE_DECLINED ||
            rule->kind == RULE_UNKNOWN || (rule->kind == RULE_OFFSET && rule->cfa_offset == 8);
 }
 
-// A runtime's steps may lead to addresses that it has faked, and generated code may fake its own.
+// Whether `pc` is known not to follow a call. The test is skipped once a runtime has been met, and
+// in generated code, since both can make up valid return addresses.
 RW_FUNCTION int rw_follows_no_call(Walk *walk, uint64_t pc) {
     uint64_t code = 0;
     if (!walk || walk->cursor.runtime.met || walk->mapping.frame_bias == FRAME_ANONYMOUS)
@@ -92,14 +94,14 @@ RW_FUNCTION int rw_follows_no_call(Walk *walk, uint64_t pc) {
     return !rw_env_code_before(walk, &code, pc) && !rw_ends_with_call(code);
 }
 
-// Most steps need only what is at hand. They run in a loop with no calls, since under the kernel's
-// mitigations a return costs more than such a step. Any other is left for the next rw_step.
-// Moving the window here would cost the verifier the square of the count.
+// The fast path, for steps whose mapping, rule and stack word are all cached. The loop makes no
+// calls, since under the kernel's mitigations a return costs more than such a step. Other steps are
+// left to rw_step. Moving the window here would make verification quadratic in the step count.
 RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
     if (!walk)
         return 0;
     Cursor *cursor = &walk->cursor;
-    // Each step needs the last one's results, which would come late through memory.
+    // Kept in locals: each step depends on the last, and going through memory would add latency.
     uint64_t pc = cursor->registers[REGISTER_PC], sp = cursor->registers[REGISTER_SP];
 #pragma GCC unroll 1
     RW_UP_TO(walk, RW_PLAIN_STEPS_AT_ONCE) {
@@ -133,7 +135,7 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
     uint32_t flags = walk->cursor.flags;
     bool unproven = flags & CURSOR_UNPROVEN;
     uint64_t pc = walk->cursor.registers[REGISTER_PC];
-    // A call may be its function's last instruction, so look inside it, not after it.
+    // A call may be its function's last instruction, so look up the return address minus one.
     uint64_t address = pc - 1 + (flags & CURSOR_AT_INSTRUCTION);
 
     if (rw_unlikely(!rw_is_in(&walk->mapping, address))) {
@@ -172,7 +174,8 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
         walk->pending_frame = frame;
         if (!(flags & CURSOR_DECLINED))
             return ENDING_RUNTIME_UNREADY;
-        // Only the claim was cached. User space derives a rule, which the next walk must look for.
+        // The entry holds the runtime's claim but no rule. Drop it, so that a later walk finds the
+        // rule that user space is about to derive.
         entry->frame = 0;
         return ENDING_UNKNOWN_CODE;
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// All that the walker knows of x86-64.
+// What the walker knows of x86-64's registers, signal frames and call instructions.
 #pragma once
 
 #include "environment.h"

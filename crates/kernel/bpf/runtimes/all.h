@@ -54,7 +54,7 @@ RW_INLINE Ending rw_enter_runtime(Walk *walk) {
     if (!(runtime->met >> number & 1))
         __builtin_memset(runtime->state, 0, sizeof(runtime->state));
     else if (runtime->number != number)
-        // Another has had the state since, and starting afresh would show the same frames twice.
+        // Another runtime has overwritten the state, and starting again would repeat frames.
         return ENDING_RUNTIME_LOST;
     uint64_t file = walk->pending_frame >> FRAME_OFFSET_BITS << FRAME_OFFSET_BITS;
     runtime->load_bias =
@@ -103,7 +103,7 @@ RW_FUNCTION Ending rw_after_runtime_step(Walk *walk, Ending ending) {
     return ending;
 }
 
-// In line, so that a runtime's step lies no deeper in calls than a native one.
+// Inlined, so that a runtime's step uses no more of BPF's call depth than a native one.
 RW_INLINE Ending rw_step_anywhere(Walk *walk) {
     if (rw_likely(!(walk->cursor.flags & CURSOR_IN_RUNTIME))) {
         Ending ending = rw_step(walk);

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Walks the stack of a Haskell thread, which lies on GHC's heap.
 //
-// Between calls, the words at the stack pointer may be the running procedure's own, or stale. So
-// the walk starts at the first word from which several frames follow one another, and says where
-// those lie. User space reads the procedure's code, and drops the ones that are no caller's.
+// Between calls, the words at the stack pointer may be stale, or belong to the running procedure.
+// So the walk starts at the first word that begins a chain of several valid frames, and reports
+// their positions. User space decodes the procedure's code, and drops the frames that are not
+// callers.
 #pragma once
 
 #include "ghc_thread.h"
@@ -37,9 +38,10 @@ enum {
 #define GHC_SCAN_WORDS 256
 #define GHC_SLOT_BITS 52
 #define GHC_LABEL_LIMIT 127
-// A collection overwrites the thunks under evaluation, so past a few such, all the rest are too.
+// Garbage collection overwrites the thunks under evaluation. After this many overwritten ones in a
+// row, the older ones are taken to be overwritten too.
 #define GHC_UNNAMED_UPDATES 3
-// After this many steps, which are some 15,000 frames, chunks inside a recursion are passed over.
+// After this many steps (some 15,000 frames), stack chunks inside a recursion are skipped.
 #define GHC_STEPS_IN_FULL 256
 
 // A code address, with what its info table says.
@@ -79,7 +81,7 @@ RW_INLINE Ending ghc_read_code(Walk *walk, struct ghc_code *code, uint64_t addre
     Ending ending = rw_place(walk, &code->place, address);
     if (rw_unlikely(ending))
         return ending == ENDING_OUTSIDE_CODE ? ENDING_STEPPED : ending;
-    // Code with no file, which GHCi loads, has no place that is the same in every process.
+    // Anonymous code, which GHCi loads, differs between processes, so its cache entry is not used.
     Memo *memo = rw_memo(walk, code->place);
     if (rw_unlikely(memo->key != code->place || code->place & FRAME_ANONYMOUS))
         RW_TRY(rw_ghc_read_table(walk, address, code->place));
@@ -105,13 +107,14 @@ RW_INLINE Ending ghc_find(Walk *walk) {
     bool is_leaf = walk->cursor.flags & CURSOR_AT_INSTRUCTION;
     bool is_running = is_leaf && ghc_take_running(walk);
     RW_TRY(ghc_find_run(walk));
-    // Only under Haskell code is the stack sure to reach so far. There, its page is absent.
+    // If a Haskell thread is running, StgRun's return address must be there, so its page may be
+    // absent. Read it again, this time reporting a failure, so that the walk can be deferred.
     uint64_t far = walk->cursor.registers[REGISTER_SP] + GHC_RUN_RETURN, word = 0;
     if (!state->run_return && (is_running || ghc_take_running(walk))) {
         RW_TRY(rw_peek(walk, &word, far));
         RW_TRY(rw_peek(walk, &word, far + GHC_RUN_SLACK));
     }
-    // Assembly that Haskell has called lies at least two words deeper.
+    // In assembly called from Haskell, rsp is at least two words lower. Native rules handle that.
     uint64_t slack = state->run_return - far;
     if (!state->run_return || (is_leaf && !is_running && slack > 8))
         return rw_decline(walk);
@@ -149,7 +152,7 @@ RW_FUNCTION Ending rw_ghc_label(Walk *walk, uint64_t *bound) {
 
     RW_TRY(rw_label_value(walk, GHC_TAG_THREAD_ID,
                           (uint32_t)rw_ghc_guess(walk, cap, GHC_ID_FROM_CAP)));
-    // Before GHC 9.6 another field is here, which holds no array of bytes.
+    // Before GHC 9.6 this offset holds another field, which fails the test for a byte array.
     uint64_t label = rw_ghc_guess(walk, cap, GHC_LABEL_FROM_CAP);
     if (!ghc_may_be_native(label) &&
         (uint32_t)rw_ghc_guess(walk, rw_ghc_guess(walk, label, 0), -8) == GHC_ARR_WORDS) {
@@ -161,7 +164,7 @@ RW_FUNCTION Ending rw_ghc_label(Walk *walk, uint64_t *bound) {
     return ENDING_STEPPED;
 }
 
-// Keeps the running code, and decides where the thread's root is.
+// Records the running code as a frame, and decides whether the walk ends at this thread's root.
 RW_INLINE Ending ghc_begin_thread(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     uint64_t bound = 0;
@@ -179,7 +182,7 @@ RW_INLINE Ending ghc_begin_thread(Walk *walk) {
     return ENDING_STEPPED;
 }
 
-// Checks one more frame on the way from `sp`, or gives that word up and tries the next.
+// Checks the next frame of the chain from `sp`. If it is invalid, starts again one word higher.
 RW_INLINE Ending ghc_scan(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     struct ghc_code code = {};
@@ -204,7 +207,7 @@ RW_INLINE Ending ghc_scan(Walk *walk) {
     return rw_keep_value(walk, GHC_TAG_SLOTS, state->slots);
 }
 
-// Each thunk costs a read, which a long chain of them cannot afford past the exact frames.
+// Each thunk costs a read, which is too slow for a long chain, so this stops at EXACT_FRAMES.
 RW_INLINE bool ghc_seeks_thunks(Walk *walk) {
     return ghc_state(walk)->unnamed_updates < GHC_UNNAMED_UPDATES &&
            walk->cursor.frame_count < EXACT_FRAMES;
@@ -221,7 +224,7 @@ RW_INLINE Ending ghc_keep_thunk(Walk *walk, struct ghc_code *code, uint64_t thun
     return rw_keep(walk, code->place);
 }
 
-// Keeps a run of frames that need no read and no look-up, as nearly all of a deep stack's are.
+// The fast path, for frames whose stack word and info table are cached: most of a deep stack.
 RW_FUNCTION Ending rw_ghc_walk_known(Walk *walk) {
     if (!walk)
         return ENDING_RUNTIME_LOST;
@@ -252,8 +255,8 @@ RW_INLINE bool ghc_is_folded(Walk *walk, uint64_t frame) {
            rw_is_kept_deep(walk, frame);
 }
 
-// Where the chunk's own underflow frame lies, if the chunk beyond it opens in the recursion that
-// the walk is in. Then the recursion's marker can stand for whatever this one holds. Else 0.
+// Decides whether to skip `chunk`. If the chunk after it still starts inside the folded recursion,
+// the recursion's marker can stand for all of `chunk`. Returns its underflow frame then, else 0.
 RW_FUNCTION uint64_t rw_ghc_pass_chunk(Walk *walk, uint64_t chunk, uint64_t underflow) {
     if (!walk || walk->cursor.runtime.steps < GHC_STEPS_IN_FULL)
         return 0;
@@ -281,7 +284,7 @@ RW_INLINE Ending ghc_walk(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     struct ghc_code code = {};
     uint64_t sp = state->sp, object = 0;
-    // A step that fails keeps nothing, so a run and the frame that ends it are separate steps.
+    // A failed step loses its frames, so the fast path and the next frame are separate steps.
     state->ran = !state->ran;
     if (state->ran && walk->mapping.frame_bias != FRAME_ANONYMOUS) {
         RW_TRY(rw_ghc_walk_known(walk));

@@ -24,26 +24,28 @@
 #define GHC_CALL_TASK 40
 #define GHC_CALL_OUTER 48
 
-// StgRun leaves its return address this far above the rsp of Haskell code, over six registers.
+// StgRun (rts/StgCRun.c) enters Haskell code from C. Its return address is this far above the rsp
+// of Haskell code, just above six saved registers.
 #define GHC_RUN_RETURN 16432
 #define GHC_RUN_SAVED 6
 // The scheduler's own frame, above that address, has no more words than this.
 #define GHC_SCHEDULER_WORDS 24
 // Haskell code lowers rsp by at most this much, for the arguments of a C call.
 #define GHC_RUN_SLACK 128
-// Its first bytes: sub $0x30,%rsp; mov %rsp,%rax; and a prefix.
+// StgRun's first bytes: sub $0x30,%rsp; mov %rsp,%rax; and a prefix.
 #define GHC_RUN_CODE 0x48e0894830ec8348
 
 enum { GHC_RBX = 3, GHC_SP = 6, GHC_BASE = 13, GHC_R14 = 14 };
 
-// All that the walk remembers.
+// GHC's state during a walk.
 struct ghc_state {
     uint8_t phase;
-    // How many frames have been checked from `sp`, and how many updates in a row had no thunk.
+    // How many frames have been checked from `sp`, and how many update frames in a row had no thunk
+    // that could be identified.
     uint8_t checked, unnamed_updates;
-    // Whether the thread was called by the C frames under StgRun.
+    // Whether the C frames under StgRun called this Haskell thread, so the walk goes on into them.
     bool is_called;
-    // Whether the sample is the work of a scheduler that a callback started, such as collecting.
+    // Whether the sample is in a scheduler that a callback started, for example collecting garbage.
     bool in_scheduler;
     // Whether the last step kept a run of frames.
     bool ran;
@@ -66,7 +68,7 @@ RW_INLINE bool ghc_may_be_native(uint64_t word) {
     return word >= 0x10000 && word - 0x4200000000 >= 1ull << 40;
 }
 
-// A word that may not be there, or 0.
+// Reads the word at `base` + `offset`, which may be no valid address. Returns 0 on failure.
 RW_FUNCTION uint64_t rw_ghc_guess(Walk *walk, uint64_t base, uint64_t offset) {
     uint64_t word = 0;
     return !walk || !base || rw_peek(walk, &word, base + offset) ? 0 : word;
@@ -92,7 +94,7 @@ RW_FUNCTION Ending rw_ghc_check_run(Walk *walk, uint64_t slot, uint64_t pc) {
     return ENDING_STEPPED;
 }
 
-// Sets run_return. Code that StgRun did not enter is no Haskell code, and leaves it 0.
+// Sets run_return, or leaves it 0 if StgRun did not enter this code, which is then not Haskell.
 RW_INLINE Ending ghc_find_run(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     uint64_t slot = walk->cursor.registers[REGISTER_SP] + GHC_RUN_RETURN, place = 0;
@@ -101,7 +103,8 @@ RW_INLINE Ending ghc_find_run(Walk *walk) {
         uint64_t pc = state->ahead = rw_ghc_guess(walk, slot, 0);
         if (!ghc_may_be_native(pc) || !rw_ghc_check_run(walk, slot, pc))
             continue;
-        // Code that is not in memory is worth a wait. Other words may point anywhere.
+        // The read failed. If the address is in a code mapping, report that, so that the walk can
+        // wait for the page. Other words on the stack may point anywhere.
         Ending ending = rw_place(walk, &place, state->ahead);
         if (ending != ENDING_OUTSIDE_CODE)
             return ending ?: rw_ghc_check_run(walk, slot, pc);
@@ -109,11 +112,12 @@ RW_INLINE Ending ghc_find_run(Walk *walk) {
     return ENDING_STEPPED;
 }
 
-// The innermost InCall, if this is our Task. Where that is kept depends on the runtime's build.
+// The innermost InCall of `task`, if that is this OS thread's Task. Else 0. The field's offset
+// depends on how the runtime was built, so each is tried.
 RW_FUNCTION uint64_t rw_ghc_call_of(Walk *walk, uint64_t task) {
     if (!walk || task & 7 || !ghc_may_be_native(task))
         return 0;
-    // With -threaded, a Task opens with its pthread_t, which tells another thread's from ours.
+    // With -threaded, a Task starts with its pthread_t, which shows whether it is this thread's.
     bool is_threaded = rw_ghc_guess(walk, task, 0) == rw_thread_pointer();
     for (uint64_t build = 0; build < 3 && (!build || is_threaded); build++) {
         uint64_t call = rw_ghc_guess(walk, task, build ? 112 + 8 * build : 8);
@@ -123,8 +127,8 @@ RW_FUNCTION uint64_t rw_ghc_call_of(Walk *walk, uint64_t task) {
     return 0;
 }
 
-// A safe call keeps the Task in a register. The scheduler has it in one that StgRun saved, or in
-// its frame.
+// During a safe foreign call, the Task is in rbx or r14. Otherwise it is looked for in the
+// registers that StgRun saved, and in the scheduler's frame.
 RW_INLINE uint64_t ghc_innermost_call(Walk *walk) {
     uint64_t call = rw_ghc_call_of(walk, rw_ghc_register(walk, GHC_RBX))
                         ?: rw_ghc_call_of(walk, rw_ghc_register(walk, GHC_R14));
@@ -154,14 +158,16 @@ RW_INLINE bool ghc_take_running(Walk *walk) {
     return rw_ghc_chunk_end(walk, state->thread, state->top);
 }
 
-// A callback's stub has an InCall before it starts a thread, and after. No StgRun belongs to that.
+// A callback's stub has an InCall with no thread just before and after it runs Haskell code. No
+// StgRun belongs to such an InCall, so it is skipped.
 RW_FUNCTION uint64_t rw_ghc_past_stub(Walk *walk, uint64_t call) {
     uint64_t outer = rw_ghc_guess(walk, call, GHC_CALL_OUTER);
     return outer && !rw_ghc_guess(walk, call, GHC_CALL_THREAD) ? outer : call;
 }
 
-// Sets the thread and its top for a frame that may be in a safe call, or else `in_scheduler`.
-// During such a call rbp is stale, and the current thread is another.
+// Sets `thread` and `top` for a frame that may be in a safe foreign call, or else sets
+// `in_scheduler`. During such a call rbp is stale, and the capability may be running another
+// thread.
 RW_INLINE Ending ghc_find_thread(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     if (!state->call)

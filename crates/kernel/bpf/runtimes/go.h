@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The locator for Go. It is asked about the functions of Go's runtime that switch stacks, and gives
-// the caller on the other stack. User space reads what differs between releases from their code.
+// The locator for Go. It is called for the functions in Go's runtime that switch stacks, and finds
+// the caller on the other stack. Offsets that differ between releases come from user space, which
+// reads them from those functions' machine code.
 #pragma once
 
 #include "../locator.h"
@@ -15,7 +16,8 @@
 
 #define GO_RET 0xc3
 
-// The walk's state: whether it has passed the scheduler, and the next callback's place on g0.
+// The state words: whether the walk has passed schedule(), and where on g0's stack the next
+// cgocallback frame is.
 enum { GO_SCHEDULING, GO_NEXT_CALLBACK };
 
 // Returns through the return address in `slot`.
@@ -42,8 +44,8 @@ RW_FUNCTION int rw_go_back_to_c(rootward_walk walk) {
     return rw_go_return(walk, end - 8);
 }
 
-// asmcgocall saves the goroutine and its depth, since a callback may move its stack. Where it had
-// no stack to switch from, it saves 0 and the stack pointer.
+// A callback may move the goroutine's stack, so asmcgocall saves `g` and the depth in that stack.
+// If it did not switch stacks, it saves 0 and the stack pointer. See runtime/asm_amd64.s.
 RW_FUNCTION int rw_go_leave_c(rootward_walk walk, uint64_t saved_at, uint64_t frame_size) {
     uint64_t g = rootward_read(walk, saved_at), sp = rootward_read(walk, saved_at - 8);
     if (g)
@@ -51,14 +53,15 @@ RW_FUNCTION int rw_go_leave_c(rootward_walk walk, uint64_t saved_at, uint64_t fr
     return rw_go_return(walk, sp + frame_size);
 }
 
-// A callback has a frame on each stack. The one on g0 opens with the place of the one before.
+// cgocallback has a frame on the goroutine's stack and one on g0's. The first word of the latter is
+// g0's previous saved sp, which leads to the next outer callback.
 RW_FUNCTION int rw_go_leave_callback(rootward_walk walk, uint64_t g0, uint64_t frame_size) {
     uint64_t sp = rootward_state(walk, GO_NEXT_CALLBACK) ?: rootward_read(walk, g0 + GO_SAVED_SP);
     rootward_set_state(walk, GO_NEXT_CALLBACK, rootward_read(walk, sp));
     return rw_go_return(walk, sp + frame_size);
 }
 
-// Which of the functions holds this ELF address.
+// The index of the stack-switching function that holds this ELF address, or GO_FUNCTIONS.
 RW_FUNCTION uint32_t rw_go_function(Walk *walk, uint64_t address) {
     for (uint32_t index = 0; walk && index < GO_FUNCTIONS; index++) {
         const uint64_t *function = &walk->room.constants[2 * index];
@@ -68,7 +71,7 @@ RW_FUNCTION uint32_t rw_go_function(Walk *walk, uint64_t address) {
     return GO_FUNCTIONS;
 }
 
-// Leaves a function from the stack that it was called on.
+// Steps out of a function that is still on its caller's stack.
 RW_FUNCTION int rw_go_leave_in_place(Walk *state, uint64_t offset, uint64_t shape) {
     if (!state)
         return ROOTWARD_LOST;
@@ -77,7 +80,7 @@ RW_FUNCTION int rw_go_leave_in_place(Walk *state, uint64_t offset, uint64_t shap
     if (!offset || (uint8_t)rootward_read(walk, state->cursor.registers[REGISTER_PC]) == GO_RET)
         if (state->cursor.flags & CURSOR_AT_INSTRUCTION)
             return rw_go_return(walk, sp);
-    // An epilogue may take the frame down in two steps, and only a callback's frame has two parts.
+    // An epilogue may free a frame of more than one word in two steps, so a leaf's sp is ambiguous.
     uint8_t frame_size = shape >> GO_FRAME_SIZE_SHIFT;
     if (state->cursor.flags & CURSOR_AT_INSTRUCTION && frame_size > 8)
         return ROOTWARD_LOST;
@@ -129,11 +132,11 @@ RW_FUNCTION int rw_go_locate(Walk *state) {
     if (function == GO_CGOCALL)
         return is_leaf ? ROOTWARD_LOST
                        : rw_go_leave_c(walk, cursor->registers[REGISTER_SP] + mark, frame_size);
-    // The scheduler works for no goroutine, and the one that it has chosen is not its caller.
+    // The scheduler runs on behalf of no goroutine: the one that it has picked is not its caller.
     if (function == GO_MCALL || rootward_state(walk, GO_SCHEDULING) || (!g && !is_leaf))
         return ROOTWARD_ROOT;
 
-    // Both of the others start at the top of g0.
+    // That leaves systemstack and morestack, which both switch to g0's saved stack pointer.
     if (!g || cursor->registers[REGISTER_SP] !=
                   rootward_read(walk, rootward_read(walk, m + GO_M_G0) + GO_SAVED_SP))
         return ROOTWARD_LOST;

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Puts CPython's frames in the place of each call of its evaluation function.
 //
-// A run of frames is given to a native frame only if its anchor lies inside that frame. So the
-// order is the true one, and a call that has no frames yet, or no longer, stays a native frame.
+// A run of Python frames replaces a native frame only if its anchor (see python_code.h) lies inside
+// that frame. That keeps the order right, and a call with no Python frames at the moment stays
+// native.
 #pragma once
 
 #include "python_code.h"
@@ -16,7 +17,7 @@ enum { PYTHON_SUSPENDED = -1, PYTHON_EXECUTING = 0, PYTHON_UNWINDING = 2 };
 #define PYTHON_MOST_BETWEEN 24
 #define PYTHON_MOST_STATE_SIZE 512
 
-// What a walk found of a thread. It saves the next a search, and is checked before use.
+// Caches a thread's PyThreadState, to save later walks the search. It is checked before use.
 struct python_thread {
     uint32_t task, space;
     uint64_t state, load_bias, descriptor;
@@ -74,7 +75,8 @@ RW_INLINE uint64_t python_first_interpreter(Walk *walk) {
     return PYTHON_READ(walk, runtime, runtime_interpreters);
 }
 
-// Only with those may a thread have several states. One that is being freed counts.
+// A thread can have several states only if there are subinterpreters. A failed read counts as one,
+// since it may be an interpreter that is being freed.
 RW_INLINE void python_look_for_subinterpreters(Walk *walk) {
     PythonState *state = python_state(walk);
     uint64_t first = python_first_interpreter(walk);
@@ -83,8 +85,8 @@ RW_INLINE void python_look_for_subinterpreters(Walk *walk) {
     state->failure = 0;
 }
 
-// Starts on the next run. 3.10 links and unlinks a `cframe` and its frame one after the other, so
-// where the thread was stopped in between, this takes away the one that is there.
+// Starts on the next run. 3.10 links a `cframe` and its frame in separate stores, and unlinks them
+// likewise. If the thread stopped in between, this skips whichever of the two is linked.
 RW_FUNCTION int rw_python_begin_run(Walk *walk) {
     if (!walk)
         return 0;
@@ -142,7 +144,8 @@ RW_FUNCTION int rw_python_start(Walk *walk) {
     return 0;
 }
 
-// The native frame has no Python frames. Or, ahead of the native frames, there are no more.
+// Returns the walk to the native unwinder: this native frame has no Python frames or, after
+// rw_python_go_ahead, all have been recorded.
 RW_INLINE Ending python_give_back(Walk *walk) {
     PythonState *state = python_state(walk);
     RW_TRY(state->failure);
@@ -222,15 +225,15 @@ RW_FUNCTION int rw_python_measure(Walk *walk) {
 RW_INLINE void python_pass_run(Walk *walk) {
     PythonState *state = python_state(walk);
     state->frame = state->end;
-    // It lies on the stack, so the window may have it.
+    // The `cframe` is on the C stack, so the window may already hold it.
     uint64_t link = state->anchor + python_layout(walk)->cframe_previous, outer = 0;
     if (python_layout(walk)->thread_cframe)
         state->anchor = rw_read_window(walk, &outer, link) ? outer : rw_python_word(walk, link);
     state->phase = PYTHON_MEASURE;
 }
 
-// In a recursion through C, and in any under 3.10, the same native frames stand between each two
-// Python frames. One bit takes their place, so that as many Python frames fit.
+// In a recursion through C, and in any recursion in 3.10, the same native frames repeat between
+// Python frames. A repeat is replaced by PYTHON_FRAME_DITTO, so that more Python frames fit.
 RW_FUNCTION int rw_python_fold(Walk *walk) {
     if (!walk)
         return 0;
@@ -265,12 +268,13 @@ RW_INLINE bool python_lacks_callers(Walk *walk) {
     PythonState *state = python_state(walk);
     if (!python_layout(walk)->frame_state || state->end)
         return false;
-    // Before the outermost call's `cframe` comes the one inside the thread's state.
+    // The outermost call's `cframe` links to one that is embedded in the PyThreadState.
     uint64_t outer = PYTHON_READ(walk, state->anchor, cframe_previous);
     return outer && outer - state->thread >= PYTHON_MOST_STATE_SIZE;
 }
 
-// Decides whether the run is this native frame's, an inner one's that was not met, or an outer's.
+// Decides whether the run belongs to this native frame, to an inner one that the walk did not see,
+// or to an outer one.
 RW_INLINE Ending python_match(Walk *walk) {
     PythonState *state = python_state(walk);
     RW_TRY(state->failure);
@@ -327,8 +331,8 @@ RW_INLINE Ending python_show_one(Walk *walk) {
     state->frame = PYTHON_READ(walk, frame, frame_previous);
     if (python_marks_call(walk, frame))
         return state->failure;
-    // Compilers reorder the stores that link and unlink a frame. Caught between them, it has no
-    // caller, though a marker must follow it, or a stale one. The next step cuts the stack.
+    // Compilers reorder the stores that link and unlink a frame. In between, its link to its caller
+    // is stale, or null where an entry frame must follow. The next step then truncates the stack.
     if (state->frame == frame || (!state->frame && python_layout(walk)->frame_owner)) {
         state->frame = 0;
         state->end = frame;
@@ -373,8 +377,8 @@ RW_FUNCTION Ending rw_python_step(Walk *walk) {
     }
 }
 
-// The native walk needs a snapshot, which will not hold Python's frames. So if the process is known
-// to run Python, the rest of those are kept first. Returns whether that has begun.
+// Called when the native walk needs a snapshot, which will not hold Python's frames. If the process
+// is known to run Python, its remaining frames are recorded first. Returns whether that has begun.
 RW_FUNCTION int rw_python_go_ahead(Walk *walk) {
     if (!walk)
         return false;
@@ -401,6 +405,6 @@ RW_FUNCTION int rw_python_go_ahead(Walk *walk) {
     return true;
 }
 
-// Calls go to these unless Python is wanted, so that nothing above is loaded. See `switches.rs`.
+// Stubs, called unless Python is wanted, so that nothing above is loaded. See `switches.rs`.
 __weak RW_FUNCTION Ending rw_python_step__off(Walk *walk) { return ENDING_RUNTIME_UNREADY; }
 __weak RW_FUNCTION int rw_python_go_ahead__off(Walk *walk) { return false; }

@@ -7,18 +7,18 @@
 
 #include "../locator.h"
 
-// Each call of the evaluation function has a run of frames, and an anchor: a structure of its own
-// on the C stack. That is its `cframe`, or from 3.13 the frame that ends the run.
+// Each call of the evaluation function executes a "run" of Python frames, and has an "anchor": a
+// structure on the C stack. The anchor is the call's `cframe`, or from 3.13 the run's last frame.
 struct python_state {
     // The next run: its first frame, its anchor, and the frame after its last.
     uint64_t frame, anchor, end;
-    // The thread's state, or in a search the last one tried; and that one's interpreter.
+    // The PyThreadState (during a search, the last one tried), and its interpreter.
     uint64_t thread, interpreter;
-    // The address space's number, and one that no other walk has.
+    // The address space's ID, and a random number that identifies this walk.
     uint32_t space, nonce;
     // A hash of the native frames that last stood between two Python frames.
     uint64_t last_between;
-    // How the step's first failed read ended. Later ones give 0.
+    // The error of this step's first failed read. Reads after it return 0.
     uint8_t failure;
     uint8_t phase, has_matched, has_shown, has_searched, is_ahead, was_ahead, has_subinterpreters;
 };
@@ -72,7 +72,7 @@ RW_FUNCTION int rw_python_send(struct rw_scratch *scratch, uint64_t key, uint64_
     return rw_send(&scratch->bytes, sizeof(MemoryRecord) + size, false);
 }
 
-// Sends what the scratch holds, unless that has been done. Returns whether user space has it.
+// Sends the scratch's bytes, unless `key` was sent before. Returns whether user space has them.
 RW_INLINE bool python_tell(struct rw_scratch *scratch, uint64_t key, uint64_t size) {
     uint64_t *seen = rw_seen_entry(key);
     if (!seen || (*seen != key && !rw_python_send(scratch, key, 0, size)))
@@ -81,7 +81,7 @@ RW_INLINE bool python_tell(struct rw_scratch *scratch, uint64_t key, uint64_t si
     return true;
 }
 
-// The key of some bytes, with the low bits of `seed`. Only one record's worth is hashed.
+// Hashes up to BYTES_AT_ONCE bytes into a key, whose low three bits are those of `seed`.
 RW_FUNCTION uint64_t rw_python_bytes(Walk *walk, uint64_t address, uint64_t size, uint64_t seed) {
     struct rw_scratch *scratch = walk ? rw_scratch_at(walk->process) : NULL;
     if (!scratch || python_state(walk)->failure)
@@ -96,7 +96,7 @@ RW_FUNCTION uint64_t rw_python_bytes(Walk *walk, uint64_t address, uint64_t size
     uint64_t *seen = rw_seen_entry(key);
     if (!seen || *seen == key)
         return key;
-    // Its length is hidden, so that the verifier follows the loop below only once.
+    // Passed through memory, so that the verifier follows rw_python_send_all's loop only once.
     scratch->bytes.size = size;
     return key;
 }
@@ -148,7 +148,7 @@ RW_INLINE bool python_can_wait(struct rw_scratch *scratch) {
            rw_resumes_before_user_mode(scratch) && (scratch->may_sleep || rw_can_resume());
 }
 
-// Gives a code object's key, and has the memo remember it if nothing is missing.
+// Returns a code object's key, and caches it if user space has all its names and its line table.
 RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t identity) {
     struct rw_scratch *scratch = walk ? rw_scratch_at(walk->process) : NULL;
     if (!scratch)
@@ -165,11 +165,12 @@ RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t ide
         return 0;
 
     uint64_t size = PYTHON_READ(walk, table, bytes_size);
-    // A long table is known by its start, its size and its place.
+    // Only the start of a long line table is hashed, so its address goes into the key too.
     uint64_t seed = size > BYTES_AT_ONCE ? rw_mix(table, state->space) << 3 : 0;
     table = python_bytes_key(walk, &is_told, table + python_layout(walk)->bytes_data, size, seed);
     if (state->failure) {
-        // Python seldom reads these tables. A frame with no line is better than a cut stack.
+        // Python seldom reads line tables, so the page may be absent. A frame without a line is
+        // better than a truncated stack.
         if (python_can_wait(scratch))
             return 0;
         state->failure = is_told = table = 0;
@@ -198,12 +199,13 @@ RW_INLINE Ending python_keep_frame(Walk *walk, uint64_t frame, uint64_t tag) {
     PythonState *state = python_state(walk);
     uint64_t code = PYTHON_READ(walk, frame, frame_code) & ~PYTHON_REFERENCE_FLAGS;
     int64_t offset = python_offset(walk, frame, code);
-    // Without a version, what is learned of a code object holds only until the thread runs again.
-    // Each interpreter counts versions from the start, so a subinterpreter's may be the last one's.
+    // Without `co_version`, a cached key is valid for this walk only, as the object may be freed.
+    // Each interpreter numbers versions from the start, so with subinterpreters they are not
+    // unique.
     bool has_version = python_layout(walk)->code_version && !state->has_subinterpreters;
     uint32_t version = has_version ? PYTHON_READ(walk, code, code_version) : 0;
     uint64_t life = version ? (uint64_t)state->space << 32 | version : state->nonce;
-    // User space forgets the names that are not sent again in each generation.
+    // The generation is included because user space forgets names that are not sent again in each.
     uint64_t identity = rw_mix(rw_mix(rw_mix(0, code), life), rw_state.generation) | FRAME_ITEM;
     const Memo *memo = rw_memo(walk, identity);
     uint64_t key = memo->key == identity ? memo->value : rw_python_read_code(walk, code, identity);
