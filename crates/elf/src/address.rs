@@ -1,4 +1,4 @@
-//! The two ways to name a place in a file.
+//! The two ways to refer to a location in an ELF file: by file offset and by virtual address.
 
 /// A distance in bytes from the start of a file. Frames and unwind tables use these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

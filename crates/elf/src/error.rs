@@ -20,7 +20,7 @@ pub enum Error {
         /// The most that is read.
         limit: u64,
     },
-    /// Reading a part of the file might leave others without memory.
+    /// Reading a part of the file might leave other processes short of memory.
     #[error("too little memory is available to read {0} bytes of it")]
     LowMemory(u64),
 }

@@ -7,13 +7,13 @@ use crate::{ElfAddress, Error, FileOffset, Source};
 
 /// The most that a header table or the section names may take.
 const HEADERS_LIMIT: u64 = 16 << 20;
-/// Each address is looked for in all program headers. Real files have under twenty.
+/// Bounds the linear search that translates each address. Real files have under twenty.
 const PROGRAM_HEADERS_LIMIT: u16 = 1024;
-/// The most that compression may have shrunk anything of over [`ANY_RATIO_SIZE`] bytes.
+/// The highest compression ratio accepted for data that inflates past [`ANY_RATIO_SIZE`] bytes.
 const RATIO_LIMIT: u64 = 200;
 const ANY_RATIO_SIZE: u64 = 16 << 20;
 
-/// The most that so many compressed bytes are believed to hold.
+/// The largest decompressed size that is accepted for `stored_size` compressed bytes.
 pub fn inflation_limit(stored_size: u64) -> u64 {
     stored_size.saturating_mul(RATIO_LIMIT).max(ANY_RATIO_SIZE)
 }
@@ -33,7 +33,7 @@ pub struct Segment {
     pub address: ElfAddress,
     /// How many of its bytes the file holds.
     pub size: u64,
-    /// How many it takes in memory.
+    /// How many bytes it takes in memory.
     pub memory_size: u64,
     /// Its alignment.
     pub align: u64,

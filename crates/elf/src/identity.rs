@@ -1,4 +1,4 @@
-//! What names a file's contents on any machine.
+//! Identifying a file's contents on any machine, by build ID or hash.
 
 use std::fmt;
 
@@ -17,10 +17,10 @@ type NoteKind = (&'static [u8], u32);
 const GNU_BUILD_ID: NoteKind = (elf::ELF_NOTE_GNU, elf::NT_GNU_BUILD_ID.0);
 const GO_BUILD_ID: NoteKind = (elf::ELF_NOTE_GO, elf::NT_GO_BUILD_ID.0);
 
-/// What names a file's contents on any machine.
+/// Identifies a file's contents on any machine.
 ///
-/// As text, a GNU build ID is bare hex, as other tools expect. The rest are `go:ID` and
-/// `sha256:HEX`.
+/// As text, a GNU build ID is bare hex, as other tools expect. The rest are `go:ID`
+/// and `sha256:HEX`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Identity {
     /// The GNU build ID.
@@ -42,7 +42,7 @@ impl Identity {
         }
     }
 
-    /// The GNU build ID among bare notes, as the kernel shows its own.
+    /// Finds the GNU build ID in raw ELF notes, such as those of `/sys/kernel/notes`.
     pub fn in_notes(notes: &[u8]) -> Option<Self> {
         find_note(notes, 4, GNU_BUILD_ID).map(Self::Gnu)
     }
@@ -79,12 +79,12 @@ impl ElfFile {
         Identity::of_contents(self.source())
     }
 
-    /// The GNU build ID alone, which never costs a reading of the whole file.
+    /// The GNU build ID, if any. Unlike [`Self::identity`], this never hashes the whole file.
     pub fn build_id(&self) -> Option<Vec<u8>> {
         self.note(GNU_BUILD_ID)
     }
 
-    /// What OpenTelemetry knows a file by: a hash of its first page, its last and its length.
+    /// OpenTelemetry's ID for the file: a hash of its first 4 KiB, its last 4 KiB and its length.
     pub fn head_tail_hash(&self) -> Option<[u8; 16]> {
         let size = self.source().size().ok()?;
         let (part, mut hasher) = (size.min(4096), Sha256::new());
@@ -95,7 +95,8 @@ impl ElfFile {
         hasher.finalize().first_chunk().copied()
     }
 
-    /// Sections come first, because a debug file's program headers describe another file.
+    /// Searches sections before segments, because a separate debug file's program headers describe
+    /// the original file.
     fn note(&self, kind: NoteKind) -> Option<Vec<u8>> {
         let sections = self.sections().iter().filter(|s| s.kind == elf::SHT_NOTE.0);
         let segments = self.segments().iter().filter(|s| s.kind == elf::PT_NOTE.0);

@@ -40,8 +40,8 @@ impl Source {
         Ok(())
     }
 
-    /// Reads `size` bytes. A size over `limit` or past the end is refused before any allocation, as is
-    /// one that there is no memory for.
+    /// Reads `size` bytes. A size over `limit` or past the end is refused before any allocation,
+    /// as is one that there is no memory for.
     pub fn read(&self, offset: FileOffset, size: u64, limit: u64) -> Result<Vec<u8>, Error> {
         if offset.0.saturating_add(size) > self.size()? {
             return Err(past_the_end());
@@ -68,7 +68,7 @@ impl Source {
     }
 }
 
-/// What is made of the bytes, such as a table and its copy in the kernel, may be as large again.
+/// Asks for twice `size`, to leave room for what is built from the bytes, such as an unwind table.
 pub(crate) fn afford(size: u64) -> Result<(), Error> {
     let is_granted = rootward_memory::can_afford(size.saturating_mul(2));
     is_granted.then_some(()).ok_or(Error::LowMemory(size))

@@ -1,4 +1,4 @@
-//! Holds a BPF object to the kernel's limits on nested calls and on stack, as the verifier counts.
+//! Computes each BPF function's call depth and stack use, as the kernel's verifier counts them.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -10,12 +10,12 @@ const LOAD_64: u8 = 0x18;
 const COPY: u8 = 0xbf;
 const ADD_CONSTANT: u8 = 0x07;
 const FRAME_POINTER: u8 = 10;
-/// Its calls go to the function without this ending, when that is switched on.
+/// The suffix of a stub. Calls to `NAME__off` count as calls to `NAME`: see `src/switches.rs`.
 const STAND_IN: &str = "__off";
-/// It runs later, on a stack of its own.
+/// The task work callback. It runs later, so it adds nothing to its caller's depth or stack.
 const TASK_WORK: &str = "rw_on_return_to_user";
 
-/// What a function and all that it calls take at most.
+/// The worst-case call depth and stack use of a function, with all that it calls.
 #[derive(Clone, Default)]
 pub struct Needs {
     /// The longest chain of calls, itself included.
@@ -36,7 +36,7 @@ struct Function {
     callees: Vec<String>,
 }
 
-/// The needs of every function. Kernels round each one's stack up to a multiple of `grain`.
+/// The needs of every function. The verifier rounds each stack frame up to a multiple of `grain`.
 pub fn needs(object: &[u8], grain: u64) -> Result<HashMap<String, Needs>, Box<dyn Error>> {
     let (functions, mut known) = (functions(object)?, HashMap::new());
     for name in functions.keys() {

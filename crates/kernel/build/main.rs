@@ -14,9 +14,9 @@ const BRANCH_TYPES: &str = "src/branches/abi.rs";
 
 /// The kernel's limit on nested calls.
 const MOST_CALLS: usize = 8;
-/// It allows them this much stack together.
+/// The kernel's limit on the stack of a whole call chain.
 const MOST_STACK_BYTES: u64 = 512;
-/// The library leaves this much of that to the program that calls it.
+/// How much of that limit the library leaves to the user's program that calls it.
 const USERS_STACK_BYTES: u64 = 128;
 
 fn main() -> ExitCode {
@@ -104,9 +104,10 @@ fn compile(mut clang: Command) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// Leaves each function's needs in a table beside the object.
+/// Fails if a function is over the kernel's limits. Otherwise writes each function's call depth and
+/// stack use to a `.needs` file beside the object.
 fn check_limits(object: &Path, variant: &str, most_bytes: u64) -> Result<(), Box<dyn Error>> {
-    // Kernels that have task work count stack more finely than Linux 6.1 does.
+    // Kernels new enough for task work round stack frames to 16 bytes. Linux 6.1 rounds to 32.
     let grain = if variant.is_empty() { 32 } else { 16 };
     let mut table = Vec::new();
     for (name, needs) in limits::needs(&std::fs::read(object)?, grain)? {

@@ -3,28 +3,28 @@
 use rootward_unwind::state::Cursor;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// Targets are the processes whose bit is set. Children inherit it.
+/// Targets are the processes that are marked in a bitmap of PIDs. Children inherit the mark.
 pub const FOLLOW_MARKED: u32 = 0;
 /// Targets are the tasks in and under one cgroup.
 pub const FOLLOW_CGROUP: u32 = 1;
 /// Every task is a target.
 pub const FOLLOW_ALL: u32 = 2;
 
-/// A walk that meets an absent page goes on only in a hook that may sleep.
+/// A walk that meets a non-resident page can continue only if its hook may sleep.
 pub const DEFERRAL_NONE: u32 = 0;
-/// It goes on just before its task returns to user mode.
+/// Such a walk resumes just before its task returns to user mode.
 pub const DEFERRAL_TASK_WORK: u32 = 1;
-/// It goes on when its task next leaves a system call.
+/// Such a walk resumes when its task next leaves a system call.
 pub const DEFERRAL_SYSCALL_EXIT: u32 = 2;
 
 /// Blocked time is recorded.
 pub const WAITS_BLOCKED: u32 = 1;
 /// Time waiting for a CPU gets stacks too.
 pub const WAITS_FOR_CPU: u32 = 2;
-/// No hook runs in a thread as it comes back to a CPU, so every wait is walked as it begins.
+/// Every wait's stack is walked at switch-out, because no hook is available at switch-in.
 pub const WAITS_WALKED_EARLY: u32 = 4;
 
-/// As the system call that a tracepoint is filtered to: there is no filter.
+/// In [`Config::syscall`]: the tracepoint is not filtered by system call.
 pub const ANY_SYSCALL: u32 = 0xffff_ffff;
 
 /// Fixed before loading, so the verifier drops the code that is not needed.
@@ -35,11 +35,12 @@ pub struct Config {
     pub cgroup: u64,
     /// The shortest wait that gets a stack.
     pub min_wait_ns: u64,
-    /// The start of the kernel's code through which interrupts come in.
+    /// The start of the kernel's interrupt entry code.
     pub interrupts_start: u64,
     /// Its end.
     pub interrupts_end: u64,
-    /// What a thread's walks may cost it for each tick. With 0, every tick is walked.
+    /// The time that a thread may spend in walks, on average, per clock tick. Ticks are skipped to
+    /// keep to it. With 0, every tick is walked.
     pub tick_allowance_ns: u64,
     /// How many scratch slots all CPUs share, for walks that interrupt or preempt another.
     pub spare_slots: u32,
@@ -49,7 +50,7 @@ pub struct Config {
     pub follow: u32,
     /// Read kernel memory through helpers, as Linux 6.1 must, even where there is a faster way.
     pub helper_reads: u32,
-    /// Whether absent pages may be brought in.
+    /// Whether walks may fault in pages that are not resident.
     pub pages_in: u32,
     /// One of the `DEFERRAL_*` values.
     pub deferral: u32,
@@ -59,15 +60,15 @@ pub struct Config {
     pub syscall: u32,
 }
 
-/// Walks may take one part in this many of a thread's time. With the timer's interrupts, that keeps
-/// its loss under 5%.
+/// Walks may take one part in this many of a thread's time. Counting the timer interrupts too, that
+/// keeps the thread's slowdown under 5%.
 pub const WALKS_ONE_PART_IN: u32 = 40;
-/// How many walks can be parked at once.
+/// How many deferred walks can be parked (waiting to resume) at once.
 pub const PARKING_PLACES: u32 = 2048;
 
 /// The key of an absent user stack.
 pub const KEY_NONE: u64 = 0;
-/// Set in every key that has, or will have, a record. Other keys name a loss.
+/// Set in every key that has, or will have, a record. Other keys say why there is no stack.
 pub const KEY_RECORDED: u64 = 0x8000_0000_0000_0000;
 /// Set in a key whose walk is finished later.
 pub const KEY_PROVISIONAL: u64 = 1;
@@ -81,48 +82,51 @@ pub const KEY_LOST_HOOK: u64 = 6;
 pub const KEY_SHORT_WAIT: u64 = 8;
 /// The wait has no waker, or its waker has no stack.
 pub const KEY_NO_WAKER: u64 = 10;
-/// The sample fell in a mode that its event leaves out.
+/// The sample was taken in a mode (user or kernel) that its event excludes.
 pub const KEY_EXCLUDED: u64 = 12;
 
-/// How many keys are remembered as sent. One that is pushed out is only sent again.
+/// How many keys are remembered as sent. Evicting one is harmless: its stack is sent again.
 pub const SEEN_KEYS: u32 = 131072;
-/// Generated code can be replaced, so a stack that has some gets a new key whenever the time in
-/// nanoseconds changes above this bit.
+/// JIT code can be replaced at the same address. So the key of a stack with JIT frames includes the
+/// time in nanoseconds, shifted right by this much.
 pub const GENERATION_SHIFT: u32 = 28;
 /// The most kernel frames that the kernel gives by default.
 pub const KERNEL_FRAMES: usize = 127;
 /// The most pages of stack in a snapshot.
 pub const SNAPSHOT_PAGES: u32 = 256;
 
-/// Tables live in chunks of two to the power of this many 32-bit words.
+/// Unwind tables are stored in chunks of `1 << CHUNK_BITS` 32-bit words.
 pub const CHUNK_BITS: u32 = 20;
 /// How many words a chunk has.
 pub const CHUNK_WORDS: usize = 1 << CHUNK_BITS;
 /// The most chunks.
 pub const CHUNK_LIMIT: u32 = 512;
 
-/// How many names a locator may declare. Its descriptor has a constant for each, and then one with
-/// four bits for each, which are one of the `NAME_*` kinds.
+/// How many names a locator may declare. Its descriptor has one constant per name, followed by a
+/// constant that packs each name's `NAME_*` kind into four bits.
 pub const LOCATOR_NAMES: usize = 16;
 /// The constant is an ELF address.
 pub const NAME_ADDRESS: u32 = 1;
-/// It is an offset from the thread pointer.
+/// The constant is an offset from the thread pointer.
 pub const NAME_TLS_FIXED: u32 = 2;
-/// Its high half is the ELF address of such an offset, and its low half is added to that.
+/// The constant's high half is the ELF address of a word that holds an offset from the thread
+/// pointer. Its low half is added to that offset.
 pub const NAME_TLS_BY_OFFSET: u32 = 3;
-/// Its high half is the ELF address of a module's ID, and its low half an offset in that module.
+/// The constant's high half is the ELF address of a TLS module ID. Its low half is an offset in
+/// that module's TLS block.
 pub const NAME_TLS_BY_MODULE: u32 = 4;
-/// Frames that are native places.
+/// A kind of frame whose value is the address of native code.
 pub const NAME_FRAME_BY_ADDRESS: u32 = 5;
-/// Frames that a string in the target names.
+/// A kind of frame whose value is the address of its name in the target.
 pub const NAME_FRAME_BY_STRING: u32 = 6;
-/// Frames that a map file names.
+/// A kind of frame whose value is looked up in a map file.
 pub const NAME_FRAME_BY_MAP: u32 = 7;
 /// A label.
 pub const NAME_LABEL: u32 = 8;
 
-/// How many of Go's functions its descriptor has. Each has two constants, by the indexes below: its
-/// ELF address, and its size in 16 bits under its frame's size and its mark.
+/// How many runtime functions Go's descriptor lists, at the indexes below. Each has two constants:
+/// its ELF address, then a word with its size (the low 16 bits), its frame's size and its mark. The
+/// mark is an offset whose meaning depends on the function.
 pub const GO_FUNCTIONS: usize = 9;
 /// `systemstack`.
 pub const GO_SYSTEMSTACK: usize = 0;
@@ -142,15 +146,16 @@ pub const GO_SCHEDULE: usize = 6;
 pub const GO_NANOTIME: usize = 7;
 /// `time.now`, likewise.
 pub const GO_NOW: usize = 8;
-/// The constant with the offset of `g` from the thread pointer.
+/// The index of the constant with the offset of `g` from the thread pointer.
 pub const GO_G_OFFSET: usize = 18;
-/// The one with the ELF address of that offset, where the loader chooses it. Else 0.
+/// The index of the constant with the ELF address of that offset, if the dynamic loader chooses the
+/// offset. Otherwise the constant is 0.
 pub const GO_G_OFFSET_AT: usize = 19;
-/// The one with the offset of `curg` in `m`.
+/// The index of the constant with the offset of `curg` in `m`.
 pub const GO_M_CURRENT: usize = 20;
-/// Where a function's second constant has its frame's size, in 8 bits.
+/// The position of the 8-bit frame size in a function's second constant.
 pub const GO_FRAME_SIZE_SHIFT: u32 = 16;
-/// Where it has its mark, in 16 bits.
+/// The position of the 16-bit mark in that constant.
 pub const GO_MARK_SHIFT: u32 = 32;
 
 /// The mapping key of the vDSO.
@@ -160,7 +165,8 @@ pub const MAPPING_VDSO: u64 = 1;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Vma {
-    /// Stands for the file as it now is, or for this very mapping if it has none. 0 if unread.
+    /// Identifies the file's current version, or the mapping itself if it has no file. 0 if the
+    /// mapping could not be read.
     pub key: u64,
     /// Its first address.
     pub start: u64,
@@ -174,25 +180,26 @@ pub struct Vma {
     pub inode: u64,
 }
 
-/// As a directory entry's `first_frame`: the file holds copies of text, so what it stands for
-/// depends on where it is mapped. Look up the key plus the mapping's start, less its offset.
+/// In [`DirectoryEntry::first_frame`]: the mapped file holds code copied from other files, so its
+/// rules depend on where it is mapped. Look up `key + start - offset` instead.
 pub const BY_PLACEMENT: u64 = 0;
 
-/// What a mapping key stands for.
+/// The file and the unwind rules for a mapping key.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct DirectoryEntry {
     /// The frame at offset 0, or `FRAME_ANONYMOUS` for code that is no file's.
     pub first_frame: u64,
-    /// The position of three words: the positions of the CFI's table, of the list of derived
-    /// tables, and of a runtime's descriptor. The last two may be 0.
-    /// The list is a count, then a first offset and a position for each table, in order.
+    /// A position in the chunks of tables. Three words there give the positions of the CFI table,
+    /// of the list of derived tables, and of a runtime's descriptor. The last two may be 0. The
+    /// list is a count, then a first offset and a position for each table, in order.
     pub rules: u64,
-    /// The key, plus the first frame, plus the rules times [`DIRECTORY_CHECK_FACTOR`].
+    /// `key + first_frame + rules * DIRECTORY_CHECK_FACTOR`. With it, a walk detects an entry that
+    /// was evicted and reused while being read.
     pub check: u64,
 }
 
-/// Spreads a table's position over a word.
+/// An odd multiplier that spreads `rules` over all 64 bits of the check.
 pub const DIRECTORY_CHECK_FACTOR: u64 = 0x1e37_79b9_7f4a_7c15;
 
 /// A thread that waits for a USDT semaphore of its process to be raised.
@@ -205,7 +212,7 @@ pub struct SemaphoreRequest {
     pub until_ns: u64,
     /// The thread, in our namespace.
     pub tid: u32,
-    /// The value that it should have.
+    /// The value that the semaphore should have.
     pub count: u32,
 }
 
@@ -217,11 +224,11 @@ pub struct Weight {
     pub count: u64,
     /// The sum of the samples' periods, or the nanoseconds that the waits were blocked.
     pub total: u64,
-    /// How long the waits went on for want of a CPU.
+    /// How long the thread was runnable during the waits, waiting for a CPU.
     pub runnable_ns: u64,
-    /// How long the thread ran before them.
+    /// How long the thread ran before the waits.
     pub running_ns: u64,
-    /// The longest that one was blocked.
+    /// The longest blocked time of a single wait.
     pub longest_ns: u64,
 }
 
@@ -235,13 +242,13 @@ impl std::ops::AddAssign for Weight {
     }
 }
 
-/// A thread, by the numbers of rootward's own PID namespace. They are 0 if it lies outside.
+/// A thread, with its IDs in rootward's own PID namespace. They are 0 if it is outside that.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 pub struct Thread {
     /// Its process.
     pub pid: u32,
-    /// Itself.
+    /// Its thread ID.
     pub tid: u32,
     /// Its name, padded with zeros.
     pub name: [u64; 2],
@@ -271,31 +278,33 @@ pub struct ThreadStack {
 pub struct Event {
     /// Where it happened.
     pub place: ThreadStack,
-    /// What ended a wait; an interrupt has no thread. The stack is [`KEY_NONE`] if it is no wait.
+    /// The waker of a wait, with an empty thread if that was an interrupt. For a sample or a probe
+    /// hit, the stack is [`KEY_NONE`].
     pub waker: ThreadStack,
 }
 
-/// A walk that waits for a page.
+/// A deferred walk, saved until its thread or user space resumes it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 pub struct Parked {
     /// The key of the rest of the stack. Without [`KEY_RECORDED`], nothing is parked here.
     pub key: u64,
-    /// The thread's number in the first namespace.
+    /// The thread's ID in the initial PID namespace.
     pub task: u32,
-    /// Whether something in the thread itself is already on its way to finish the walk.
+    /// Whether the thread is already set to resume the walk itself, as by queued task work.
     pub will_resume: u32,
     /// The process, in our namespace.
     pub pid: u32,
     /// The thread, likewise.
     pub tid: u32,
-    /// From when user space waits for the thread to resume it, by `CLOCK_MONOTONIC`.
+    /// When user space starts its timeout for the thread to resume the walk, by `CLOCK_MONOTONIC`.
     pub time_ns: u64,
     /// The kernel's number for the address space, which an exec changes.
     pub address_space: u64,
-    /// The word that could not be read.
+    /// The address that could not be read.
     pub absent: u64,
-    /// Whether the thread runs on meanwhile, so that only that word's absence keeps its callers safe.
+    /// Whether the thread returns to user mode before the walk resumes. The rest of its stack is
+    /// then known to be unchanged only while the page at `absent` stays non-resident.
     pub is_guarded: u64,
     /// How far up user space may read the stack.
     pub stack_end: u64,
@@ -309,19 +318,19 @@ pub struct Parked {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 pub struct Sleeper {
-    /// Its number in the first namespace.
+    /// Its ID in the initial PID namespace.
     pub task: u32,
     /// Its process, in our namespace.
     pub pid: u32,
-    /// Itself, likewise.
+    /// Its thread ID, in our namespace.
     pub tid: u32,
     /// Whether the next three fields mean anything.
     pub has_user_stack: u32,
-    /// Where it left user mode.
+    /// Its user-mode registers, from which a walk can start.
     pub cursor: Cursor,
     /// How far up its stack may be read.
     pub stack_end: u64,
-    /// The key of its stack, where waits are walked as they begin.
+    /// The key of its stack, under [`WAITS_WALKED_EARLY`].
     pub early_stack: u64,
     /// Why no walk can start from the cursor, or 0.
     pub ending: u32,
@@ -335,9 +344,9 @@ pub struct Sleeper {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 pub struct OpenWait {
-    /// Its number in the first namespace.
+    /// Its ID in the initial PID namespace.
     pub task: u64,
-    /// The wait. Its stack is [`KEY_NONE`] if it deserves one.
+    /// The wait. Its stack is [`KEY_NONE`] if user space is to supply one.
     pub event: Event,
     /// The time.
     pub weight: Weight,
@@ -349,15 +358,15 @@ pub struct OpenWait {
 pub struct State {
     /// Which of the two count maps takes new weight.
     pub active_counts: u64,
-    /// How deep rootward's PID namespace lies.
+    /// The nesting level of rootward's PID namespace.
     pub pid_level: u64,
     /// The kernel's address of that namespace.
     pub pid_namespace: u64,
     /// The mapping lookup failed its self-test, so every walk is a snapshot.
     pub snapshots_only: u64,
-    /// The process that the next listing of targets marks first, or 0.
+    /// A process that the task iterator marks, with its descendants, as it lists targets. Or 0.
     pub requested: u64,
-    /// The thread whose next child is the command.
+    /// The thread whose next child is the command to be profiled.
     pub spawner: u64,
     /// That child, until it calls exec.
     pub spawned: u64,
@@ -373,18 +382,19 @@ pub struct State {
     pub ended_ns: u64,
     /// Whether some thread's waits went unrecorded, because too many threads were alive.
     pub lacked_timeline: u64,
-    /// How often a target has run a program that makes the kernel drop its perf events.
+    /// How many times a target has executed a set-user-ID or similar program, which makes the
+    /// kernel drop its perf events.
     pub privileged_execs: u64,
-    /// How many processes of the target missed a USDT probe, as its semaphore was not raised in time.
+    /// How many target processes missed a USDT probe, as its semaphore was not raised in time.
     pub unraised_semaphores: u64,
-    /// How full user space's room for snapshots is.
+    /// How full user space's queue of snapshots is, in sixteenths.
     pub sixteenths_of_backlog: u64,
-    /// The longest walk in a hook that may not sleep, since user space last took this.
+    /// The longest walk in a hook that may not sleep, since user space last reset this.
     pub longest_hook_ns: u64,
-    /// How often the keys that were sent have been forgotten. A cache that spares a sending must
-    /// not outlast a change of this.
+    /// How many times the set of sent keys has been cleared. Any BPF cache that avoids resending a
+    /// record must be invalidated when this changes.
     pub generation: u64,
-    /// An `EXCLUDES_*` flag, if BPF must leave out samples that their PMU cannot.
+    /// An `EXCLUDES_*` flag, if BPF must filter samples by mode because the PMU cannot.
     pub excluded: u64,
     /// The events that found room neither in the count map nor in the ring.
     pub overflow: Weight,
@@ -394,17 +404,17 @@ pub struct State {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Tally {
-    /// The sum of the samples' periods, in any process, unless they are a plain clock's.
+    /// The sum of the samples' periods, in any process. It is not kept for a plain clock.
     pub periods: u64,
-    /// The longest of those.
+    /// The longest of those periods.
     pub longest_period: u64,
     /// How many of the target's samples the CPU marked as exact.
     pub exact: u64,
-    /// How many were not walked, because another stands for them.
+    /// How many of them were skipped to limit overhead. Another sample carries their weight.
     pub passed_over: u64,
     /// The target's time for which a plain clock gave no ticks. Jitter can make it negative.
     pub missed_ns: i64,
-    /// The thread of the target's last tick, and how often it had left a CPU.
+    /// The thread ID (high half) and context switch count (low half) at the target's last tick.
     pub last_turn: u64,
     /// When that tick came.
     pub last_tick_ns: u64,
@@ -414,7 +424,7 @@ pub struct Tally {
     pub walks_ns: u64,
 }
 
-/// The answer to a question about one of rootward's own mappings.
+/// BPF's view of one of rootward's own mappings, as `rw_locate` reports it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Located {
@@ -442,9 +452,10 @@ pub const RECORD_WEIGHT: u32 = 5;
 pub const RECORD_TEXT: u32 = 6;
 /// A [`SampleRecord`](crate::sample_abi::SampleRecord).
 pub const RECORD_SAMPLE: u32 = 7;
-/// A [`MemoryRecord`] with a part of what a runtime's key stands for. Its address is the offset.
+/// A [`MemoryRecord`] with a piece of a runtime's data, under that data's key. Its `address` is the
+/// piece's offset.
 pub const RECORD_BYTES: u32 = 16;
-/// The most bytes in such a part.
+/// The most bytes in one such piece.
 pub const BYTES_AT_ONCE: usize = 1024;
 
 /// Weight that the count map had no room for.
@@ -467,11 +478,11 @@ pub struct UserRecord {
     pub kind: u32,
     /// How the walk ended in BPF.
     pub ending: u32,
-    /// The user half's key.
+    /// The user stack's key.
     pub key: u64,
     /// If the walk was parked, the key under which the rest of its frames may come. Else 0.
     pub rest: u64,
-    /// The frame that such a rest opens with.
+    /// The first frame of that remainder.
     pub pending_frame: u64,
     /// When, by `CLOCK_MONOTONIC`.
     pub time_ns: u64,
@@ -487,7 +498,7 @@ pub struct UserRecord {
     pub vma: Vma,
 }
 
-/// A kernel stack, and the user stack under it.
+/// A kernel stack, and the key of the user stack that goes with it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct KernelRecord {
@@ -495,14 +506,14 @@ pub struct KernelRecord {
     pub kind: u32,
     /// How many frames follow, leaf first.
     pub frame_count: u32,
-    /// The key of both halves together.
+    /// The key of the kernel and user stacks together.
     pub key: u64,
-    /// The user half's key.
+    /// The user stack's key.
     pub user_key: u64,
 }
 
-/// Bytes of a snapshot, which follow it. They come before their [`UserRecord`], and a later record
-/// overrides an earlier one.
+/// The header of some bytes of a snapshot. These records come before their [`UserRecord`], and
+/// where two overlap the later one wins.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct MemoryRecord {

@@ -11,11 +11,11 @@ use crate::bpf::open_object;
 
 static TRIALS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/trial.bpf.o"));
 
-/// How a walk that began in a hook that may not sleep goes on past an absent page.
+/// How a walk resumes after a non-resident page, when its hook may not sleep.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Deferral {
-    /// It does not.
+    /// It does not resume.
     None = DEFERRAL_NONE,
     /// Just before its task returns to user mode.
     TaskWork = DEFERRAL_TASK_WORK,
@@ -28,7 +28,8 @@ impl Deferral {
     pub fn best() -> Self {
         static BEST: OnceLock<Deferral> = OnceLock::new();
         *BEST.get_or_init(|| {
-            // libbpf parses the kernel's BTF for each, which is most of a trial's time.
+            // The trials run in parallel, since libbpf parses the kernel's BTF for each,
+            // which is slow.
             let accepted = std::thread::scope(|scope| {
                 let start = |(trial, flags)| scope.spawn(move || loads(trial, flags));
                 [
@@ -48,14 +49,16 @@ impl Deferral {
     }
 }
 
-/// There another thread adds the task work, perhaps after its task has run on and changed its stack.
-/// Before Linux 7.3.6, that race can also crash the kernel.
+/// Whether the kernel is PREEMPT_RT. On those, another thread queues the task work, perhaps
+/// after the task has run on and changed its stack. Before Linux 7.3.6, that race can also
+/// crash the kernel.
 fn is_realtime() -> bool {
     let build = rustix::system::uname();
     build.version().to_string_lossy().contains("PREEMPT_RT")
 }
 
-/// Whether the verifier can be left to bound a locator's loops. Some builds bound none.
+/// Whether the verifier rejects an endless loop. Some kernel builds do not, so rootward must then
+/// check a locator's loops itself.
 pub(crate) fn refuses_endless_loops() -> bool {
     !loads("rw_try_endless_loop", 0)
 }
@@ -75,7 +78,7 @@ pub fn has_kprobes() -> bool {
     Path::new("/sys/bus/event_source/devices/kprobe").exists()
 }
 
-/// The tracepoints of the kernel proper, without their groups.
+/// The names of the tracepoints in vmlinux (not in modules), without their groups.
 pub fn tracepoints() -> Vec<String> {
     let Ok(btf) = Btf::from_vmlinux() else {
         return Vec::new();

@@ -18,7 +18,7 @@ use crate::switches::switched;
 use crate::syscall_exit::Relocated;
 use crate::{Deferral, Follow, LocatorObject, ProbeSite, Settings, locators, preconditions};
 
-/// The compiled object of this name, in the build that suits a way of deferring walks.
+/// The compiled object of this name: the build with task work if `$deferral` needs it.
 macro_rules! object {
     ($name:literal, $deferral:expr) => {
         match $deferral {
@@ -31,10 +31,11 @@ macro_rules! object {
 }
 pub(crate) use object;
 
-/// The programs whose runs are no events. The kernel keeps only the start of a name.
+/// Programs that record no events, so a skipped run of theirs loses none. They are matched by
+/// prefix, since the kernel truncates program names.
 const HOUSEKEEPERS: [&str; 3] = ["rw_on_syscall_exit", "rw_on_page_fault", "rw_forget_waking"];
 
-/// libbpf reports through one callback for the whole process.
+/// libbpf's recent warnings. They are global because libbpf has one log callback per process.
 static LAST_WARNINGS: Mutex<String> = Mutex::new(String::new());
 
 /// One of the variables in [`State`], as an atomic.
@@ -46,15 +47,15 @@ macro_rules! state {
 }
 pub(crate) use state;
 
-/// rootward's programs and maps, in the kernel. Nothing is pinned, so all of it goes with the
-/// process however that ends.
+/// rootward's programs and maps, in the kernel. Nothing is pinned, so the kernel frees them all
+/// when this process ends, even if it is killed.
 pub struct Bpf {
     object: Object,
     pub(crate) deferral: Option<Deferral>,
     pub(crate) locators: Vec<LocatorObject>,
     pub(crate) python: bool,
     pub(crate) state: MemoryMap,
-    /// Held while a program answers a question through a shared variable.
+    /// Held while a program's argument or result is in a shared variable, so that calls do not mix.
     pub(crate) question: Mutex<()>,
     pub(crate) syscall_exit_hook: Option<OwnedFd>,
     _following: Vec<Link>,
@@ -186,7 +187,7 @@ pub(crate) fn listen_to_libbpf() {
     libbpf_warnings();
 }
 
-/// Takes the last lines of libbpf's warnings. In a verifier's long log, those hold the cause.
+/// Takes the last lines of libbpf's warnings, which is where a verifier log gives the cause.
 pub(crate) fn libbpf_warnings() -> String {
     let log = take_warnings();
     let lines = Vec::from_iter(log.lines());
@@ -197,7 +198,8 @@ fn take_warnings() -> String {
     std::mem::take(&mut *LAST_WARNINGS.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
-/// Our own programs load wherever rootward works, so a complaint of libbpf's is about a locator.
+/// Attributes a libbpf failure to the locators, if there are any: our own programs are
+/// known to load.
 fn blame_locators(settings: &Settings) -> Option<Error> {
     (!settings.locators.is_empty()).then(|| locators::blame(&settings.locators, &take_warnings()))
 }

@@ -1,4 +1,4 @@
-//! What a command must be given back between fork and exec.
+//! Restoring a command's user and its limit on open files, between fork and exec.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -11,7 +11,7 @@ use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 pub struct Credentials {
     /// The user.
     pub uid: u32,
-    /// The user's first group.
+    /// The user's primary group.
     pub gid: u32,
     /// All the user's groups.
     pub groups: Vec<u32>,

@@ -22,13 +22,14 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// There must be one of these for a loaded object, since it decides which map is in use.
+    /// Make only one per loaded object, since it decides which map is in use.
     pub fn new(bpf: Arc<Bpf>) -> Self {
         Self { bpf }
     }
 
-    /// Empties the idle map, then puts it to use. Calls must lie far enough apart for a program
-    /// that saw the old choice to end. Two calls, once the hooks are detached, take everything.
+    /// Empties the idle map, then makes it the active one. Leave enough time between calls for
+    /// programs that still use the previous map to finish. Once the hooks are detached, two calls
+    /// collect everything.
     pub fn turn(&mut self) -> Result<Vec<(Event, Weight)>, Error> {
         let active = state!(self.bpf, active_counts);
         let idle = active.load(SeqCst) ^ 1;
@@ -37,7 +38,7 @@ impl Counts {
         taken
     }
 
-    /// The events that found no room, since the last call.
+    /// Takes the weight of the events that fitted in neither the count map nor the ring.
     pub fn take_overflow(&self) -> Weight {
         let mut weight = Weight::default();
         let offsets = (offset_of!(State, overflow)..).step_by(8);
@@ -53,7 +54,8 @@ impl Counts {
         weight
     }
 
-    /// libbpf-rs's iterator takes a short batch for the last, which in a hash map it need not be.
+    /// Calls libbpf directly, because libbpf-rs's iterator stops at the first short batch, and a
+    /// hash map can return one before its end.
     fn take_all(&self, name: &str) -> Result<Vec<(Event, Weight)>, Error> {
         let map = self.bpf.map(name);
         let key_size = map.key_size() as usize;

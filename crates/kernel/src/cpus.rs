@@ -1,4 +1,5 @@
-//! Which CPUs are online. A CPU's own perf events die when it goes offline, and stay dead.
+//! Which CPUs are online. When a CPU goes offline, its per-CPU perf events stop and never restart:
+//! see perf_event_exit_cpu_context().
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -14,9 +15,10 @@ pub fn online_cpus() -> Vec<u32> {
     ranges(list.trim()).flatten().collect()
 }
 
-/// Notices the CPUs that come online, however short their absence.
+/// Detects CPUs that come online, even after being offline only briefly.
 pub struct Hotplug {
-    /// By CPU: an event that does nothing, and how long it had lived at the last look.
+    /// By CPU: a dummy event, and its enabled time at the last check. That time stops growing once
+    /// the CPU has been offline.
     sentinels: HashMap<u32, (OwnedFd, u64)>,
 }
 
@@ -30,7 +32,8 @@ impl Hotplug {
         hotplug
     }
 
-    /// The CPUs that have come online. Each shows in the first or the second call after that.
+    /// The CPUs that have newly come online. Each is reported by the first or second
+    /// call after that.
     pub fn arrivals(&mut self) -> Vec<u32> {
         self.sentinels.retain(|_, (event, lived_ns)| {
             let now_ns = Reading::of(event).enabled_ns;

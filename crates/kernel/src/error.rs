@@ -8,7 +8,7 @@ pub enum Error {
     /// The process lacks the capabilities.
     #[error("recording needs root (or CAP_BPF and CAP_PERFMON): run the same command with sudo")]
     NoPrivilege,
-    /// The process is root, and lacks them all the same.
+    /// The process is root, but lacks the capabilities.
     #[error(
         "rootward runs as root, but without CAP_BPF and CAP_PERFMON: grant them to its container \
          (docker run --cap-add BPF --cap-add PERFMON --cap-add SYS_ADMIN) or its service"
@@ -28,7 +28,7 @@ pub enum Error {
     KernelFreezes {
         /// Its version.
         running: String,
-        /// The next that is safe.
+        /// The first later version with the fix.
         mended: &'static str,
     },
     /// The kernel lets BPF read none of its memory.
@@ -37,10 +37,10 @@ pub enum Error {
          boot it with lockdown=integrity"
     )]
     LockedDown,
-    /// The kernel keeps mappings in another kind of tree.
+    /// The kernel predates the maple tree of mappings, which the BPF lookup reads.
     #[error("this kernel keeps no maple tree of mappings (mm_mt): Linux 6.1 or later is needed")]
     NoMapleTree,
-    /// Loading might leave others without memory.
+    /// Loading might leave other processes short of memory.
     #[error(
         "recording needs {needed} MiB of memory, and only {available} MiB can be spared: free \
          some, or raise the limit of rootward's cgroup or `ulimit`"
@@ -48,7 +48,7 @@ pub enum Error {
     LowMemory {
         /// In MiB.
         needed: u64,
-        /// Likewise.
+        /// In MiB.
         available: u64,
     },
     /// The kernel does not describe its types.
@@ -98,10 +98,10 @@ pub enum Error {
     /// The period is out of range.
     #[error("the period must be at least {shortest}, and under 2^63; a clock's is in nanoseconds")]
     BadPeriod {
-        /// The shortest that the kernel keeps to.
+        /// The shortest period that the kernel honours.
         shortest: u64,
     },
-    /// An event's spelling means nothing here.
+    /// An event's name or syntax is not valid on this machine.
     #[error("cannot read the event {spelling:?}: {why}")]
     EventSpelling {
         /// What was asked for.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Gives out the first run that fits, so the array grows only when its holes are too small.
+/// A first-fit allocator, so the array grows only when no hole is large enough.
 pub(crate) struct FreeSpace {
     /// Each hole's end, by its start. No two touch, and none touches `end`.
     holes: BTreeMap<usize, usize>,

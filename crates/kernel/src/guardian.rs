@@ -1,4 +1,4 @@
-//! Undoes a change to the machine, however this process ends.
+//! Undoes a system-wide change when this process ends, even if it is killed.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
@@ -11,16 +11,18 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, setsid, waitpid};
 use rustix::thread::{Timespec, nanosleep};
 
 const STACK_BYTES: usize = 64 << 10;
-/// What is to be undone stays in use until the kernel has closed the rest of our descriptors.
+/// How often to retry on EBUSY. After we die, a probe stays in use until the kernel has closed all
+/// our descriptors.
 const BUSY_ATTEMPTS: u32 = 3000;
 const BUSY_PAUSE: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 20_000_000,
 };
 
-/// A process that writes some text to a file once this is dropped, or its maker has died.
+/// A helper process that writes some text to a file once this is dropped, or this process has died.
 ///
-/// It shares our memory, so it costs nothing to make. It must not touch the C library's state.
+/// It shares our memory (`CLONE_VM`), so it is cheap to start. For the same reason, it must not
+/// touch the C library's state.
 pub(crate) struct Guardian {
     pid: Pid,
     lifeline: Option<PipeWriter>,
@@ -44,9 +46,9 @@ impl Guardian {
         });
         let mut stack = Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
         let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        // SAFETY: the stack and the orders outlive the process, since `drop` waits for it. It starts
-        // with every signal blocked, so no handler of ours runs in it. With no signal for its end,
-        // it does not show among the children that a program waits for.
+        // SAFETY: the stack and the orders outlive the process, since `drop` waits for it. It
+        // starts with every signal blocked, so no handler of ours runs in it. It has no exit
+        // signal, so an ordinary `wait` elsewhere in the program does not reap it.
         let pid = unsafe {
             libc::sigfillset(all.as_mut_ptr());
             libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
@@ -64,7 +66,7 @@ impl Guardian {
         })
     }
 
-    /// Ends it, with nothing written.
+    /// Kills the helper, so that it writes nothing.
     pub(crate) fn dismiss(self) {
         let _ = kill_process(self.pid, Signal::KILL);
     }
@@ -72,7 +74,7 @@ impl Guardian {
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        // A byte, since a child that has yet to exec would keep the pipe from ending.
+        // Closing the pipe is not enough, since a forked child holds it open until its exec.
         let _ = self.lifeline.take().map(|it| rustix::io::write(it, &[0]));
         let any_child = WaitOptions::from_bits_retain(libc::__WALL as u32);
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(self.pid), any_child));
@@ -82,7 +84,7 @@ impl Drop for Guardian {
 extern "C" fn guard(orders: *mut c_void) -> c_int {
     // SAFETY: `Guardian::new` passes its orders, which do not change.
     let orders = unsafe { &*orders.cast::<Orders>() };
-    // Signals to our process group must miss it.
+    // Leave our process group, so that Ctrl-C and other group signals do not kill the guardian.
     let _ = setsid();
     let _ = rustix::thread::set_name(c"rw-guardian");
     let (low, high) = (

@@ -74,7 +74,7 @@ pub fn monotonic_ns() -> u64 {
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
-/// The ways in for `fuzz/`.
+/// Entry points for `fuzz/`.
 #[cfg(fuzzing)]
 pub mod fuzzing {
     /// Reads bytes as a record from BPF, and as perf's records of throttling.

@@ -28,7 +28,7 @@ impl Bpf {
     }
 }
 
-/// The objects as one, with the locators in the place of our stand-ins.
+/// Links the objects into one. The locators replace our stubs for them.
 pub(crate) fn linked(objects: &[&[u8]], locators: &[LocatorObject]) -> Result<Vec<u8>, Error> {
     listen_to_libbpf();
     let output = rustix::fs::memfd_create("linked", rustix::fs::MemfdFlags::CLOEXEC)
@@ -45,7 +45,7 @@ pub(crate) fn linked(objects: &[&[u8]], locators: &[LocatorObject]) -> Result<Ve
     std::fs::read(path).during("read the linked object")
 }
 
-/// libbpf-rs's linker panics where libbpf reports an error.
+/// Calls libbpf directly, because libbpf-rs's linker panics when libbpf reports an error.
 fn link(output: &str, objects: &[&[u8]]) -> bool {
     let output = CString::new(output).unwrap_or_default();
     // SAFETY: the linker is checked, used and freed here, and only reads the path and the buffers.

@@ -15,8 +15,8 @@ use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 
 impl Bpf {
-    /// The key under which BPF meets this file, with its inode's numbers. `stat` cannot tell them:
-    /// on overlayfs and btrfs it reports other ones. `None` if the lookup does not work.
+    /// BPF's mapping key for this file, with its inode and device numbers. `stat` is no substitute:
+    /// on overlayfs and btrfs it reports different numbers. `None` if the lookup does not work.
     pub fn locate(&self, file: &File) -> Option<Located> {
         let mapping = MemoryMap::inaccessible(file).ok()?;
         // Another thread's mmap can make one lookup fail.
@@ -28,7 +28,8 @@ impl Bpf {
         state!(self, snapshots_only).load(Relaxed) == 0
     }
 
-    /// The address, size and program ID of each loaded BPF function. Listing them takes `CAP_SYS_ADMIN`.
+    /// The address, size and program ID of each loaded BPF function. Listing them needs
+    /// `CAP_SYS_ADMIN`.
     pub fn loaded_functions() -> Vec<(u64, u64, u32)> {
         let wanted = ProgInfoQueryOptions::default()
             .include_jited_ksyms(true)
@@ -50,7 +51,8 @@ impl Bpf {
         Ok(answer.and_then(|bytes| Located::read_from_bytes(&bytes).ok()))
     }
 
-    /// The lookup knows how the kernel encodes its tree, which a new kernel may change.
+    /// Tests BPF's mapping lookup on our own mappings, and falls back to snapshots if it fails. The
+    /// lookup depends on the maple tree's encoding, which a new kernel may change.
     pub(crate) fn test_lookup(&self, fail_anyway: bool) -> Result<(), Error> {
         let file = rustix::fs::memfd_create("rootward", rustix::fs::MemfdFlags::CLOEXEC);
         let file = file.during("make a memfd")?;

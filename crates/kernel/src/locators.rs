@@ -1,4 +1,4 @@
-//! Compiling and linking users' locators, and finding their part in a refusal.
+//! Compiling and linking users' locators, and tracing a verifier error back to their source.
 
 use std::borrow::Cow;
 use std::io::{self, ErrorKind};
@@ -16,7 +16,8 @@ use crate::{abilities, loops};
 
 const HEADER_NAME: &str = "rootward_locator.h";
 const HEADER: &str = include_str!("../include/rootward_locator.h");
-/// The name that every locator's function is compiled with. Its last byte is its number.
+/// The name that every locator's function is compiled with. Linking changes the last byte to the
+/// locator's index.
 const ENTRY: &[u8] = b"rootward__locator_0";
 const SECTION_LIMIT: u64 = 16 << 20;
 
@@ -31,7 +32,7 @@ pub struct LocatorObject {
 
 /// A line of a locator's source that gave some instruction.
 struct SourceLine {
-    /// The index of the first.
+    /// The index of the line's first instruction.
     instruction: usize,
     file: String,
     number: u32,
@@ -50,11 +51,11 @@ pub fn compile_locator(source: &Path) -> Result<Vec<u8>, Error> {
             "-Werror=implicit-function-declaration",
             "-Werror=return-type",
         ]);
-        // Without it, libc's headers lay the target's structures out for a 32-bit machine.
+        // Without this macro, libc's headers lay out the target's structures for a 32-bit machine.
         command.arg("-D__x86_64__");
         command.args(["-idirafter", "/usr/include/x86_64-linux-gnu", "-I"]);
         command.arg(folder.path()).arg("-o").arg(&object);
-        // No path may pass for an option.
+        // The `./` prefix keeps clang from reading a path as an option.
         let source = Path::new(".").join(source);
         command.args(["-x", "c", "-c"]).arg(source);
         command.stdin(Stdio::null()).output()
@@ -75,7 +76,7 @@ pub fn compile_locator(source: &Path) -> Result<Vec<u8>, Error> {
         let said = String::from_utf8_lossy(&output.stderr);
         let first = said.lines().find(|line| line.contains("error: "));
         return Err(match first {
-            // It opens with the file and the line.
+            // clang's message already starts with the file and the line.
             Some(first) => Error::Locator(format!("cannot compile the locator: {first}")),
             None => refuse(said.trim()),
         });
@@ -123,7 +124,7 @@ impl LocatorObject {
 
     /// Refuses a loop that neither we nor the kernel's verifier would keep within bounds.
     fn check_loops(&self) -> Result<(), Error> {
-        // What cannot be read does not link either, and the linker says why.
+        // An object that does not parse will not link either, and the linker says why.
         let Ok(elf) = ElfFile::parse(self.bytes.to_vec()) else {
             return Ok(());
         };
@@ -173,7 +174,8 @@ impl LocatorObject {
 }
 
 impl SourceLine {
-    /// The verifier quotes the source after `; `. Recent kernels add the file and the line.
+    /// Whether a line of the verifier's log quotes this one. Quotes start with `; `, and recent
+    /// kernels add the file and the line number.
     fn is_quoted_by(&self, logged: &str) -> bool {
         let Some(quoted) = logged.strip_prefix(';').map(str::trim) else {
             return false;
@@ -186,7 +188,7 @@ impl SourceLine {
 
 /// Says which line of which locator the verifier refused, and why, from libbpf's warnings.
 pub(crate) fn blame(locators: &[LocatorObject], log: &str) -> Error {
-    // Recent kernels follow the cause with a long account of it.
+    // Recent kernels follow the error with a long explanation, which is dropped here.
     let ends = ["\nVerification failed: ", "-- END PROG LOAD LOG"];
     let verified = &log[..ends
         .iter()
@@ -196,7 +198,7 @@ pub(crate) fn blame(locators: &[LocatorObject], log: &str) -> Error {
     let logged = verified.lines().rev().skip_while(is_tally);
     let in_log = logged.take_while(|line| !line.contains("-- BEGIN PROG LOAD LOG"));
     let logged = Vec::from_iter(in_log.take(2000));
-    // The cause follows the last instruction, whose line opens with its number.
+    // The error message follows the last instruction, whose line starts with its number.
     let is_message = |line: &&&str| {
         !line.starts_with(|c: char| c.is_ascii_digit() || c == ';') && !line.starts_with("Func#")
     };

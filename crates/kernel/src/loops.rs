@@ -1,11 +1,11 @@
 //! Proves that the loops in a locator's code end, for kernels whose verifier does not.
 //!
-//! It follows every path with a range for each register and spilled word. A path that comes back to
-//! a place with the same ranges has made no progress that can be seen.
+//! It follows every path, tracking a range of values for each register and spilled word. If a path
+//! returns to an instruction with the same ranges, its loop may never end.
 
 use std::collections::{BTreeMap, HashMap};
 
-/// Past this many, the code is taken to go on for ever.
+/// Past this many states, the code is assumed to loop for ever.
 const MOST_STATES: usize = 200_000;
 const FEW: u64 = 256;
 const FRAME_POINTER: usize = 10;
@@ -52,7 +52,7 @@ const NOT_GREATER: u8 = 0xd;
 
 /// `bpf_for_each_map_elem` and `bpf_loop`.
 const LOOPING_HELPERS: [i32; 2] = [164, 181];
-/// The source register of a call to a function of the object or of the kernel.
+/// The source register field that clang gives a call to a BPF function or a kfunc.
 const NOT_A_HELPER: usize = 1;
 
 #[derive(Clone, Copy)]
@@ -72,7 +72,7 @@ const ANY: Range = (0, u64::MAX);
 struct State {
     at: usize,
     registers: [Range; 16],
-    /// By offset from the frame pointer: each one's size and value.
+    /// The size and range of each value on the stack, by offset from the frame pointer.
     spilled: BTreeMap<i16, (i16, Range)>,
 }
 
@@ -89,7 +89,8 @@ fn decode(code: &[u8]) -> Vec<Instruction> {
     ))
 }
 
-/// An instruction that has the kernel run a loop. Its verifier allows those millions of rounds.
+/// Finds a `may_goto` or a call to a looping helper. The verifier accepts such loops, but they can
+/// run for millions of iterations.
 pub(crate) fn counted_by_the_kernel(code: &[u8]) -> Option<usize> {
     decode(code).iter().position(|it| {
         let is_helper = it.opcode == CALL && it.from != NOT_A_HELPER;
@@ -102,7 +103,7 @@ pub(crate) fn unbounded(code: &[u8]) -> Option<usize> {
     let code = decode(code);
     let mut reached = HashMap::new();
     (0..code.len()).find_map(|entry| {
-        // What no earlier instruction leads to is a function of its own.
+        // An instruction that no earlier one leads to starts another function.
         if reached.contains_key(&entry) || entry > 0 && code[entry - 1].opcode == LOAD_64 {
             return None;
         }
@@ -120,7 +121,8 @@ pub(crate) fn unbounded(code: &[u8]) -> Option<usize> {
     })
 }
 
-/// A node that can be reached from itself, or the last of too many. `is_open` has those on the path.
+/// Searches depth first for a node on a cycle. Past `MOST_STATES`, it returns the node that it has
+/// come to. `is_open` holds every node visited, with `true` for those on the current path.
 fn find_cycle<Node: Clone + Eq + std::hash::Hash>(
     start: Node,
     is_open: &mut HashMap<Node, bool>,
@@ -156,7 +158,7 @@ impl Instruction {
         matches!(self.class(), JUMP | JUMP_32) && !matches!(self.opcode, CALL | EXIT)
     }
 
-    /// The greatest value of the width that it works in.
+    /// The greatest value of the instruction's width, 32 or 64 bits.
     fn mask(self) -> u64 {
         if matches!(self.class(), JUMP | COMPUTE) {
             u64::MAX
@@ -185,7 +187,7 @@ fn narrowed(range: Range, mask: u64) -> Range {
     }
 }
 
-/// A jump's target comes last.
+/// The instructions that can run next. A jump's target is last in the list.
 fn successors(code: &[Instruction], at: usize) -> Vec<usize> {
     let Some(it) = code.get(at) else {
         return Vec::new();
@@ -212,7 +214,8 @@ fn step(code: &[Instruction], before: &State, lends_stack: bool) -> Vec<State> {
     let (any_of_size, is_plain) = ((0, u64::MAX >> (64 - 8 * size)), it.opcode >> 5 == 3);
     match it.class() {
         _ if next.len() == 2 => return branch(it, &state, next[1]),
-        // A range has no stride, so a few values that are about to get one are followed apart.
+        // A range cannot express the gaps that a left shift makes, so a small range is first split
+        // into one state per value.
         COMPUTE_32 | COMPUTE
             if it.opcode >> 4 == SHIFT_LEFT && (1..FEW).contains(&(high - low)) =>
         {
@@ -296,7 +299,7 @@ fn compute(it: Instruction, state: &State) -> Option<Range> {
     }
 }
 
-/// The states after a conditional jump, with what each way shows of its operands.
+/// The states after a conditional jump, with the operands' ranges narrowed for each outcome.
 fn branch(it: Instruction, state: &State, target: usize) -> Vec<State> {
     let (test, mask) = (it.opcode >> 4, it.mask());
     let sign = if matches!(test, GREATER | NOT_LESS | LESS | NOT_GREATER) {
@@ -304,7 +307,8 @@ fn branch(it: Instruction, state: &State, target: usize) -> Vec<State> {
     } else {
         0
     };
-    // With the sign bit flipped, signed values are in order. Each sign's part stays one range.
+    // Flipping the sign bit makes signed values compare as unsigned ones. A range that holds both
+    // signs is split in two first.
     let flip = |(low, high): Range| (low ^ sign, high ^ sign);
     let parts = |(low, high): Range| match low < sign && sign <= high {
         true => vec![flip((low, sign - 1)), flip((sign, high))],
@@ -338,7 +342,7 @@ fn branch(it: Instruction, state: &State, target: usize) -> Vec<State> {
     states
 }
 
-/// What the operands can be if the test comes out so. `None` if it cannot.
+/// The operands' ranges, given that the test's result is `is_true`. `None` if that is impossible.
 fn compare(test: u8, is_true: bool, left: Range, right: Range) -> Option<(Range, Range)> {
     let ordered = |lesser: Range, greater: Range, gap: u64| {
         let (most, least) = (greater.1.checked_sub(gap)?, lesser.0.checked_add(gap)?);

@@ -1,4 +1,4 @@
-//! The walks that wait for a page.
+//! User space's access to deferred walks, which BPF parks in a shared array until they can resume.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -32,7 +32,8 @@ impl Parking {
         state!(self.bpf, parked_count).load(SeqCst) != 0
     }
 
-    /// The parked walks, each with its place. A copy is true only if [`Parking::take`] succeeds.
+    /// A copy of each parked walk, with its index. BPF may be changing it, so a copy is valid only
+    /// if [`Parking::take`] then succeeds.
     pub fn walks(&self) -> impl Iterator<Item = (usize, Parked)> {
         let places = if self.is_in_use() {
             PARKING_PLACES as usize
@@ -52,7 +53,7 @@ impl Parking {
         })
     }
 
-    /// Takes a walk away from BPF. Fails if it has gone on, or was given up.
+    /// Claims a walk for user space. Fails if BPF has already resumed or abandoned it.
     pub fn take(&self, place: usize, key: u64) -> bool {
         let word = self.places.word(place * size_of::<Parked>());
         let taken = word.compare_exchange(key, 0, SeqCst, SeqCst).is_ok();

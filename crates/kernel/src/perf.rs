@@ -11,10 +11,10 @@ use rootward_unwind::state::PAGE_SIZE;
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 
-/// For a thread's event that goes with it from CPU to CPU.
+/// As a CPU number: the event follows its thread to any CPU.
 pub(crate) const ANY_CPU: u32 = u32::MAX;
 
-/// Whose doings an event on one CPU sees.
+/// Which tasks an event on one CPU observes.
 #[derive(Clone, Copy)]
 pub(crate) enum Scope<'a> {
     Thread(u32),
@@ -22,8 +22,8 @@ pub(crate) enum Scope<'a> {
     Everyone,
 }
 
-/// A scope whose events belong to CPUs, kept to open them again on one that comes online. Those of
-/// a thread outlive a CPU's absence.
+/// A cgroup or system-wide scope, kept to reopen its events on a CPU that comes online. A thread's
+/// events need no reopening, since they survive a CPU going offline.
 pub(crate) struct WideScope {
     cgroup: Option<OwnedFd>,
 }
@@ -113,8 +113,9 @@ impl Ring {
         }
     }
 
-    /// Replaces `bytes` with all the whole records that wait. Returns whether the ring was so full
-    /// that the kernel may have dropped some, which it reports only along with a later record.
+    /// Replaces `bytes` with all the pending records. Returns whether the ring was so full that
+    /// the kernel may have dropped some. The kernel itself reports that only when it next
+    /// writes a record.
     pub(crate) fn take(&mut self, bytes: &mut Vec<u8>) -> bool {
         let head = self
             .memory

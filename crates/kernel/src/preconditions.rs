@@ -9,13 +9,13 @@ use rustix::thread::{CapabilitySet, capabilities};
 use crate::Bpf;
 use crate::error::{During, Error};
 
-/// The maps, the verifier's own use, and enough stacks for a profile.
+/// Enough for the maps, the verifier's working memory, and a profile's stacks.
 const LEAST_MEMORY_MIB: u64 = 64;
 
 type Version = [u32; 3];
 
 impl Bpf {
-    /// Tells of what nothing can be loaded without, or not safely.
+    /// Checks that the programs can be loaded, and safely: privileges, BTF and known kernel bugs.
     pub fn check_preconditions() -> Result<(), Error> {
         check_privilege()?;
         if !Path::new("/sys/kernel/btf/vmlinux").exists() {
@@ -35,7 +35,8 @@ pub(crate) fn check_memory() -> Result<(), Error> {
     }
 }
 
-/// What about this kernel would make any load fail. It is too slow to look for beforehand.
+/// Looks for a property of this kernel that makes every load fail. It is slow, so it runs only
+/// after a failure.
 pub(crate) fn cause_of_refusal() -> Option<Error> {
     if read("/sys/kernel/security/lockdown").contains("[confidentiality]") {
         return Some(Error::LockedDown);
@@ -49,7 +50,8 @@ pub(crate) fn cause_of_refusal() -> Option<Error> {
     (!has_tree).then_some(Error::NoMapleTree)
 }
 
-/// Where securityfs is not mounted, a lockdown shows only as a helper that has gone.
+/// Turns a verifier log into an error. Where securityfs is not mounted, the only sign of lockdown
+/// is that the `bpf_probe_read` helpers are missing.
 pub(crate) fn explain_log(log: String) -> Error {
     let signs = [
         "unknown func bpf_probe_read",
@@ -80,8 +82,9 @@ fn check_privilege() -> Result<(), Error> {
     }
 }
 
-/// With hardened usercopy, these kernels take vmalloc's lock to check a read of user memory. An
-/// interrupt that lands while it is held then spins for ever.
+/// Refuses kernels that can deadlock when BPF reads user memory. With hardened usercopy, their
+/// check_heap_object() takes vmalloc's lock, which the interrupted code may hold. Commit
+/// d319f344561d ("mm: Fix copy_from_user_nofault().") fixed that.
 fn check_for_freeze() -> Result<(), Error> {
     let names = [
         "version_signature",
@@ -117,7 +120,8 @@ fn mended_in(version: Version) -> Option<&'static str> {
     }
 }
 
-/// Ubuntu and Debian put a zero in their releases' names, and give the true number elsewhere.
+/// The upstream kernel version. Ubuntu and Debian put a zero patch level in the release string, and
+/// give the real one in `/proc/version_signature` and the build string respectively.
 fn upstream_version(signature: &str, build: &str, release: &str) -> Option<Version> {
     let of_debian = build.split_once("Debian ").map(|(_, version)| version);
     let text = signature.split_whitespace().nth(2).or(of_debian);

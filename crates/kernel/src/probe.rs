@@ -27,7 +27,7 @@ pub enum ProbeSite {
     Syscall(&'static str, u32),
     /// A kernel function, by kprobe.
     Kprobe(String),
-    /// The copies of one, by address.
+    /// Several kernel functions of one name, by address.
     Kprobes(Vec<u64>),
     /// A kernel function, by fentry.
     Fentry(String),
@@ -38,18 +38,19 @@ pub enum ProbeSite {
 pub struct UserSite {
     /// Its file offset.
     pub offset: u64,
-    /// The file offset of the counter that tells the program that it is watched, or 0.
+    /// The file offset of its USDT semaphore, or 0.
     pub semaphore: u64,
 }
 
-/// A semaphore that the kernel raises in the wrong place when its file is mapped.
+/// A USDT semaphore that we must raise ourselves, because the kernel raises it in the wrong mapping
+/// when its file is loaded.
 #[derive(Clone, Copy, Debug)]
 pub struct SemaphoreRepair {
-    /// The file offset of an instruction that runs first.
+    /// The file offset of an instruction that runs as the file is initialized.
     pub site: u64,
-    /// From there to the semaphore, in memory.
+    /// The distance in memory from that instruction to the semaphore.
     pub distance: i32,
-    /// How many sites it guards. The kernel lowers it once for each.
+    /// How many probe sites share the semaphore. On detach, the kernel lowers it once for each.
     pub count: u16,
 }
 
@@ -131,7 +132,8 @@ impl AttachedProbe {
                 .push(Box::new(probes.during("place the uprobe")?));
             return Ok(());
         }
-        // The kernel says that it cannot probe an instruction only if the file is mapped.
+        // Map the file, since the kernel rejects an unsupported instruction only when it sets a
+        // breakpoint in some mapping: see install_breakpoint().
         let _mapped = MemoryMap::all_inaccessible(file);
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
         for site in sites {
@@ -149,7 +151,8 @@ impl AttachedProbe {
 }
 
 impl Bpf {
-    /// How many processes of the target never learnt that their USDT probe was on.
+    /// How many of the target's processes missed a USDT probe, as its semaphore was not
+    /// raised in time.
     pub fn unraised_semaphores(&self) -> u64 {
         state!(self, unraised_semaphores).load(Ordering::Relaxed)
     }
@@ -161,7 +164,7 @@ impl Drop for AttachedProbe {
     }
 }
 
-/// Drops links. Each detachment waits for grace periods, which threads can share.
+/// Drops links in parallel. Each detach waits for RCU grace periods, and parallel waits overlap.
 pub(crate) fn detach_together<T: Send>(links: &mut Vec<T>) {
     const MOST_THREADS: usize = 256;
     let share = links.len().div_ceil(MOST_THREADS);

@@ -1,15 +1,17 @@
-//! What Python's steps in BPF share with user space. The build turns this into a C header.
+//! What the BPF Python unwinder shares with user space. The build turns this into a C header.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The item is a Python frame. Its value is the key of two words: its code's key, and the offset
 /// of its instruction.
 pub const PYTHON_FRAME: u8 = 0;
-/// The same, called through the same native frames as the last one that had any.
+/// A Python frame whose native frames were left out, because they repeat the last run of native
+/// frames between two Python frames.
 pub const PYTHON_FRAME_DITTO: u8 = 1;
-/// A Python frame that was kept ahead of its place among the native ones.
+/// A Python frame that was recorded ahead of the native frames around it, because those need a
+/// snapshot. User space puts it in its place.
 pub const PYTHON_FRAME_AHEAD: u8 = 2;
-/// It follows the frames ahead that belong to one call of the evaluation function.
+/// Ends a group of such frames that belong to one call of the evaluation function.
 pub const PYTHON_END_AHEAD: u8 = 3;
 
 /// The `owner` of a frame that only marks a call from C is at least this.
@@ -21,7 +23,8 @@ pub const PYTHON_TABLE_LIMIT: u64 = 262144;
 /// How many threads' states are remembered.
 pub const PYTHON_THREADS: u32 = 16384;
 
-/// A code object. Its parts are the keys of bytes, and a string's key ends in its characters' width.
+/// A code object. Its name, file and line table are sent separately, and given here by their keys.
+/// A string's key has its character width in the low bits.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct PythonCode {
@@ -37,8 +40,8 @@ pub struct PythonCode {
     pub minor: u32,
 }
 
-/// The constants of an interpreter's descriptor. Most are offsets in the structure that their name
-/// opens with. One that only some versions have is 0 in the others.
+/// The constants of an interpreter's descriptor. Most are field offsets, named after the structure
+/// and the field. A field that this version of CPython lacks is 0.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct PythonLayout {
@@ -46,7 +49,7 @@ pub struct PythonLayout {
     pub runtime: u64,
     /// The ELF address of the evaluation function.
     pub evaluator: u64,
-    /// How many of its first bytes run only before its frame is linked in and started.
+    /// How many bytes at the start of that function run only before its Python frame is set up.
     pub prologue_size: u32,
     /// The minor version.
     pub minor: u32,

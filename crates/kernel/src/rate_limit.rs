@@ -1,5 +1,5 @@
-//! Puts `kernel.perf_event_max_sample_rate` back. The kernel lowers it, for everyone and for good,
-//! when a PMU's interrupts take more than a few microseconds.
+//! Restores `kernel.perf_event_max_sample_rate`. When a PMU's interrupts take too long, the kernel
+//! lowers it system-wide and never raises it again: see perf_sample_event_took().
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

@@ -37,11 +37,11 @@ pub struct UserStack {
 pub enum Record {
     /// A user stack, or a part of one.
     User(Box<UserStack>),
-    /// The start of a user stack, whose bytes have come before.
+    /// The start of a user stack that user space must finish. Its memory came in earlier records.
     Snapshot(Box<UserStack>),
     /// Weight that the count map had no room for.
     Weight(Box<WeightRecord>),
-    /// Kernel addresses, leaf first, over a user stack.
+    /// Kernel addresses, leaf first. The header has the key of the user stack.
     Kernel(KernelRecord, Vec<u64>),
     /// A sample's leaf, and its branch records as the kernel lays them out.
     Sample(Box<SampleRecord>, Vec<u8>),
@@ -49,12 +49,12 @@ pub enum Record {
     Memory(MemoryRecord, Vec<u8>),
     /// The key of a text that a runtime read, and the text.
     Text(u64, String),
-    /// A part of what a runtime's key stands for.
+    /// A piece of a runtime's data, such as a Python line table.
     Bytes(MemoryRecord, Vec<u8>),
 }
 
 impl Record {
-    /// When it was sent, by `CLOCK_MONOTONIC`, if it says.
+    /// When it was sent, by `CLOCK_MONOTONIC`, if this kind of record has a timestamp.
     pub fn time_ns(&self) -> Option<u64> {
         match self {
             Self::User(stack) | Self::Snapshot(stack) => Some(stack.header.time_ns),

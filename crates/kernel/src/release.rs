@@ -1,4 +1,4 @@
-//! What lets a recording go on without growing.
+//! Helps a continuous recording to release memory between intervals.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

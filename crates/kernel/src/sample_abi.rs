@@ -9,7 +9,7 @@ pub const EXCLUDES_USER: u64 = 1;
 /// Samples in the kernel are left out.
 pub const EXCLUDES_KERNEL: u64 = 2;
 
-/// The sample names the instruction at which its interrupt landed.
+/// The sample has no separate leaf: it points at the instruction that was interrupted.
 pub const LEAF_NONE: u32 = 0;
 /// Its leaf is a packed user frame.
 pub const LEAF_FRAME: u32 = 1;
@@ -17,10 +17,11 @@ pub const LEAF_FRAME: u32 = 1;
 pub const LEAF_ADDRESS: u32 = 2;
 /// Its leaf is a kernel address.
 pub const LEAF_KERNEL: u32 = 3;
-/// It is left out, and never sent.
+/// The sample is in an excluded mode. It is never sent.
 pub const LEAF_EXCLUDED: u32 = 4;
 
-/// What a sample has beside the stack at its interrupt. Its branch records follow, newest first.
+/// A sample's precise instruction and branch records, which add to the stack at its interrupt. The
+/// branch records follow this header, newest first.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct SampleRecord {
@@ -28,11 +29,11 @@ pub struct SampleRecord {
     pub kind: u32,
     /// One of the `LEAF_*` values.
     pub leaf_kind: u32,
-    /// The key of all this together.
+    /// The key of the stack, the leaf and the branch records together.
     pub key: u64,
     /// The key of the stack.
     pub stack: u64,
-    /// The instruction that the sample names.
+    /// The instruction that the CPU attributed the sample to.
     pub leaf: u64,
     /// When, by `CLOCK_MONOTONIC`.
     pub time_ns: u64,

@@ -1,4 +1,4 @@
-//! Runs a BPF program on an event's samples, and tells what kept samples from being taken.
+//! Runs a BPF program on an event's samples, and reports why any samples were missed.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -18,21 +18,21 @@ use crate::{Bpf, Watched};
 /// Samples until stopped or dropped.
 pub struct Sampler {
     events: Arc<Mutex<Events>>,
-    /// Sampling does not depend on it, and the memory for its rings can be refused.
+    /// `None` if its rings could not be allocated. Sampling works without it.
     throttling: Option<Throttling>,
     plan: Plan,
     /// Whether the program is ours, and so keeps a tally.
     is_ours: bool,
-    /// What stood when the present account began.
+    /// The values at the start of the current interval, which reports are relative to.
     first_rate_limit: u32,
     first_totals: Totals,
-    /// Dropped after the events.
+    /// Declared after `events`, so that the limit is restored only once they are closed.
     rate_limit_keeper: Option<RateLimitKeeper>,
 }
 
 #[derive(Default)]
 struct Events {
-    /// Each with its CPU. The dead stay, for what they have counted.
+    /// Each event with its CPU. Those of CPUs that went offline are kept for their counts.
     open: Vec<(u32, OwnedFd)>,
     /// What to open on a CPU that comes online, and the program to run.
     wanted: Option<(WideScope, OwnedFd)>,
@@ -49,7 +49,8 @@ impl SamplerExtender {
         };
         let Events { open, wanted } = &mut *lock(&events);
         if let Some((wide, program)) = wanted {
-            // Those there are dead, unless the CPU came just before they were opened.
+            // Old events on this CPU are normally dead. They are live if it came online just before
+            // they were opened, and would then sample twice.
             disable(open.iter().filter(|(on, _)| *on == cpu));
             let new = open_on_cpus(&self.1, wide.scope(), program.as_fd(), |it| it == cpu)?;
             enable(&new)?;
@@ -68,25 +69,26 @@ struct Totals {
     counted: u64,
     /// The periods of the samples that reached the program.
     sampled: u64,
-    /// The most that the periods now under way can have counted.
+    /// An upper bound on the counts in periods that have not yet ended in a sample.
     unfinished: u64,
     exact: u64,
     passed_over: u64,
     missed_ns: u64,
 }
 
-/// How the sampling went, for all whom the event watched.
+/// How the sampling went. Unless a field says otherwise, it covers every task that the event
+/// watched, not only the target.
 #[derive(Clone, Debug)]
 pub struct SamplerReport {
     /// How long the kernel kept the event stopped for sampling too fast, summed over the CPUs.
     pub throttled_ns: Option<u64>,
     /// The share of the time in which the event had a counter.
     pub scheduled_share: f64,
-    /// The share of what was counted that no sample stands for, where that can be told.
+    /// The share of the event's count that no sample accounts for, if that can be known.
     pub unsampled_share: Option<f64>,
     /// How many of the target's samples the CPU marked as exact, if the event is a precise one.
     pub exact: Option<u64>,
-    /// How many of the target's samples were not walked, because others stand for them.
+    /// How many of the target's samples were skipped to limit overhead. Others carry their weight.
     pub passed_over: u64,
     /// How many of the target's ticks a plain clock is known to have missed.
     pub missed_ticks: Option<u64>,
@@ -99,8 +101,8 @@ pub struct SamplerReport {
 }
 
 impl Sampler {
-    /// Starts running a `perf_event` program on the samples of the `watched`. Ours, the default,
-    /// counts the target's by stack.
+    /// Starts running a `perf_event` program on the samples of the `watched` tasks. The default
+    /// program is rootward's own, which counts the target's samples by stack.
     pub fn start(
         bpf: &Bpf,
         plan: &Plan,
@@ -141,7 +143,7 @@ impl Sampler {
         })
     }
 
-    /// For whoever watches the CPUs.
+    /// A handle with which the thread that watches CPU hotplug can extend this sampler.
     pub fn extender(&self) -> SamplerExtender {
         SamplerExtender(Arc::downgrade(&self.events), self.plan.clone())
     }
@@ -177,7 +179,8 @@ impl Sampler {
                 .throttling
                 .is_some()
                 .then(|| gain(|it| it.throttled_ns)),
-            // A task's event on one CPU also does not run while the task is on another.
+            // A per-task event also stops running while its task is on another CPU, so its times
+            // say nothing about multiplexing.
             scheduled_share: match self.plan.follows_tasks() {
                 true => 1.0,
                 false => 1.0 - shortfall(gain(|it| it.running_ns), gain(|it| it.enabled_ns)),

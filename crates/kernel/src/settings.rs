@@ -16,13 +16,14 @@ use crate::python_abi::PYTHON_THREADS;
 use crate::waits::{MORE_THREADS, threads_alive};
 use crate::{Deferral, LocatorObject, ProbeSite, online_cpus};
 
-/// Enough for walks that interrupt others, beside one for each CPU.
+/// Scratch slots for walks that interrupt other walks, on top of one slot per CPU.
 const SPARE_SLOTS: u32 = 16;
 /// Each thread that is preempted in a uprobe's walk holds a slot until it runs again.
 const SPARE_SLOTS_FOR_UPROBES: u32 = 512;
-/// Those take no more than one part in this many of the memory that is available.
+/// The slots for uprobes take at most one part in this many of the available memory.
 const SLOTS_ONE_PART_IN: u64 = 16;
-/// A rate above the default is asked for, so an ordinary walk may have this long at each tick.
+/// The least allowance per tick, up to a quarter of the period. A user who asks for a high rate
+/// accepts more overhead, so ordinary walks should not make ticks be skipped.
 const ORDINARY_WALK: Duration = Duration::from_micros(20);
 
 /// Which tasks are targets.
@@ -43,17 +44,18 @@ pub struct Settings {
     pub follow: Follow,
     /// How often to sample running threads, if at all.
     pub frequency: Option<u32>,
-    /// Whether a sample may stand for several, where its thread's walks are dear.
+    /// Whether to skip some of a thread's samples, and weight the rest, when its walks are costly.
     pub thins: bool,
     /// Whether walks may run in uprobes, where they can be preempted.
     pub has_uprobes: bool,
-    /// Whether those samples come from anything but a plain clock.
+    /// Whether the sampled event is anything other than a plain clock.
     pub any_event: bool,
     /// How to record waits, if at all.
     pub waits: Option<WaitSettings>,
     /// What to count the hits of.
     pub probe: Option<ProbeSite>,
-    /// How walks go on past absent pages. `None` brings in no page, even where a hook may sleep.
+    /// How walks resume after a non-resident page. With `None`, no page is ever faulted in, even by
+    /// a hook that may sleep.
     pub deferral: Option<Deferral>,
     /// Read kernel memory as Linux 6.1 must, even where there is a faster way.
     pub helper_reads: bool,
@@ -61,7 +63,7 @@ pub struct Settings {
     pub snapshots_only: bool,
     /// The locators to link in, in the order of their numbers.
     pub locators: Vec<LocatorObject>,
-    /// Whether to load Python's steps.
+    /// Whether to load the Python unwinder.
     pub python: bool,
 }
 
@@ -72,7 +74,7 @@ pub struct WaitSettings {
     pub for_cpu: bool,
     /// The shortest wait that gets a stack.
     pub shortest: Duration,
-    /// To record wakers: the kernel's code through which interrupts come in.
+    /// The addresses of the kernel's interrupt entry code. If given, wakers are recorded.
     pub interrupt_entries: Option<Range<u64>>,
     /// Where a sleeper's stack is walked.
     pub hook: SleeperHook,
@@ -103,18 +105,19 @@ impl WaitSettings {
 pub enum SleeperHook {
     /// As it comes back to a CPU, at `sched_exit_tp`.
     Tracepoint,
-    /// The same, by a kprobe on this function.
+    /// As it comes back to a CPU, by a kprobe on this function.
     Kprobe(String),
-    /// As it leaves, however short the wait turns out to be.
+    /// As it leaves its CPU, however short the wait turns out to be.
     SwitchOut,
 }
 
 impl Settings {
     pub(crate) fn apply(&self, open: &mut OpenObject) -> Result<(), Error> {
-        // A virtual machine may allow for hundreds of CPUs that it will never have.
+        // Size by online CPUs, since a virtual machine may list hundreds of possible ones.
         let cpus = online_cpus().last().map_or(1, |last| last + 1);
         let config = self.config(cpus);
-        // A map is in use for a quarter of a second. This allows for user space being late.
+        // A count map is in use for a quarter of a second. Room for a second's samples allows
+        // for user space being late.
         let events = cpus
             .saturating_mul(self.frequency.unwrap_or(0))
             .clamp(1 << 14, 1 << 19);

@@ -41,7 +41,7 @@ impl<'a> Watched<'a> {
     }
 }
 
-/// The numbers of a mapped file's inode.
+/// The device and inode numbers of a mapped file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileNumbers {
     /// Its device's major and minor numbers.
@@ -66,7 +66,8 @@ pub struct MappedCode {
 }
 
 impl MappedCode {
-    /// The link to its very file in a thread's `/proc`, which lasts while its bounds do.
+    /// The mapping's link in `/proc/TID/map_files`, which opens the exact file that is mapped. It
+    /// exists only while the mapping keeps these bounds.
     pub fn link(&self, tid: u32) -> PathBuf {
         let Range { start, end } = self.range;
         format!("/proc/{tid}/map_files/{start:x}-{end:x}").into()
@@ -82,7 +83,7 @@ pub enum Change {
     Forked(u32),
     /// It started a new program.
     Executed,
-    /// Its first thread ended.
+    /// Its main thread exited.
     Exited,
     /// Records were dropped, of any process.
     Lost,
@@ -119,12 +120,13 @@ impl SideBand {
             buffer: Vec::new(),
         };
         perf::possible_cpus()?.try_for_each(|cpu| side_band.add_ring(cpu))?;
-        // The machine's first event on a task waits for a grace period. Let that pass here.
+        // The system's first per-task perf event waits for an RCU grace period. Open one now, so
+        // that watching the target does not have to wait.
         let _ = perf::open(&silent_event(), Scope::Thread(0), 0);
         Ok(side_band)
     }
 
-    /// Starts reporting somebody's changes. It takes a descriptor for each CPU.
+    /// Starts reporting the changes of `watched`. It takes a descriptor for each CPU.
     pub fn watch(&mut self, watched: Watched<'_>) -> Result<(), Error> {
         for ring in &self.rings {
             self.events.extend(report_into(ring, watched.scope())?);
@@ -133,7 +135,8 @@ impl SideBand {
         Ok(())
     }
 
-    /// Takes in a CPU that has come online. Threads are not followed onto one that is new.
+    /// Starts reporting on a CPU that has come online. Per-thread watches are not extended to a CPU
+    /// that was offline when they began.
     pub fn revive(&mut self, cpu: u32) -> Result<(), Error> {
         if self.rings.iter().all(|(known, _)| *known != cpu) {
             self.add_ring(cpu)?;
@@ -145,7 +148,8 @@ impl SideBand {
         Ok(())
     }
 
-    /// An event that reports nothing owns each ring, so that no target's end hangs it up.
+    /// Each ring belongs to a dummy per-CPU event. If a target's event owned it, polling it would
+    /// report a hang-up once that target exited.
     fn add_ring(&mut self, cpu: u32) -> Result<(), Error> {
         const ACTION: &str = "make a ring for mapping records";
         let owner = match perf::open(&silent_event(), Scope::Everyone, cpu) {
@@ -212,7 +216,8 @@ fn silent_event() -> perf_event_attr {
     attributes.set_sample_id_all(1);
     attributes.set_use_clockid(1);
     attributes.clockid = libc::CLOCK_MONOTONIC;
-    // A file must be opened before its short process ends, so every record wakes the reader.
+    // Wake the reader for every record, so that it can open a file before a short-lived
+    // process exits.
     attributes.set_watermark(1);
     attributes.wakeup_watermark = 1;
     attributes

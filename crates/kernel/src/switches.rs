@@ -1,8 +1,8 @@
 //! Switches on the BPF functions that only some recordings want.
 //!
-//! Older kernels verify every function that a program names, even where a constant rules the call
-//! out. So the objects call a stand-in, `NAME__off`, and libbpf loads nothing that only `NAME`
-//! reaches. Switching on points those calls' relocations at `NAME`.
+//! Older kernels verify every function that a program refers to, even where a constant rules the
+//! call out. So the objects call a stub, `NAME__off`, and libbpf leaves out `NAME` and whatever
+//! only it calls. Switching on points those calls' relocations at `NAME`.
 
 use std::borrow::Cow;
 

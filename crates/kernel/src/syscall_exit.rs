@@ -19,8 +19,9 @@ const LINGER_NS: u64 = 2_000_000_000;
 const PROGRAM: &CStr = c"rw_on_syscall_exit";
 const LICENSE: &CStr = c"Dual MIT/GPL";
 
-/// The hook as libbpf has relocated it. It has a whole walker, and so takes as long to verify
-/// as all else, but libbpf loads one program at a time. This can be loaded meanwhile.
+/// The hook's program, after libbpf has relocated it. It contains a whole walker, so it takes as
+/// long to verify as all the others together. libbpf loads programs one by one, so we load this one
+/// ourselves, in parallel.
 pub(crate) struct Relocated {
     instructions: Vec<libbpf_sys::bpf_insn>,
     functions: Vec<libbpf_sys::bpf_func_info>,
@@ -28,7 +29,7 @@ pub(crate) struct Relocated {
 }
 
 impl Relocated {
-    /// Makes the object's maps, and takes the hook out of what it will load.
+    /// Creates the object's maps, copies the hook out, and keeps libbpf from loading it.
     pub(crate) fn take_from(open: &mut OpenObject) -> libbpf_rs::Result<Self> {
         let object = open.as_libbpf_object().as_ptr();
         // SAFETY: the object is open and has this program. Once it is prepared, each pointer leads
@@ -105,7 +106,8 @@ fn attach(hook: &OwnedFd) -> Result<OwnedFd, Error> {
     link.during("attach to a tracepoint")
 }
 
-/// The hook that resumes walks at syscall exit, and its guard. They tax every process, so they come and go.
+/// The hook that resumes walks at syscall exit, and the page fault hook that abandons those whose
+/// stack may have changed. Both slow every process, so they are attached only on demand.
 pub struct SyscallExitHook {
     bpf: Arc<Bpf>,
     links: Option<(Link, OwnedFd)>,
@@ -122,7 +124,7 @@ impl SyscallExitHook {
         }
     }
 
-    /// Attaches them if BPF has asked, and detaches them if it has long not.
+    /// Attaches the hooks if BPF has asked for them, and detaches them after two idle seconds.
     pub fn tend(&mut self, now_ns: u64) -> Result<(), Error> {
         let Some(hook) = &self.bpf.syscall_exit_hook else {
             return Ok(());
@@ -135,7 +137,7 @@ impl SyscallExitHook {
             }
             attached.store(1, SeqCst);
         } else if now_ns > self.wanted_ns + LINGER_NS {
-            // First no more walks are parked, and a later call finds that the last has gone.
+            // First stop BPF from parking walks. A later call detaches, once none is left parked.
             let was_attached = attached.swap(0, SeqCst) != 0;
             if !was_attached && state!(self.bpf, parked_count).load(SeqCst) == 0 {
                 self.links = None;

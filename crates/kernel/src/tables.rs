@@ -26,7 +26,7 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// There must be one of these for a loaded object.
+    /// Make only one per loaded object, since it allocates the array's positions.
     pub fn new(bpf: Arc<Bpf>) -> Self {
         Self {
             bpf,
@@ -59,13 +59,13 @@ impl Tables {
         self.chunks.len() * CHUNK_WORDS * 4
     }
 
-    /// Takes the entries that lead to any of some tables out of the directory.
+    /// Removes the directory entries for whose `rules` position `is_withdrawn` returns true.
     pub fn withdraw(&self, is_withdrawn: impl Fn(u64) -> bool) -> Result<(), Error> {
         const ACTION: &str = "withdraw an unwind table";
         let directory = self.bpf.map("rw_directory");
         let all = directory.lookup_batch(directory.max_entries(), MapFlags::ANY, MapFlags::ANY);
         let all = Vec::from_iter(all.during(ACTION)?);
-        // libbpf-rs gives a listing that failed as an empty one.
+        // libbpf-rs reports a failed batch lookup as an empty one.
         if all.is_empty() {
             return Err(rustix::io::Errno::NOMEM).during(ACTION);
         }
@@ -77,7 +77,7 @@ impl Tables {
         Ok(())
     }
 
-    /// Changes one stored word, after all that was written before.
+    /// Changes one stored word. A walk that sees the new value also sees all earlier writes.
     pub fn replace(&mut self, position: u32, word: u32) {
         self.word(position as usize).store(word, Release);
     }
@@ -91,7 +91,8 @@ impl Tables {
             check: key.wrapping_add(first_frame).wrapping_add(spread),
         };
         let directory = self.bpf.map("rw_directory");
-        // The element that an update replaces is reused at once, under any walk that is reading it.
+        // Skip needless updates: the kernel reuses a replaced element at once, even while a walk
+        // is reading it.
         let known = directory.lookup(key.as_bytes(), MapFlags::ANY);
         if known.is_ok_and(|known| known.as_deref() == Some(entry.as_bytes())) {
             return Ok(());

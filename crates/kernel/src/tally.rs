@@ -22,7 +22,7 @@ pub struct WalkCosts {
 }
 
 impl Bpf {
-    /// Says how full the room for snapshots is. The fuller, the fewer ticks are walked.
+    /// Tells BPF how full the queue of snapshots is. The fuller it is, the fewer ticks are walked.
     pub fn set_backlog(&self, sixteenths: u64) {
         state!(self, sixteenths_of_backlog).store(sixteenths, SeqCst);
     }
@@ -37,7 +37,7 @@ impl Bpf {
         }
     }
 
-    /// Each CPU's.
+    /// Each CPU's tally, in order of CPU number.
     pub(crate) fn tallies(&self) -> Vec<Tally> {
         let all = self.map("rw_tally").lookup_percpu(&[0; 4], MapFlags::ANY);
         let all = all.ok().flatten().unwrap_or_default();

@@ -1,7 +1,8 @@
 //! Uprobes whose breakpoints are in the target's processes alone, so that others pay nothing.
 //!
-//! The kernel sets a breakpoint where some thread has a perf event for it. Each thread of the
-//! target gets one, and its children inherit that. The program belongs to the probe, not the event.
+//! The kernel sets a breakpoint only in processes where a thread has a perf event for the probe:
+//! see uprobe_perf_open(). So each of the target's threads gets an event, which its children
+//! inherit. The BPF program is attached once, since it runs for all of the probe's events.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -28,7 +29,8 @@ use crate::{Bpf, UserSite};
 
 /// How soon a process gets its probes back after the kernel has dropped its events.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-/// A listing can miss a thread that is being started, and a target may never stop starting them.
+/// A listing can miss a thread that is starting, so it is repeated until it finds no new thread.
+/// The limit is for targets that start threads all the time.
 const MOST_LISTINGS: usize = 4;
 
 /// Whose processes get breakpoints: the marked ones, and the next child of `launcher`.
@@ -41,7 +43,7 @@ pub struct UprobeFilter {
 }
 
 impl UprobeFilter {
-    /// The error says why probes cannot be confined here, and what would mend that.
+    /// The error says why probes cannot be confined to the target here, and how to fix that.
     pub fn new(bpf: Arc<Bpf>, launcher: Option<u32>) -> Result<Self, String> {
         let trial = inheritable(perf::software_event(PERF_COUNT_SW_DUMMY));
         if perf::open(&trial, Scope::Thread(0), ANY_CPU).is_err() {
@@ -58,7 +60,7 @@ impl UprobeFilter {
         })
     }
 
-    /// Tells of where the probes have gone to too many processes, or too few.
+    /// Warnings about probes that missed some of the target's hits, or slowed other processes.
     pub fn warnings(&self) -> Vec<String> {
         let count = self.privileged_execs();
         let late = (count > 0).then(|| {
@@ -80,13 +82,13 @@ impl UprobeFilter {
     }
 }
 
-/// The probes, until this is dropped.
+/// Attached probes. Dropping this detaches them.
 pub(crate) struct TargetUprobes {
     stop: Option<Sender<()>>,
     tending: Option<JoinHandle<()>>,
 }
 
-/// Its fields are dropped in this order, since a definition that is in use cannot be removed.
+/// The order of the fields matters: `definition` can be removed only after the others are closed.
 struct Events {
     uprobe_filter: UprobeFilter,
     open: Vec<OwnedFd>,
@@ -103,8 +105,8 @@ impl TargetUprobes {
     ) -> io::Result<Self> {
         let definition = uprobe_filter.tracefs.define(file, sites)?;
         let link = link_to_event(program, &anchor(&definition)?, cookie)?;
-        // The kernel says that it cannot probe an instruction only if the file is mapped. Closing
-        // this event takes the breakpoints out of our own process again.
+        // Probe our own mapping of the file briefly, since the kernel rejects an unsupported
+        // instruction only when it sets a breakpoint: see install_breakpoint().
         let mapped = MemoryMap::all_inaccessible(file);
         drop(perf::open(
             &attributes(&definition),
@@ -149,7 +151,7 @@ impl Drop for TargetUprobes {
 }
 
 impl Events {
-    /// Gives every thread of the target an event, in place of what it had.
+    /// Opens a new event on every thread of the target, then closes the old events.
     fn cover(&mut self) -> io::Result<()> {
         let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 8;
         let plain = attributes(&self.definition);
@@ -160,7 +162,7 @@ impl Events {
             let mut threads = threads.map_err(io::Error::other)?;
             threads.retain(|thread| thread.tid != 0 && met.insert(thread.tid));
             if met.len() as u64 > most {
-                // Missing a hit would be worse than troubling others.
+                // Too many threads for our descriptors. Probe every process rather than miss hits.
                 self.open = vec![perf::open(&plain, Scope::Everyone, 0)?];
                 self.uprobe_filter.has_spilled.store(true, SeqCst);
                 return Ok(());
@@ -181,7 +183,8 @@ impl Events {
     }
 }
 
-/// With `enable_on_exec`, such an event sets no breakpoint in the process that it is opened on.
+/// The attributes of a probe's event. If the caller adds `enable_on_exec`, opening it sets no
+/// breakpoint in the thread's current program: see trace_uprobe_filter_add().
 fn attributes(definition: &Definition) -> perf_event_attr {
     let mut attributes = perf::software_event(0);
     (attributes.type_, attributes.config) = (PERF_TYPE_TRACEPOINT, definition.id);
@@ -189,9 +192,9 @@ fn attributes(definition: &Definition) -> perf_event_attr {
     attributes
 }
 
-/// Tasks whose events are alike swap them at a switch. A breakpoint goes by the task that its event
-/// was made for, so one's exit could take another's away. Events whose samples carry their own
-/// counts are never swapped, and a kernel that cannot promise that refuses them.
+/// Makes an event inheritable. At a context switch, perf may swap two tasks' inherited events: see
+/// perf_event_context_sched_out(). One task's exit could then remove the other's breakpoints.
+/// `PERF_SAMPLE_READ` prevents the swap, and kernels before 6.12 refuse it with `inherit`.
 fn inheritable(mut attributes: perf_event_attr) -> perf_event_attr {
     attributes.set_inherit(1);
     attributes.sample_type = (PERF_SAMPLE_READ | PERF_SAMPLE_TID).into();
@@ -205,14 +208,14 @@ fn open_on_thread(attributes: &perf_event_attr, tid: u32) -> io::Result<Option<O
     }
 }
 
-/// An event to hold the program. Its thread has ended, so it stands for no process.
+/// Opens an event only to attach the program to. Its thread has exited, so it sets no breakpoints.
 fn anchor(definition: &Definition) -> io::Result<OwnedFd> {
     let mut attributes = attributes(definition);
     attributes.set_enable_on_exec(1);
     let open = move || (gettid(), perf::open(&attributes, Scope::Thread(0), ANY_CPU));
     let opened = thread::Builder::new().spawn(open)?.join();
     let (tid, event) = opened.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-    // A thread can be joined a moment before it lets go of our memory.
+    // `join` can return just before the kernel detaches the thread from our address space.
     while std::fs::read_link(format!("/proc/self/task/{}/exe", tid.as_raw_pid())).is_ok() {
         thread::yield_now();
     }

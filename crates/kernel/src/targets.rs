@@ -39,7 +39,7 @@ impl Bpf {
         let mut tasks = Iter::new(&link).during("start a task iterator")?;
         let mut bytes = Vec::new();
         while let Err(error) = tasks.read_to_end(&mut bytes) {
-            // The kernel pauses after a long run of tasks with no output.
+            // The iterator returns EAGAIN after a long run of tasks with no output.
             if error.kind() != std::io::ErrorKind::WouldBlock {
                 return Err(error).during("list tasks");
             }

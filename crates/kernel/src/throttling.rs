@@ -1,4 +1,5 @@
-//! How long the kernel keeps events stopped for sampling too fast. It tells only their rings.
+//! Measures how long the kernel throttles events that sample too fast. It reports that only through
+//! records in their perf rings.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::io;
@@ -16,7 +17,8 @@ use crate::perf::Ring;
 /// An event is throttled at most once a tick, so a ring holds half a second's records.
 const RING_PAGES: usize = 8;
 const READ_EVERY: Duration = Duration::from_millis(250);
-/// The next tick ends a throttle. A record that comes later waited for a task or an idle CPU.
+/// The cap on one pause. The next scheduler tick ends throttling, so a later record only means that
+/// the task was not running or the CPU was idle.
 const LONGEST_TICK_NS: u64 = 10_000_000;
 
 /// A ring for each CPU, and a thread that empties them.
@@ -33,13 +35,13 @@ struct Rings {
 
 #[derive(Default)]
 struct Pauses {
-    /// When each began, by the ID of its event.
+    /// When each unfinished pause began, by the ID of its event.
     open: HashMap<u64, u64>,
     total_ns: u64,
 }
 
 impl Throttling {
-    /// Each event comes with its CPU.
+    /// Starts watching events, each given with its CPU.
     pub(crate) fn watch(events: &[(u32, OwnedFd)]) -> io::Result<Self> {
         let mut rings = Rings::default();
         for (cpu, event) in events {

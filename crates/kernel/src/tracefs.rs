@@ -1,4 +1,5 @@
-//! Uprobes that are defined in tracefs. Only the perf events of those can be inherited.
+//! Defining uprobes in tracefs. Only a uprobe defined there has perf events that
+//! children can inherit.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -12,7 +13,8 @@ use crate::guardian::Guardian;
 use crate::{UserSite, monotonic_ns};
 
 const GROUP: &str = "rootward";
-/// A definition that is older and not in use was left by a rootward whose guardian died with it.
+/// An unused definition older than this was left behind by a rootward that was killed together with
+/// its guardian process.
 const ABANDONED_AFTER_NS: u64 = 60_000_000_000;
 
 /// The root of tracefs.
@@ -25,7 +27,7 @@ pub(crate) struct Definition {
 }
 
 impl Tracefs {
-    /// Uses the usual mount, or else one that is attached nowhere and goes with us.
+    /// Uses the usual mount, or else makes a detached one that disappears when this process ends.
     pub(crate) fn open() -> io::Result<Self> {
         let mounted = File::open("/sys/kernel/tracing").map(|root| Self(root.into()));
         let usable = |tracefs: Self| tracefs.definitions().map(|_| tracefs);
@@ -55,7 +57,8 @@ impl Tracefs {
         })
     }
 
-    /// The kernel refuses to remove one that is in use.
+    /// Tries to remove every old definition of ours. That is safe, since the kernel refuses to
+    /// remove one that is in use.
     fn remove_abandoned(&self) -> io::Result<()> {
         let (all, prefix) = (self.read("uprobe_events")?, format!("p:{GROUP}/"));
         let names = all
@@ -72,7 +75,7 @@ impl Tracefs {
         Ok(())
     }
 
-    /// Truncating it would remove everyone's.
+    /// Opens `uprobe_events` for appending. Truncating it would remove every program's uprobes.
     fn definitions(&self) -> io::Result<File> {
         self.file("uprobe_events", OFlags::WRONLY | OFlags::APPEND)
     }

@@ -1,4 +1,4 @@
-//! The scheduler's hooks, from their start to the waits that are open at their end.
+//! Attaching the scheduler hooks that record waits, and collecting the waits still open at the end.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,7 +10,7 @@ use crate::bpf::state;
 use crate::error::{During, Error};
 use crate::{Bpf, SleeperHook, WaitSettings, monotonic_ns};
 
-/// Waits are recorded for this many threads at once, beyond those that the machine had at the start.
+/// Waits can be recorded for this many threads at once, beyond the machine's count at the start.
 pub const MORE_THREADS: u32 = 32_768;
 
 /// How many threads the whole machine has, whatever our namespace.
@@ -28,7 +28,7 @@ pub struct WaitHooks {
 }
 
 impl WaitHooks {
-    /// Starts the clock, once every hook is in place.
+    /// Attaches every hook, and only then starts timing waits.
     pub fn start(bpf: Arc<Bpf>, settings: &WaitSettings) -> Result<Self, Error> {
         let forgetter = settings.has_wakers().then_some("rw_forget_waking");
         let names = forgetter.into_iter().chain(settings.programs());
@@ -53,13 +53,14 @@ impl WaitHooks {
         })
     }
 
-    /// Stops the clock, and lists the threads that are off their CPUs.
+    /// Stops timing waits, and lists the threads that are off their CPUs.
     pub fn stop_clock(&self) -> Result<Vec<Sleeper>, Error> {
         state!(self.bpf, ended_ns).store(monotonic_ns(), SeqCst);
         self.bpf.iterate("rw_list_sleepers")
     }
 
-    /// The keys that sleepers hold, which are counted only when they come back.
+    /// The stack keys of waits in progress. They are still in use, although they are not counted
+    /// until their threads run again.
     pub fn held_keys(&self) -> Result<Vec<u64>, Error> {
         if !self.walks_early {
             return Ok(Vec::new());
@@ -73,8 +74,8 @@ impl WaitHooks {
         state!(self.bpf, lacked_timeline).load(SeqCst) != 0
     }
 
-    /// Gives the time that no hook has counted. A sleeper that is among these has not run since the
-    /// clock stopped, so a copy of its stack that was made in between is true.
+    /// Returns the time that no hook has counted. A sleeper listed here has not run since
+    /// [`Self::stop_clock`], so a copy of its stack that was made since then is valid.
     pub fn close(self) -> Result<Vec<OpenWait>, Error> {
         self.bpf.iterate("rw_close_waits")
     }

@@ -2,8 +2,8 @@
 //!
 //! Internal to rootward: any release may change any of it.
 //!
-//! The kernel grants almost any allocation, and kills some process later. So whatever may be large
-//! asks here first, and is done without if the answer is no.
+//! Linux overcommits: it grants almost any allocation, and the OOM killer strikes later. So code
+//! that may allocate a lot asks here first, and skips that work if the answer is no.
 
 use std::fs;
 use std::path::Path;
@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
 
-/// One part in this many of each limit is left to others.
+/// One part in this many of each limit is kept in reserve.
 const RESERVE_PARTS: u64 = 16;
-/// Requests add up to this much between two looks at the kernel's figures.
+/// Requests are granted without reading the kernel's figures until they add up to this much.
 const UNCHECKED: u64 = 1 << 20;
-/// Headers and notes are no larger, and a file is of no use without them.
+/// Requests this small always succeed, so that a file's ELF headers and notes can always be read.
 const ALWAYS_GRANTED: u64 = 64 << 10;
 
 static ASKED: AtomicU64 = AtomicU64::new(0);
@@ -36,7 +36,7 @@ pub fn available() -> u64 {
     all.chain(of_cgroups).min().unwrap_or(u64::MAX)
 }
 
-/// Whether this many bytes may be taken now. Half of what is available always stays.
+/// Whether this many bytes may be allocated now. A request may take half of what is available.
 pub fn can_afford(bytes: u64) -> bool {
     let asked = ASKED.fetch_add(bytes.min(UNCHECKED), Relaxed);
     if bytes <= ALWAYS_GRANTED || asked.saturating_add(bytes) < UNCHECKED {
@@ -60,13 +60,13 @@ fn left(limit: u64, used: u64) -> u64 {
     (limit - limit / RESERVE_PARTS).saturating_sub(used)
 }
 
-/// The number after the first word of a line.
+/// The number after `name`, on the line that starts with that word.
 fn field(text: &str, name: &str) -> Option<u64> {
     let mut lines = text.lines().map(str::split_whitespace);
     lines.find_map(|mut words| (words.next()? == name).then(|| words.next()?.parse().ok())?)
 }
 
-/// What one version of cgroups calls its figures.
+/// The names of the memory controller's files and counters, in one version of cgroups.
 struct Names {
     hierarchy: &'static str,
     limit: &'static str,
@@ -87,7 +87,8 @@ const VERSION_1: Names = Names {
     page_cache: ["total_active_file", "total_inactive_file"],
 };
 
-/// For each cgroup with a limit, among those that `/proc/PID/cgroup` lists and those above them.
+/// The bytes left in each cgroup with a limit, among those in `/proc/PID/cgroup` and
+/// their ancestors.
 fn left_in_cgroups(mounts: &Path, memberships: &str) -> Vec<u64> {
     let mut all = Vec::new();
     for line in memberships.lines() {

@@ -21,18 +21,19 @@ const SUFFIX: &str = ".table";
 const TOTAL_SIZE_LIMIT: u64 = 256 << 20;
 const ENTRY_COUNT_LIMIT: usize = 2048;
 
-/// Tables kept on disk: up to 2,048 in 256 MiB, past which those longest unused go.
+/// Tables kept on disk: up to 2,048 in 256 MiB, after which the least recently used are evicted.
 ///
-/// An entry is the table's words and a checksum, under a name that digests the file's identity and
-/// all that the table was built from, so that a file cannot pass its table off as another's.
+/// An entry is the table's words and a checksum. Its name is a hash of the file's identity and of
+/// all that the table was built from, so a forged build ID cannot plant a table for another file.
 #[derive(Debug)]
 pub struct TableCache {
     directory: Option<OwnedFd>,
 }
 
 impl TableCache {
-    /// Opens `directory`, and makes it if need be. Nothing is kept if there is none, if its path
-    /// has a symbolic link, or if another user than root could change what the path leads to.
+    /// Opens `directory`, creating it if need be. The cache is disabled if there is none, if
+    /// its path has a symbolic link, or if a user other than us or root could change what the
+    /// path leads to.
     pub fn new(directory: Option<PathBuf>) -> Self {
         Self {
             directory: directory.and_then(|path| open_private(&path).ok()),
@@ -53,7 +54,7 @@ impl TableCache {
         let name = entry_name(identity, &cfi);
         load(directory, &name).unwrap_or_else(|_| {
             let table = cfi.table();
-            // A failure here only costs the next recording time.
+            // If this fails, the next recording just builds the table again.
             let _ = store(directory, &name, &table);
             let _ = evict(directory);
             table
@@ -71,7 +72,7 @@ fn entry_name(identity: &Identity, cfi: &Cfi) -> String {
     hex::encode(hasher.finalize()) + SUFFIX
 }
 
-/// Covers the name too, so that an entry is void under any other.
+/// The checksum covers the name too, so that a renamed entry is invalid.
 fn checksum(name: &str, words: &[u32]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(name.as_bytes());
@@ -79,14 +80,14 @@ fn checksum(name: &str, words: &[u32]) -> u32 {
     hasher.finalize()
 }
 
-/// Goes down the path by descriptor, so that no part of it can be swapped once it is checked.
+/// Opens the path one component at a time, so that none can be swapped after it is checked.
 fn open_private(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let descend = |parent: OwnedFd, name: &OsStr| {
         let status = fs::fstat(&parent)?;
         let is_sticky = Mode::from_raw_mode(status.st_mode).contains(Mode::SVTX);
         require((status.st_uid == 0 || is_ours(&status)) && (is_sticky || !is_shared(&status)))?;
-        // It is there already, most often.
+        // The error is ignored, since the directory usually exists already.
         let _ = fs::mkdirat(&parent, name, Mode::RWXU);
         io::Result::Ok(fs::openat(&parent, name, flags, Mode::empty())?)
     };
@@ -123,7 +124,7 @@ fn load(directory: &OwnedFd, name: &str) -> io::Result<Table> {
     let mut words = vec![0u32; status.st_size as usize / 4];
     file.read_exact(words.as_mut_bytes())?;
     require(words.pop() == Some(checksum(name, &words)))?;
-    // The time only orders evictions.
+    // Eviction goes by this time, so a failure to set it does little harm.
     let _ = file.set_modified(SystemTime::now());
     Table::from_words(words).ok_or(io::ErrorKind::InvalidData.into())
 }
@@ -149,7 +150,8 @@ fn store(directory: &OwnedFd, name: &str, table: &Table) -> io::Result<()> {
     stored
 }
 
-/// Drafts that a killed process left have the suffix too, and go in their turn.
+/// Removes the least recently used entries that are over the limits. That includes temporary files
+/// left by a killed process, which have the same suffix.
 fn evict(directory: &OwnedFd) -> io::Result<()> {
     let mut entries: Vec<(CString, Stat)> = fs::Dir::read_from(directory)?
         .map_while(Result::ok)

@@ -1,4 +1,4 @@
-//! Making a runtime's descriptor of a file.
+//! Building a descriptor, which tells the walker which of a file's code a language runtime unwinds.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 use crate::state::{Claim, Descriptor};
 
 impl Descriptor {
-    /// One that claims nothing yet.
+    /// A descriptor that claims no code yet.
     pub fn new(runtime: u32, file: &ElfFile) -> Self {
         let code = file.loaded_segments().find(|segment| segment.executable);
         Self {

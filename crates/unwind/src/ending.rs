@@ -16,11 +16,11 @@ pub enum Ending {
     UnknownCode,
     /// The CFI needs a full evaluator. User space can go on.
     ComplexRule,
-    /// BPF could not get a steady view of the mapping, or of its code. User space can go on.
+    /// The mapping or its code could not be read consistently in BPF. User space can go on.
     MappingUnread,
     /// A page of the stack is not in memory.
     PageAbsent,
-    /// The code has no CFI, and nothing else gave a step that could be checked.
+    /// The code has no CFI, and no fallback gave a caller that could be verified.
     NoRules,
     /// The pc lies in no executable mapping.
     OutsideCode,
@@ -42,13 +42,14 @@ pub enum Ending {
     BeyondSnapshot,
     /// The file could not be opened.
     FileUnavailable,
-    /// The frame is a runtime's, and only BPF, with every file prepared, can take its steps.
+    /// The frame belongs to a language runtime, which only BPF can unwind, and only once its
+    /// files are prepared.
     RuntimeUnready,
-    /// A runtime's stack is not as its steps expect.
+    /// A runtime's stack is not laid out as its unwinder expects.
     RuntimeLost,
     /// A runtime took too many steps from one frame.
     OverBudget,
-    /// The return address is zero, or follows no call. Only a fiber may be started so.
+    /// The return address is zero, or follows no call. That is normal only at a fiber's root.
     NoCaller,
 }
 

@@ -44,7 +44,7 @@ impl FileRules {
         }
     }
 
-    /// Has a runtime asked about the frames that its descriptor claims.
+    /// Sets the descriptor, so that its runtime is asked to unwind the frames that it claims.
     pub fn with_descriptor(self, descriptor: Option<Descriptor>) -> Self {
         Self { descriptor, ..self }
     }

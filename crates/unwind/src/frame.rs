@@ -18,14 +18,14 @@ impl FileId {
     }
 }
 
-/// One frame of a user stack. A caller's place lies inside its call instruction.
+/// One frame of a user stack. For a caller, the location is inside its call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
     /// A place in a file.
     File(FileId, FileOffset),
     /// An address in executable memory that has no file.
     Anonymous(u64),
-    /// Repeats that were folded away.
+    /// Marks where repeated frames of a recursion were folded away.
     Recursion,
     /// A runtime's own frame, or a label.
     Item(Item),
@@ -36,13 +36,13 @@ pub enum Frame {
 pub struct Item(u64);
 
 impl Item {
-    /// A frame that is a number, of which the low bits are kept.
+    /// A runtime's frame with a numeric value. Only the value's low bits are kept.
     pub fn new(runtime: u32, tag: u8, value: u64) -> Self {
         let runtime = u64::from(runtime & 15) << ITEM_RUNTIME_SHIFT;
         Self(FRAME_ITEM | runtime | u64::from(tag & 15) << ITEM_VALUE_BITS | Self(value).value())
     }
 
-    /// The number of the runtime that kept it.
+    /// The number of the runtime that produced it.
     pub fn runtime(self) -> u32 {
         (self.0 >> ITEM_RUNTIME_SHIFT & 15) as u32
     }

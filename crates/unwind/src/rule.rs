@@ -27,12 +27,13 @@ pub const RULE_IS_DERIVED: u8 = 1;
 pub const RULE_RETURNS_BY_REGISTER: u8 = 2;
 /// `saved` counts from the frame pointer, not from the CFA, as where GCC realigns the stack.
 pub const RULE_SAVES_FROM_FRAME_POINTER: u8 = 4;
-/// No call leads here: a return address that finds this rule was planted, and is itself the frame.
-/// Signal trampolines and fiber entries have it, on the byte before their first instruction.
+/// The code is returned to but never called, so the frame is the return address itself, not the
+/// byte before it. Signal trampolines and fiber entries have this flag on that preceding byte.
 pub const RULE_IS_PLANTED: u8 = 8;
-/// Just after a clone: where the system call's result is zero, this is a new thread's outermost frame.
+/// The code directly follows a `clone`. If the result is zero, this is a new thread's root frame.
 pub const RULE_IS_ROOT_IN_CHILD: u8 = 32;
-/// A runtime is asked about the frame first. No table has this: the file's descriptor adds it.
+/// A runtime is asked about the frame first. This flag is never in a table: it is added on lookup,
+/// from the file's descriptor.
 pub const RULE_IS_CLAIMED: u8 = 128;
 
 /// In `saved`: the register still holds the caller's value.
@@ -65,7 +66,7 @@ pub struct Rule {
     pub saved: [i16; SAVED_COUNT],
 }
 
-/// A table's index has an entry for each page of the file, of this many bits.
+/// Log2 of the page size. A table's index has one entry for each page of the file.
 pub const TABLE_PAGE_BITS: u32 = 12;
 
 /// The start of a table, which is an array of 32-bit words that holds no pointer:

@@ -26,7 +26,7 @@ const OFFSET_LIMIT: u64 = 1 << 34;
 /// Why rows do not make a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// A row starts before the one ahead of it.
+    /// A row has a lower offset than the previous one.
     #[error("the unwind row at {0:#x} is out of order")]
     OutOfOrder(u64),
     /// A row lies too far into the file.
@@ -51,8 +51,8 @@ pub struct Table {
 impl Table {
     /// Builds a table from rows in ascending order. Of two rows at one offset the later counts.
     ///
-    /// A row holds until the next, so a gap is a row of [`RULE_UNKNOWN`], and so should the last
-    /// row be: any other holds to the end of its page.
+    /// A row holds until the next, so a gap needs a row of [`RULE_UNKNOWN`]. End with such a row
+    /// too, or the last rule holds to the end of its page.
     pub fn from_rows(rows: impl IntoIterator<Item = (FileOffset, Rule)>) -> Result<Self, Error> {
         let mut builder = Builder::default();
         for (offset, rule) in rows {
@@ -61,7 +61,8 @@ impl Table {
         Ok(builder.finish())
     }
 
-    /// Takes back what [`words`](Self::words) gave, if every index in it is in bounds and in order.
+    /// Rebuilds a table from [`words`](Self::words), if every index in it is in
+    /// bounds and in order.
     pub(crate) fn from_words(words: Vec<u32>) -> Option<Self> {
         let parts = Parts::split(&words)?;
         let is_page = |bounds: &[u32]| {
@@ -252,7 +253,7 @@ impl Builder {
     pub(crate) fn finish(mut self) -> Table {
         if let Some((offset, rule)) = self.pending {
             self.pack(offset, rule);
-            // A last row that was merged away still holds to the end of its own page.
+            // A last row that was merged with the previous one must still cover its own page.
             if rule.kind != RULE_UNKNOWN {
                 let pages = ((offset.0 >> TABLE_PAGE_BITS) - self.first_page) as usize + 1;
                 self.index.resize(pages, self.rows.len() as u32);

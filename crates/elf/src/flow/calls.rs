@@ -7,7 +7,8 @@ use super::image::Image;
 use super::{Code, Flow};
 use crate::{ElfAddress, ElfFile};
 
-/// The last byte and the target of each direct call in `function`, up to any bytes that are no code.
+/// The last byte and the target of each direct call in `function`. Stops at the first
+/// invalid instruction.
 pub fn direct_calls(elf: &ElfFile, function: Range<ElfAddress>) -> Vec<(ElfAddress, ElfAddress)> {
     let (start, end) = (function.start.0, function.end.0);
     let end = end.min(start.saturating_add(Code::SPAN_LIMIT));

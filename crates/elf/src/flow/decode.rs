@@ -26,7 +26,7 @@ pub enum Flow {
     IndirectJump,
     /// To a function, whose address is given if the call is direct.
     Call(Option<ElfAddress>, Returns),
-    /// To the kernel, with this number if the instructions just before show it.
+    /// To the kernel, with the system call's number if the preceding instructions show it.
     SystemCall(Option<u32>),
     /// To the caller.
     Return,
@@ -79,7 +79,8 @@ impl Node {
         }
     }
 
-    /// Whether it is padded and begins as functions do, so that no call before it returns here.
+    /// Whether this looks like a function's first instruction: padded, aligned and typical of a
+    /// prologue. A call just before such an instruction does not return.
     pub(super) fn opens_function(&self) -> bool {
         let instruction = &self.instruction;
         self.padding > 0
@@ -96,7 +97,7 @@ impl Node {
 /// Reads instructions that follow one another.
 pub(super) struct Cursor {
     pub address: u64,
-    /// The constant last put in eax, which numbers a system call.
+    /// The constant last put in eax, which is the number of any system call that follows.
     eax: Option<u32>,
 }
 
@@ -105,7 +106,8 @@ impl Cursor {
         Self { address, eax: None }
     }
 
-    /// The next node, with any call taken to return. At invalid bytes the cursor stays on them.
+    /// Decodes the next node, presuming that any call returns. The cursor does not move past
+    /// invalid bytes.
     pub fn next(&mut self, image: &mut Image) -> Option<Node> {
         let start = self.address;
         loop {

@@ -4,25 +4,25 @@ use super::symbols::Symbols;
 use super::{Flow, Node};
 use crate::ElfAddress;
 
-/// What an edge rests on.
+/// The evidence for an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EdgeKind {
     /// A direct jump, or the next instruction. It is certain.
     Direct,
-    /// From a call to the next instruction. A callee that can return need not do so here.
+    /// From a call to the next instruction. It is uncertain: the callee may not return this time.
     AfterCall,
     /// From an indirect jump to one of its likely targets.
     Table,
 }
 
-/// A way from one node to another, by their indices.
+/// A transfer of control from one node to another, by their indices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
     /// Where control is.
     pub from: usize,
     /// Where it goes.
     pub to: usize,
-    /// What the edge rests on.
+    /// The evidence for the edge.
     pub kind: EdgeKind,
 }
 
@@ -119,7 +119,7 @@ impl Graph {
 #[derive(Debug, Default)]
 struct EdgesByNode {
     edges: Vec<Edge>,
-    /// For each node and one more, how many edges belong to the nodes before it.
+    /// For each node, the index in `edges` of its first edge. A last entry marks the end.
     before: Vec<usize>,
 }
 

@@ -12,7 +12,7 @@ const OVERLAP: u64 = 16;
 const SEGMENTS_LIMIT: usize = 64;
 /// Past this many pages the cache starts afresh.
 const PAGES_LIMIT: usize = 2048;
-/// No process has code above this, and below it sums of addresses and offsets cannot overflow.
+/// No process has code above this. Below it, adding an offset to an address cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 62;
 
 pub(super) struct Image<'a> {
@@ -36,7 +36,8 @@ impl<'a> Image<'a> {
         let bytes = self.bytes(address, true)?;
         let mut decoder = Decoder::try_with_ip(64, bytes, address, DecoderOptions::NONE).ok()?;
         let instruction = decoder.decode();
-        // Zeros read as an `add` that nobody writes, and text as port I/O. `hlt` serves as a trap.
+        // Data often decodes: zeros as an `add` that no compiler emits, and ASCII as port I/O,
+        // which is privileged. `hlt` is privileged too, but real code uses it as a trap.
         let is_data = instruction.is_invalid()
             || bytes.starts_with(&[0, 0])
             || (instruction.is_privileged() && instruction.mnemonic() != Mnemonic::Hlt);

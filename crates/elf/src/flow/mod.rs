@@ -1,7 +1,7 @@
 //! Control flow in x86-64 code: instructions, successors, calls, jump tables and function entries.
 //!
-//! Files are taken to be stripped and to hold data among their code, so a [`Graph`] is evidence,
-//! not proof. Each [`Edge`] says what it rests on.
+//! Files may be stripped and may hold data among their code, so a [`Graph`] is a best guess. Each
+//! [`Edge`] says what evidence there is for it.
 
 mod calls;
 mod decode;
@@ -47,10 +47,10 @@ impl Code {
         }
     }
 
-    /// The graph of the code in `span`, cut to [`Self::SPAN_LIMIT`]. It also holds, for each jump
-    /// out of the span, a path from there to a return if one is near.
+    /// The graph of the code in `span`, truncated to [`Self::SPAN_LIMIT`]. It also holds, for each
+    /// jump out of the span, a path from there to a return if one is near.
     ///
-    /// If the span starts inside an instruction, the first few are misread.
+    /// If the span starts inside an instruction, the first few instructions are decoded wrongly.
     pub fn graph(&mut self, span: Range<ElfAddress>) -> Graph {
         let limit = span.start.0.saturating_add(Self::SPAN_LIMIT);
         let span = span.start.0..span.end.0.clamp(span.start.0, limit);

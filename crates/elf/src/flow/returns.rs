@@ -1,4 +1,4 @@
-//! Whether a call returns. What follows one that does not is often another function's code.
+//! Finds whether a call returns. The code after a call that does not is often another function's.
 
 use iced_x86::{Mnemonic, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -20,9 +20,10 @@ const DEPTH_LIMIT: usize = 24;
 pub enum Returns {
     /// The callee has a path to a `ret`.
     Yes,
-    /// The callee is out of sight, as in another file, and nothing speaks against it.
+    /// The callee could not be analysed, as when it is in another file, and nothing suggests that
+    /// it never returns.
     Presumably,
-    /// No way back was found.
+    /// No path to a return was found.
     Never,
 }
 
@@ -88,7 +89,8 @@ impl Search<'_> {
         self.chain.push(entry);
         let verdict = self.explore(image, entry);
         self.chain.pop();
-        // A path that was blocked by a function still being searched may yet open.
+        // `Never` is not final, and so not cached, if the budget ran out or a path led to a
+        // function that is still being searched.
         let is_open = self.budget == 0 || (self.met_recursion && !self.chain.is_empty());
         if verdict != Returns::Never || !is_open {
             self.verdicts.insert(entry, verdict);
@@ -97,7 +99,8 @@ impl Search<'_> {
         verdict
     }
 
-    /// Paths through calls are tried last, since each costs a search of its own.
+    /// Searches a function for a path to a return. Paths through calls are tried last, since each
+    /// costs a search of its own.
     fn explore(&mut self, image: &mut Image, entry: u64) -> Returns {
         let mut seen = FxHashSet::default();
         let (mut paths, mut calls) = (vec![entry], Vec::new());
@@ -136,7 +139,8 @@ impl Search<'_> {
     }
 }
 
-/// As `longjmp` and the exception unwinder do before their last jump.
+/// Whether the instruction loads a new stack pointer, as `longjmp` and the exception unwinder do
+/// before their last jump.
 fn switches_stack(node: &Node) -> bool {
     let instruction = &node.instruction;
     instruction.mnemonic() == Mnemonic::Mov

@@ -12,20 +12,21 @@ use super::returns::Search;
 use super::symbols::Symbols;
 use super::{Flow, Node};
 
-/// How many instructions outside the span are read from one jump, and from all.
+/// How many instructions outside the span are decoded for one jump, and for all jumps together.
 const EXCURSION_LIMIT: usize = 2000;
 const OUTSIDE_LIMIT: usize = 40_000;
 
-/// What a first, careless reading of the span shows.
+/// The hints that a rough first pass over the span finds.
 pub(super) struct Landmarks {
     /// Addresses that no instruction straddles.
     pub starts: BTreeSet<u64>,
-    /// Addresses that the code takes or indexes from.
+    /// Addresses that the code loads with `lea`, or uses as the base of an indexed access.
     pub references: BTreeSet<u64>,
 }
 
 impl Landmarks {
-    /// Only 32-bit displacements count: those in misread data seldom point anywhere near.
+    /// Only 32-bit displacements count. When data is decoded as code, those seldom point into the
+    /// span, whereas 8-bit ones usually do.
     pub fn find(image: &mut Image, symbols: &Symbols, span: &Range<u64>) -> Self {
         let mut starts = symbols.functions_in(span).to_vec();
         starts.extend(image.elf.sections().iter().map(|section| section.address.0));
@@ -57,8 +58,8 @@ impl Landmarks {
     }
 }
 
-/// Reads the span from end to end. A straight run that ends in invalid bytes, or in the middle of
-/// something else, is data and is dropped.
+/// Decodes the span from end to end. A straight run of instructions that ends in invalid bytes, or
+/// straddles one of `starts`, is taken for data and dropped.
 pub(super) fn sweep(
     image: &mut Image,
     search: &mut Search,
@@ -70,7 +71,7 @@ pub(super) fn sweep(
     let mut starts = starts.iter().copied().peekable();
     let mut cursor = Cursor::at(span.start);
     while cursor.address < span.end {
-        // Between runs, a zero is filling, though it may read as an instruction with what follows.
+        // Between runs, a zero byte is padding, even if it decodes together with the next bytes.
         if nodes.len() == kept && image.array(cursor.address) == Some([0]) {
             cursor = Cursor::at(cursor.address + 1);
             continue;
@@ -109,7 +110,8 @@ pub(super) fn follow_exits(
     let exits: Vec<_> = (last.falls_through().then(|| last.end()).into_iter())
         .chain(nodes.iter().filter_map(Node::jump_target))
         .collect();
-    // Which excursion read each address, and whether each excursion found a return.
+    // An excursion is the search from one exit. These hold which excursion decoded each address,
+    // and whether each one found a return.
     let mut reader: FxHashMap<u64, usize> = FxHashMap::default();
     let mut found = vec![false; exits.len()];
     for (excursion, exit) in exits.into_iter().enumerate() {

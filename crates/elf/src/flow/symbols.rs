@@ -7,11 +7,11 @@ use rustc_hash::FxHashSet;
 
 use crate::{ElfFile, Section};
 
-/// Larger tables are left unread, which costs only some certainty.
+/// Larger symbol and relocation tables are skipped, which only makes the graph less certain.
 const TABLE_LIMIT: u64 = 64 << 20;
 const NAME_LIMIT: usize = 128;
 
-/// Library functions that never return, beside those that [`never_returns`] knows by their shape.
+/// Library functions that never return, besides those that [`never_returns`] matches by pattern.
 const NEVER_RETURN: &str = "abort exit _exit _Exit quick_exit thrd_exit pthread_exit \
     __pthread_unwind_next err errx verr verrx longjmp _longjmp siglongjmp __longjmp_chk \
     __assert __assert_fail __assert_perror_fail __stack_chk_fail __chk_fail __fortify_fail \
@@ -21,7 +21,8 @@ const NEVER_RETURN: &str = "abort exit _exit _Exit quick_exit thrd_exit pthread_
 
 #[derive(Debug, Default)]
 pub(super) struct Symbols {
-    /// Sorted. Local symbols are left out: `.cold` parts have them too, and are not called.
+    /// Entry addresses, sorted. Local symbols are left out, since they include `.cold` parts, which
+    /// are not function entries.
     functions: Vec<u64>,
     /// The GOT slots of imports that never return.
     dead_end_slots: FxHashSet<u64>,
@@ -78,7 +79,7 @@ fn dead_end_slots(elf: &ElfFile, symbols: &[elf::Sym64<LE>]) -> FxHashSet<u64> {
     slots
 }
 
-/// A mistake here only leaves out an edge, so names that merely sound final are enough.
+/// Guesses from a part of the name. That is enough, since a wrong guess only drops an edge.
 fn never_returns(name: &[u8]) -> bool {
     let name = String::from_utf8_lossy(name);
     ["__throw_", "_assert_fail", "fatal", "Fatal", "panic"]

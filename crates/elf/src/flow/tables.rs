@@ -10,9 +10,9 @@ use super::image::Image;
 use super::{Edge, EdgeKind, Flow, Graph, Node};
 use crate::ElfAddress;
 
-/// How many instructions before a jump may load its target, and check its index.
+/// How far before a jump to look for the load of its target and its bounds check, in instructions.
 const NEAR: usize = 12;
-/// How many instructions away an address may have been taken, such as before a loop.
+/// How far to look for the `lea` of a table or label, which may be hoisted out of a loop.
 const FAR: usize = 2000;
 const ENTRIES_LIMIT: u64 = 1024;
 /// How many instructions and table entries may be looked at for one graph.
@@ -63,7 +63,7 @@ pub(super) fn edges(
             match graph.index_of(ElfAddress(target)) {
                 Some(index) => targets.extend([index]),
                 None if !span.contains(&target) && image.is_code(target) => {}
-                // Only its first bad entry shows where an unchecked table ends.
+                // Without a bounds check, the first invalid entry is the only sign of the end.
                 None => break,
             }
         }
@@ -80,7 +80,8 @@ fn read_entry(image: &mut Image, table: u64, entry: u64, width: u64) -> Option<u
     })
 }
 
-/// Jumps to functions are tail calls, which a table of callbacks makes look like a switch.
+/// Adds the edges, except those to function entries. These are tail calls through a table of
+/// callbacks, which looks like a switch.
 fn add(edges: &mut Vec<Edge>, graph: &Graph, from: usize, targets: BTreeSet<usize>) {
     let kind = EdgeKind::Table;
     let inner = targets.into_iter().filter(|&to| graph.entry(to).is_none());
@@ -140,7 +141,8 @@ fn checked_count(before: &[Node]) -> Option<u64> {
     (compare.mnemonic() == Mnemonic::Cmp).then_some(last.saturating_add(1))
 }
 
-/// GMP's loops pick their way in once, with `lea label(%rip), %r14`, and then `jmp *%r14`.
+/// The labels that the surrounding function loads into `register`. GMP's unrolled loops choose an
+/// entry point once, with `lea label(%rip), %r14`, and later `jmp *%r14`.
 fn labels(graph: &Graph, jump: usize, register: Register) -> BTreeSet<usize> {
     let is_entry = |&index: &usize| graph.entry(index).is_some();
     let (low, high) = (

@@ -2,23 +2,23 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The site may be the traced function's return, so the stack is wanted if the value is.
+/// The site may be the traced function's return. Its stack is walked if the value is a wanted one.
 pub const SITE_RETURN: u32 = 1;
-/// It may be a tail call out of the probed code, so the stack is wanted.
+/// The site may be a tail call out of the probed code, so its stack is walked.
 pub const SITE_EXIT: u32 = 2;
-/// Its target is the sum of its operand.
+/// The branch's target is the value of its operand: see [`BranchSite::displacement`].
 pub const SITE_INDIRECT: u32 = 4;
-/// Its target is in memory, at that sum.
+/// The target is read from memory, at the address that the operand gives.
 pub const SITE_IN_MEMORY: u32 = 8;
 
-/// An operand's register, where it has none. The others are words of `pt_regs`.
+/// As a register number: none. Ordinary register numbers are word indexes into `pt_regs`.
 pub const NO_REGISTER: u32 = 255;
-/// Stands for the distance of the file in memory from its own addresses.
+/// As a register number: the file's load bias.
 pub const LOAD_BIAS: u32 = 254;
 
 /// The site of a hit that comes after a kernel function has returned.
 pub const AFTER_RETURN: u32 = 0xffff_ffff;
-/// The cookie of uprobes that share one, and are told apart by their file offsets.
+/// The cookie of uprobes that cannot each have their own. Their sites are found by file offset.
 pub const SITE_BY_OFFSET: u64 = 0xffff_fffe;
 /// How many entries a snapshot has room for.
 pub const SNAPSHOT_ENTRIES: usize = 64;
@@ -29,15 +29,15 @@ pub const SNAPSHOT_ENTRIES: usize = 64;
 pub struct BranchSite {
     /// Its address in the kernel, or as its file states it.
     pub address: u64,
-    /// Where the code around it starts. A jump that stays in there is no tail call.
+    /// The start of the contiguous code that holds it. A jump within that is not a tail call.
     pub part_start: u64,
     /// How long that code is.
     pub part_size: u64,
     /// The operand is this, plus `base`, plus `index` times `scale`.
     pub displacement: u64,
-    /// A register.
+    /// The base register.
     pub base: u32,
-    /// A register.
+    /// The index register.
     pub index: u32,
     /// 1, 2, 4 or 8.
     pub scale: u32,
@@ -53,7 +53,7 @@ pub struct WantedValues {
     pub mask: u64,
     /// Each range's first value.
     pub first: [u64; 2],
-    /// How many more it has.
+    /// Each range's last value minus its first.
     pub more: [u64; 2],
 }
 
@@ -63,7 +63,7 @@ pub struct WantedValues {
 pub struct BranchConfig {
     /// Which returns get a stack.
     pub wanted: WantedValues,
-    /// Whether calls belong to goroutines, which change threads and move their stacks.
+    /// Whether to track calls by goroutine, since goroutines change threads and move their stacks.
     pub follows_goroutines: u64,
 }
 
@@ -75,11 +75,11 @@ pub struct BranchState {
     pub is_on: u64,
     /// Hits of breakpoints in any process, and snapshots sent.
     pub hits: u64,
-    /// How often hits have been missed: a call that spans a change of this has holes.
+    /// Rises whenever hits may have been missed. A call during which it changes is incomplete.
     pub breaks: u64,
-    /// Records that found no room.
+    /// How many records were lost for lack of room.
     pub lost: u64,
-    /// The target's returns, where only snapshots are taken.
+    /// How many of the target's returns were seen. It is counted only when taking snapshots.
     pub returns: u64,
 }
 
@@ -91,7 +91,7 @@ pub struct BranchHit {
     pub site: u32,
     /// The CPU's flags.
     pub flags: u32,
-    /// Tells apart the stacks on which calls nest: of threads, goroutines and interrupts.
+    /// Identifies the stack that the code runs on: a thread's, a goroutine's or an interrupt's.
     pub strand: u64,
     /// [`BranchState::breaks`].
     pub breaks: u64,
@@ -103,7 +103,7 @@ pub struct BranchHit {
     pub counter: u64,
     /// Where an indirect branch leads, or 0 if that could not be read.
     pub target: u64,
-    /// The same as a packed frame, if it lies outside the site's part of a user's file. Else 0.
+    /// The target as a packed frame, if it is user code outside the site's part. Else 0.
     pub target_frame: u64,
     /// The stack's key, where it is wanted.
     pub stack: u64,
@@ -121,6 +121,6 @@ pub struct BranchSnapshot {
     pub size: i64,
     /// The kernel's `perf_branch_entry`s, newest first.
     pub entries: [[u8; 24]; SNAPSHOT_ENTRIES],
-    /// Each entry's two addresses as packed frames, if they are in users' files. Else 0.
+    /// Each entry's two addresses as packed frames, if they are in user-space files. Else 0.
     pub frames: [[u64; 2]; SNAPSHOT_ENTRIES],
 }

@@ -1,6 +1,6 @@
-//! Keeping the CPUs' branch recorders running, and trying a snapshot of them.
+//! Keeping the CPUs' branch recorders (such as Intel's LBR) running, and testing snapshots of them.
 //!
-//! This follows the kernel's source. It has not run on a CPU that has such a recorder.
+//! This was written from the kernel's source. It has not run on a CPU that has such a recorder.
 
 use std::arch::asm;
 use std::io;
@@ -15,16 +15,17 @@ use crate::error::{During, Error};
 use crate::perf::{self, Scope};
 
 const HYBRID_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
-/// Minutes of cycles. Some kernels start Intel's recorder only for an event that samples.
+/// A period of several minutes, in cycles. No samples are wanted, but some kernels start Intel's
+/// LBR only for a sampling event.
 const IDLE_PERIOD: u64 = 1 << 40;
 
 /// Whose branches are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BranchScope {
-    /// Those of user mode. The kernel's way to a uprobe's program then takes no entries.
+    /// User-mode branches only, so that the kernel's path to a uprobe's program uses up no entries.
     User,
-    /// The kernel's. Those of user mode are older, so recording them too costs no entries, and
-    /// events that sample all branches can then share the recorder's one filter.
+    /// Kernel branches. User-mode ones are recorded too, so that other events that sample all
+    /// branches can share the CPU's single filter. Being older, they displace no kernel entries.
     Kernel,
 }
 
@@ -40,7 +41,7 @@ pub struct SnapshotTrial {
     pub snapshot: Vec<u8>,
     /// The last jump in user mode, from and to.
     pub jump: (u64, u64),
-    /// The program that took it, which the kernel called.
+    /// The addresses of the BPF program that took the snapshot.
     pub program: Range<u64>,
 }
 
@@ -58,8 +59,8 @@ impl BranchRecorders {
         if scope == BranchScope::Kernel {
             attributes.branch_sample_type |= bindings::PERF_SAMPLE_BRANCH_KERNEL as u64;
         }
-        // An event that took turns with others would leave old entries. A precise one would not
-        // have the registers read.
+        // Pinned, since a multiplexed event would leave stale entries. Not precise, since the
+        // kernel would then not read the branch registers.
         attributes.set_pinned(1);
 
         let mut pmus = Vec::from_iter(HYBRID_PMUS.into_iter().filter_map(event_source));
@@ -86,8 +87,9 @@ impl BranchRecorders {
     }
 }
 
-/// A PMU of a hybrid CPU answers ENOENT for the other kinds of core, and for those that are offline.
-/// Zen 3, whose recorder serves one other event only, answers EINVAL.
+/// Opens an event for each PMU and CPU that go together. A hybrid CPU's PMU gives ENOENT for
+/// other kinds of core and for offline ones. Zen 3, which records branches for only one other
+/// event, gives EINVAL.
 fn on_each_cpu<T>(
     cpus: Range<u32>,
     pmus: &[u32],
@@ -126,7 +128,8 @@ fn code_of(program: BorrowedFd<'_>) -> io::Result<Range<u64>> {
     }
 }
 
-/// Runs a program with no branch between a jump and the system call. Gives the jump.
+/// Makes a known jump, then runs the program with no other branch before the system call. Returns
+/// the jump's source and target.
 fn jump_and_run(program: BorrowedFd<'_>) -> Option<(u64, u64)> {
     // A `bpf_attr` that asks for a run with no input. The kernel writes the results into it.
     let mut request = [0u32; 20];

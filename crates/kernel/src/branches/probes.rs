@@ -23,11 +23,11 @@ const NOT_SUPPORTED: i32 = 524;
 pub struct ProbePlace {
     /// A file offset, or an address in the kernel.
     pub place: u64,
-    /// The site that its hits name. With [`AFTER_RETURN`], it is a kretprobe.
+    /// The site index that its hits report. With [`AFTER_RETURN`], the probe is a kretprobe.
     pub site: u32,
 }
 
-/// Probes, until this is dropped.
+/// Attached probes. Dropping this detaches them.
 #[derive(Default)]
 pub struct BranchProbes(Vec<Box<dyn Send>>);
 
@@ -62,7 +62,8 @@ impl BranchProbes {
                     .during("place the uprobes")?;
             }
             BranchHook::User { file, is_multi, .. } => {
-                // The kernel says that it cannot probe an instruction only if the file is mapped.
+                // Map the file, since the kernel rejects an unsupported instruction only when it
+                // sets a breakpoint in some mapping: see install_breakpoint().
                 let _mapped = MemoryMap::all_inaccessible(file);
                 let path = format!("/proc/self/fd/{}", file.as_raw_fd());
                 let path = CString::new(path).unwrap_or_default();
@@ -90,7 +91,7 @@ impl BranchProbes {
         Ok(refused)
     }
 
-    /// One refusal fails a whole link.
+    /// One refused probe fails a whole link, so this bisects `places` to find the refused ones.
     fn add_by_halves<T: Send + 'static>(
         &mut self,
         places: &[ProbePlace],
@@ -125,7 +126,7 @@ fn is_about_the_place(error: &io::Error) -> bool {
     )
 }
 
-/// The probes are in every process.
+/// Attaches all the uprobes with one link. They fire in every process that maps the file.
 pub(super) fn link_uprobes(
     program: BorrowedFd<'_>,
     path: &CStr,

@@ -30,7 +30,8 @@ pub enum BranchHook {
         takes_snapshots: bool,
         /// Whether one link holds many probes. See [`has_uprobe_multi`].
         is_multi: bool,
-        /// Without one, the probes are in every process that maps the file.
+        /// Confines the probes to the target. Without it, they are in every process that
+        /// maps the file.
         uprobe_filter: Option<UprobeFilter>,
     },
     /// Instructions of the kernel, by kprobes.
@@ -86,7 +87,7 @@ pub struct BranchPrograms {
 pub struct BranchRing<'a>(RingBuffer<'a>);
 
 impl BranchRing<'_> {
-    /// Passes some of what waits to the reader, and tells whether more may wait.
+    /// Passes one batch of records to the reader, and returns whether more may be waiting.
     pub fn read_some(&self) -> bool {
         const BATCH: usize = 4096;
         self.0.consume_raw_n(BATCH) as usize == BATCH
@@ -94,7 +95,7 @@ impl BranchRing<'_> {
 }
 
 impl BranchPrograms {
-    /// Loads the hook's program, to get its stack keys from `bpf`.
+    /// Loads the hook's program. It shares the maps of `bpf`, so both use the same stack keys.
     pub fn load(
         bpf: &Bpf,
         hook: BranchHook,
@@ -159,7 +160,7 @@ impl BranchPrograms {
         })
     }
 
-    /// Starts or stops the sending of hits. Calls that span the change are known to have holes.
+    /// Starts or stops the sending of hits. Calls that span a pause are marked as incomplete.
     pub fn switch(&self, is_on: bool) {
         if is_on {
             self.word(offset_of!(BranchState, breaks))

@@ -1,4 +1,4 @@
-//! What must be asked of the kernel before its branches, or a file's, can be probed.
+//! Kernel queries that are needed before branches can be probed.
 
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,7 +14,7 @@ use crate::error::{During, Error};
 static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/branch_tools.bpf.o"));
 const PAGE: u64 = 4096;
 
-/// One of the small programs, loaded alone.
+/// One program of `branch_tools.bpf.c`, loaded alone.
 pub(super) struct Tool(Object);
 
 impl Tool {
@@ -30,7 +30,7 @@ impl Tool {
         act(self.program().as_fd())
     }
 
-    /// What its last run left.
+    /// The output of its last run.
     pub(super) fn answer(&self) -> Option<Vec<u8>> {
         let answer = find_map(&self.0, ".data.answer").lookup(&[0; 4], MapFlags::ANY);
         answer.ok()?
@@ -42,7 +42,7 @@ impl Tool {
     }
 }
 
-/// Reads the kernel's code as it runs, with all that was patched in since it was built.
+/// Reads the running kernel's code, including whatever has been patched in since boot.
 pub struct KernelText(Tool);
 
 impl KernelText {
@@ -68,8 +68,8 @@ impl KernelText {
     }
 }
 
-/// Whether one link can hold many uprobes. Only a kernel that can gets as far as the path, and
-/// finds that it is no regular file.
+/// Whether one link can hold many uprobes. It tries to attach to `/`: only a kernel with that
+/// feature gets as far as checking the path, and fails with EBADF.
 pub fn has_uprobe_multi() -> bool {
     let nowhere = [ProbePlace { place: 0, site: 0 }];
     Tool::load("rw_try_multi").is_ok_and(|tool| {
@@ -78,7 +78,7 @@ pub fn has_uprobe_multi() -> bool {
     })
 }
 
-/// The size of what a function of the kernel proper returns, if BTF has it: 0 for `void`.
+/// The size of a vmlinux function's return value, if BTF has the function: 0 for `void`.
 pub fn kernel_return_bytes(name: &str) -> Option<u32> {
     let btf = Btf::from_vmlinux().ok()?;
     let mut functions = btf.type_by_kind::<types::Func<'_>>();

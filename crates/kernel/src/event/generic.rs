@@ -89,7 +89,7 @@ fn cache_event(name: &str) -> Option<u64> {
     Some(cache | operation.unwrap_or(0) << 8 | result.unwrap_or(0) << 16)
 }
 
-/// The row whose name opens `text`, and what follows the dash after it.
+/// Finds the row with a name that starts `text`. Returns its index, and the text after the dash.
 fn take(table: Table, text: &str) -> Option<(u64, &str)> {
     (0..).zip(table).find_map(|(number, names)| {
         names.iter().find_map(|name| {

@@ -1,4 +1,4 @@
-//! From an event as perf spells it to the attributes that this machine accepts.
+//! Turns an event in perf's syntax into a `perf_event_attr` that this machine accepts.
 
 mod generic;
 mod opening;
@@ -30,7 +30,7 @@ pub enum Rate {
 /// What one PMU is asked to count.
 #[derive(Clone, Debug, Default)]
 struct Counter {
-    /// The PMU, if sysfs had a part in choosing it.
+    /// The PMU's name, if the PMU was found in sysfs. Otherwise empty.
     pmu: String,
     /// The CPUs that have that PMU, unless all do.
     cpus: Option<Vec<u32>>,
@@ -39,7 +39,7 @@ struct Counter {
     config: [u64; 4],
     /// The accesses that a watchpoint sees.
     accesses: u32,
-    /// A rate among the event's terms, which wins over any other.
+    /// A rate given by a `period=` or `freq=` term. It overrides any other.
     rate: Option<Rate>,
 }
 

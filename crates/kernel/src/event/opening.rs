@@ -1,5 +1,5 @@
-//! Finds the attributes with which an event opens. No file says how precise a PMU can be, and each
-//! vendor refuses in its own way, so they are found by trying.
+//! Finds the attributes with which an event opens, by trial. That is the only reliable way to learn
+//! how precise a PMU can be, and each vendor's driver fails with different errors.
 
 use std::io;
 
@@ -21,7 +21,7 @@ use crate::perf;
 use crate::sample_abi::{EXCLUDES_KERNEL, EXCLUDES_USER};
 
 const DEFAULT_HZ: u32 = 999;
-/// The kernel stretches any shorter period of a clock.
+/// The kernel rounds a clock's shorter periods up to this: see perf_swevent_start_hrtimer().
 const SHORTEST_TICK_NS: u64 = 10_000;
 const MOST_PRECISE: u64 = 3;
 
@@ -171,7 +171,8 @@ impl Trial<'_> {
         listed.unwrap_or_else(|| self.machine.cpus().collect())
     }
 
-    /// A level that is too high gives EOPNOTSUPP, but AMD's IBS also gives EINVAL and ENOENT.
+    /// Tries each allowed `precise_ip` level, highest first. One that is too high gives EOPNOTSUPP,
+    /// or on AMD's IBS also EINVAL or ENOENT.
     fn open(self, counter: &Counter, precision: Precision) -> Result<perf_event_attr, i32> {
         let levels = match precision {
             Precision::Exactly(level) => level..=level,
@@ -187,12 +188,13 @@ impl Trial<'_> {
         opened
     }
 
-    /// Events on one CPU can run together only if they filter branches alike.
+    /// Tries each branch filter in turn, since events that run together on a CPU must
+    /// use the same one.
     fn open_with_a_filter(self, counter: &Counter, level: u64) -> Result<perf_event_attr, i32> {
         let opened = self.branch_filters().into_iter().map(|filter| {
             let mut attributes = self.attributes(counter, level, filter);
             let mut opened = self.try_open(counter, &attributes);
-            // IBS takes no exclusion, so BPF does that.
+            // AMD's IBS rejects `exclude_user` and `exclude_kernel`, so BPF filters instead.
             let excludes = self.event.user != self.event.kernel;
             if opened == Err(EINVAL) && excludes && !is_kernels_own(counter.kind) {
                 attributes.set_exclude_user(0);
@@ -205,7 +207,7 @@ impl Trial<'_> {
         opened.next().unwrap_or(Err(EBUSY))
     }
 
-    /// Widest first. Without branches, there is one that is 0.
+    /// The `branch_sample_type` values to try, widest first. Without branch records, just 0.
     fn branch_filters(self) -> Vec<u64> {
         let (user, kernel) = (PERF_SAMPLE_BRANCH_USER, PERF_SAMPLE_BRANCH_KERNEL);
         let modes = match (self.event.user, self.event.kernel) {
@@ -217,7 +219,7 @@ impl Trial<'_> {
         Vec::from_iter(modes.iter().map(|it| (it | PERF_SAMPLE_BRANCH_ANY).into()))
     }
 
-    /// On the PMU's first CPU that is online.
+    /// Tries to open the event on the PMU's first online CPU.
     fn try_open(self, counter: &Counter, attributes: &perf_event_attr) -> Result<(), i32> {
         let cpus = self.cpus(counter).into_iter();
         let mut results = cpus.map(|cpu| self.machine.try_open(attributes, cpu));
@@ -250,8 +252,9 @@ impl Trial<'_> {
         attributes.clockid = libc::CLOCK_MONOTONIC;
         attributes.read_format =
             (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-        // A precise event's registers are from two moments, so the kernel must take its call chain
-        // early. That also keeps PEBS from batching records, of which BPF would see only the last.
+        // A precise sample mixes registers from the event and from the later interrupt, so the
+        // kernel must capture the call chain early. Asking for it also keeps PEBS from batching
+        // records, of which BPF would see only the last.
         if level > 0 || counter.pmu.starts_with("ibs_") {
             attributes.sample_type |= u64::from(PERF_SAMPLE_CALLCHAIN);
         }
@@ -262,7 +265,8 @@ impl Trial<'_> {
         attributes
     }
 
-    /// Finds the cause by asking for less. Trouble that is not the event's own is an error.
+    /// Explains why the event did not open, by retrying with fewer features. A failure that has
+    /// nothing to do with the event, such as EACCES, is returned as an error.
     fn explain(self, counter: &Counter, errno: i32) -> Result<String, Error> {
         let error = io::Error::from_raw_os_error(errno);
         if ![EOPNOTSUPP, EINVAL, ENOENT, ENODEV, ENOSPC, ENODATA, EBUSY].contains(&errno) {

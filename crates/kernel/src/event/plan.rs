@@ -12,9 +12,9 @@ use super::{Rate, SECOND_NS, is_kernels_own, ticks};
 use crate::perf::{self, Scope};
 use crate::rate_limit;
 
-/// How often an event with a fixed period is taken to be sampled, for want of knowing.
+/// The sample rate assumed for an event with a fixed period, whose real rate is unknown.
 const ASSUMED_HZ: u32 = 10_000;
-/// Events that share a counter take turns at least this often.
+/// The kernel rotates multiplexed events at least this often.
 const LONGEST_TURN: Duration = Duration::from_millis(20);
 
 /// How an event is sampled on this machine.
@@ -30,7 +30,7 @@ pub struct Plan {
     pub opened: Vec<Opened>,
     /// The `EXCLUDES_*` flag of a mode that BPF must leave out, since the PMU cannot.
     pub excluded: u64,
-    /// What falls short of what was asked for.
+    /// The ways in which the plan falls short of the request.
     pub warnings: Vec<String>,
 }
 
@@ -73,14 +73,15 @@ impl Plan {
         self.opened[0].attributes.branch_sample_type != 0
     }
 
-    /// Whether it is a timer's interrupt and no more, for which there is a leaner program.
+    /// Whether it is a clock that is not precise. Those use a simpler BPF program.
     pub fn is_plain_clock(&self) -> bool {
         self.is_clock && !self.is_precise()
     }
 
-    /// Whether it is opened on the target's tasks alone. The kernel's own events are, since every
-    /// other process would pay for them. A PMU's and the plain clock stay on each CPU: each new task
-    /// would start a whole period, so short ones would be missed, and Linux 6.1 has no other IBS.
+    /// Whether the event is opened per task rather than per CPU. Software events and watchpoints
+    /// are, so that other processes do not pay for them. PMU events and the plain clock are not:
+    /// each new task would start a full period, so short tasks would be missed, and Linux 6.1 has
+    /// IBS only per CPU.
     pub fn follows_tasks(&self) -> bool {
         is_kernels_own(self.opened[0].attributes.type_) && !self.is_plain_clock()
     }
@@ -95,7 +96,8 @@ impl Plan {
         self.is_clock || matches!(self.rate, Rate::Frequency(_))
     }
 
-    /// A clock also counts the modes that it does not sample.
+    /// Whether samples cover all that the event counts. A clock limited to user or kernel mode
+    /// still counts the time in both.
     pub(crate) fn samples_all_it_counts(&self) -> bool {
         let attributes = &self.opened[0].attributes;
         !self.is_clock || attributes.exclude_user() | attributes.exclude_kernel() == 0
@@ -122,10 +124,10 @@ impl fmt::Display for Plan {
     }
 }
 
-/// What a choice of event asks of the kernel.
+/// What planning an event needs to ask the kernel. Tests supply their own.
 pub trait Counters {
-    /// Opens an event on a CPU and closes it again, or gives the errno. One with branch records
-    /// that opens, and never gets to run, gives `EBUSY`.
+    /// Opens an event on a CPU and closes it again, or returns the errno. An event with branch
+    /// records that opens but is never scheduled gives `EBUSY`.
     fn try_open(&self, attributes: &perf_event_attr, cpu: u32) -> Result<(), i32>;
     /// Every CPU that could be online.
     fn cpus(&self) -> Range<u32>;
@@ -141,7 +143,7 @@ pub struct ThisMachine;
 impl Counters for ThisMachine {
     fn try_open(&self, attributes: &perf_event_attr, cpu: u32) -> Result<(), i32> {
         let has_branches = attributes.branch_sample_type != 0;
-        // With no ring and no program, its samples go nowhere.
+        // Enabling the event is harmless: with no ring and no program, its samples go nowhere.
         let mut attributes = *attributes;
         attributes.set_disabled((!has_branches).into());
         let event = perf::open(&attributes, Scope::Everyone, cpu)

@@ -21,7 +21,7 @@ pub(super) struct Pmu {
     pub(super) name: String,
     folder: PathBuf,
     kind: u32,
-    /// Only the PMUs of a hybrid CPU's cores list theirs.
+    /// The CPUs that have this PMU. Only the core PMUs of a hybrid CPU list them.
     cpus: Option<Vec<u32>>,
 }
 
@@ -31,7 +31,7 @@ impl Pmus {
         Self::under(Path::new("/sys/bus/event_source/devices"))
     }
 
-    /// Those that have a folder in this one.
+    /// The PMUs that have a directory under `devices`.
     pub fn under(devices: &Path) -> Self {
         let pmus = file_names(devices).into_iter().filter_map(|name| {
             let folder = devices.join(&name);
@@ -46,7 +46,7 @@ impl Pmus {
         Self(pmus.collect())
     }
 
-    /// Whether the CPU's own counters can be had.
+    /// Whether there is a PMU for the CPU's own counters. Most virtual machines have none.
     pub fn has_core(&self) -> bool {
         self.0.iter().any(Pmu::is_core)
     }
@@ -55,7 +55,8 @@ impl Pmus {
         self.0.iter()
     }
 
-    /// A generic or raw event on each kind of core. The kernel would give it to one kind only.
+    /// One counter per kind of core, for a generic or raw event. On a hybrid CPU, the kernel would
+    /// otherwise count it on one kind only.
     pub(super) fn on_every_core(&self, kind: u32, config: u64) -> Vec<Counter> {
         let kinds_of_core = self.0.iter().filter(|pmu| pmu.cpus.is_some());
         let counters = Vec::from_iter(kinds_of_core.map(|pmu| pmu.generic(kind, config)));
@@ -80,7 +81,7 @@ impl Pmu {
     /// The counter that a list of terms describes, such as `mem-loads,ldlat=30`.
     pub(super) fn counter(&self, terms: &str) -> Result<Counter, String> {
         let mut counter = self.generic(PERF_TYPE_RAW, 0);
-        // An event's own terms come first, wherever it is named, so that the others can change them.
+        // A named event's terms are applied first, so that the user's terms can override them.
         let mut expanded = Vec::new();
         let mut own = Vec::new();
         for term in terms.split(',').map(str::trim) {

@@ -10,7 +10,7 @@ use super::{Counter, Event, NO_PMU, ONLY_SOFTWARE, Pmus, Precision, generic};
 
 const LONGEST_SPELLING: usize = 1024;
 const ONE_EVENT: &str = "a recording samples one event: record each apart";
-/// Their events take another kind of BPF program.
+/// PMUs that cannot be sampled here, since their events need another type of BPF program.
 const PROBE_PMUS: [&str; 3] = ["tracepoint", "kprobe", "uprobe"];
 
 /// The event, or what is wrong with its spelling.
@@ -19,7 +19,7 @@ pub(super) fn parse(spelling: &str, pmus: &Pmus) -> Result<Event, String> {
     if spelling.len() > LONGEST_SPELLING {
         return Err(format!("it is over {LONGEST_SPELLING} bytes long"));
     }
-    // Commas between a PMU's slashes part its terms.
+    // A comma between a PMU's slashes separates terms. Anywhere else, it separates events.
     let mut outside_terms = spelling.split('/').step_by(2);
     if spelling.starts_with('{') || outside_terms.any(|part| part.contains(',')) {
         return Err(ONE_EVENT.into());

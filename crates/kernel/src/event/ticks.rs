@@ -1,5 +1,6 @@
-//! Keeps a clock to a rate that the machine can bear. The kernel does so only for a PMU, and in a
-//! virtual machine one timer interrupt can outlast the shortest period. Then nothing else runs.
+//! Limits a clock's rate to what the machine can sustain. The kernel does that only for PMU
+//! events. In a virtual machine, one timer interrupt can outlast the shortest period, so that
+//! nothing else ever runs.
 
 use std::time::{Duration, Instant};
 
@@ -8,9 +9,9 @@ use perf_event_open_sys::bindings::PERF_COUNT_SW_CPU_CLOCK;
 use super::{Counters, Rate, SECOND_NS};
 use crate::perf::{self, Scope};
 
-/// Periods from this one up are taken on trust, so that usual rates start without the trial.
+/// Periods at least this long are assumed safe, so that usual rates skip the measurement.
 const TRUSTED_PERIOD_NS: u64 = 1_000_000;
-/// Twice what a usual stack takes to walk.
+/// Twice the time that it takes to walk a typical stack.
 const WALKS_NS: u64 = 5000;
 const TRIAL_PERIOD: Duration = Duration::from_micros(500);
 const TRIAL_TICKS: u32 = 21;
@@ -32,7 +33,8 @@ pub(super) fn slowed(rate: Rate, machine: &dyn Counters) -> Option<(Rate, String
     (period_ns < shortest_ns).then_some((Rate::Frequency(hertz), warning))
 }
 
-/// The median of the pauses that a slow clock puts in a loop on this thread.
+/// Measures a timer interrupt's cost: spins under a slow clock event, and takes the median of the
+/// longest pauses, of which there is one per tick.
 pub(super) fn measure_cost() -> Duration {
     let mut attributes = perf::software_event(PERF_COUNT_SW_CPU_CLOCK);
     attributes.sample_period = TRIAL_PERIOD.as_nanos() as u64;
@@ -43,7 +45,7 @@ pub(super) fn measure_cost() -> Duration {
     let (mut last, mut run) = (Instant::now(), Duration::ZERO);
     while run < TRIAL_PERIOD * TRIAL_TICKS {
         let before = std::mem::replace(&mut last, Instant::now());
-        // A longer pause is another thread's turn, during which the clock stands.
+        // A longer pause means that this thread was preempted, and its clock was stopped meanwhile.
         let pause = (last - before).min(TRIAL_PERIOD);
         run += pause;
         if pause > longest[0] {

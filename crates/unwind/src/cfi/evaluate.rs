@@ -1,4 +1,5 @@
-//! A step by the full DWARF rules, for the rows that no [`Rule`](crate::rule::Rule) can stand for.
+//! Unwinds one frame by the full DWARF rules, for rows that no
+//! [`Rule`](crate::rule::Rule) can express.
 
 use gimli::{
     CfaRule, EvaluationResult, Location, Piece, Register, RegisterRule, UnwindExpression, Value,
@@ -8,7 +9,7 @@ use gimli::{
 use super::reduce::PRESERVED;
 use super::section::Row;
 
-/// An expression can loop.
+/// Bounds the evaluation of a DWARF expression, which can loop.
 const OPERATION_LIMIT: u32 = 1000;
 
 type Registers = [Option<u64>; 17];

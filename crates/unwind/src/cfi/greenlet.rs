@@ -1,5 +1,6 @@
-//! Python's greenlets share their thread's stack, by copying parts of it away and back. What lies
-//! above a greenlet's entry is whoever ran there last, so its CFI leads to false callers.
+//! Python's greenlets share their thread's stack, by copying parts of it to the heap and back. The
+//! frames above a greenlet's entry belong to whichever greenlet ran there last, so following the
+//! CFI past the entry gives false callers.
 
 use memchr::memmem;
 use object::{LittleEndian as LE, elf};
@@ -7,9 +8,9 @@ use rootward_elf::ElfFile;
 
 use super::span::{CodeMap, Fixed, Origin, Span};
 
-/// The module's tables take a hundredth of this.
+/// The most that is read of a symbol or string table. greenlet's take a hundredth of this.
 const TABLE_LIMIT: u64 = 4 << 20;
-/// Parts of its functions' symbols, from greenlet 2 on.
+/// Substrings of the functions' mangled names, in greenlet 2 and later.
 const FUNCTIONS: [(&str, Fixed); 3] = [
     ("UserGreenlet15inner_bootstrap", Fixed::Root),
     ("slp_restore_state", Fixed::DeadEnd),

@@ -1,7 +1,7 @@
-//! Where libgcc hands an exception to its landing pad.
+//! Finds the code in which libgcc jumps to an exception's landing pad.
 //!
-//! It first overwrites its own saved registers and return address with those of the frame that
-//! catches, and only then moves the stack pointer. In between, its CFI leads to false callers.
+//! That code first overwrites its own saved registers and return address with those of the frame
+//! that catches, and only then moves the stack pointer. In between, its CFI gives false callers.
 
 use gimli::{CfaRule, X86_64};
 use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, FlowControl};
@@ -16,7 +16,7 @@ const CFA_IN_RCX: &[u8] = &[0x0c, 2, 8];
 const CANDIDATE_LIMIT: usize = 64;
 const SIZE_LIMIT: u64 = 16 << 10;
 
-/// The code in which no caller can be had.
+/// The spans of such code, in which a walk must stop.
 pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, code: &CodeMap) -> Vec<Span> {
     let mut context = Context::new_in();
     let candidates = eh_frame.entries_holding(CFA_IN_RCX).take(CANDIDATE_LIMIT);
@@ -25,7 +25,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, code: &CodeMap) -> V
         eh_frame.visit_rows(entry, &mut context, |row| {
             let is_in_rcx = matches!(row.columns.cfa(),
                 CfaRule::RegisterAndOffset { register, .. } if *register == X86_64::RCX);
-            // The exception travels in rax, which no other kind of function saves.
+            // These functions save rax, which carries the exception. Ordinary ones do not.
             if is_in_rcx && row.columns.register(X86_64::RAX).is_some() {
                 epilogue = Some(row.columns.start_address());
             }
@@ -36,7 +36,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, code: &CodeMap) -> V
     handovers.collect()
 }
 
-/// From the call that overwrites the registers, which is the last but one, to the final jump.
+/// The span from the call that overwrites the registers, the second to last, to the final jump.
 fn handover(file: &ElfFile, function: Span, epilogue: u64) -> Option<Span> {
     let code = file
         .source()

@@ -1,6 +1,6 @@
-//! The parts of the C library whose CFI misleads: the trampolines, which are returned to but never
-//! called, the switch between fibers, and assembly that pushes without saying so. They are known by
-//! their code, so stripping hides none.
+//! The parts of the C library whose CFI misleads: trampolines, which are returned to but never
+//! called, the context switch between fibers, and assembly whose CFI omits its pushes. They are
+//! recognized by their machine code, so stripped files work too.
 
 use memchr::memmem;
 use rootward_elf::{ElfFile, FileOffset};
@@ -33,12 +33,12 @@ const SWITCH_START: &[u8] = &[
 /// `xor %eax, %eax; ret`: they resume the fiber, or start it.
 const SWITCH_END: &[u8] = &[0x31, 0xc0, 0xc3];
 
-/// Whether the file runs with no loader, and so holds a C library if it uses one.
+/// Whether the file runs without a dynamic loader, so that any C library is linked into it.
 pub(super) fn is_self_contained(file: &ElfFile) -> bool {
     file.entry().0 != 0 && !file.segments().iter().any(|s| s.kind == PT_INTERP)
 }
 
-/// Those parts among `functions`, which are in order of offset.
+/// Finds the misleading parts among `functions`, which are in order of offset.
 pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) -> Vec<Span> {
     let file_size = file.source().size().unwrap_or(0);
     let switch_start = memmem::Finder::new(SWITCH_START);
@@ -102,7 +102,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) 
     found
 }
 
-/// How many bytes lie ahead of a trampoline's entry, its rule, and that of the byte before.
+/// If `code` is a trampoline: the offset of its entry, its rule, and the rule for the byte before.
 fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
     // An FDE may start a byte early, for unwinders that look up a return address less one.
     for skipped in [0, 1] {

@@ -1,4 +1,4 @@
-//! From one of gimli's rows to the rule that says the same.
+//! Converts one of gimli's CFI rows to the equivalent compact rule.
 
 use gimli::{CfaRule, Operation, Register, RegisterRule, UnwindExpression, X86_64};
 
@@ -18,7 +18,7 @@ pub(super) const PRESERVED: [Register; SAVED_COUNT] = [
     X86_64::R15,
 ];
 
-/// No expression that a rule can stand for has more operations.
+/// The most operations in any DWARF expression that a rule can express.
 const LONGEST_SHAPE: usize = 9;
 
 pub(super) fn reduce(row: &Row<'_>) -> Rule {
@@ -73,8 +73,9 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
     (!is_mixed).then(|| mend_realigned(rule))
 }
 
-/// Where GCC realigns the stack, it says that registers are saved by the frame pointer even after
-/// the epilogue has popped that. Only the CFA tells the body, which loads it, from the edges.
+/// Corrects GCC's CFI for functions that realign the stack. It locates saved registers from rbp,
+/// even after the epilogue has restored rbp. The CFA shows where that is so: the body loads it from
+/// memory, whereas the prologue and epilogue have it in a register.
 fn mend_realigned(mut rule: Rule) -> Rule {
     if rule.kind == RULE_OFFSET && rule.flags & RULE_SAVES_FROM_FRAME_POINTER != 0 {
         let is_returning = (u16::from(rule.cfa_register), rule.cfa_offset) == (X86_64::RSP.0, 8);

@@ -12,7 +12,8 @@ use super::span::{CodeMap, Origin, Span};
 use super::{FUNCTION_LIMIT, SECTION_LIMIT};
 
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
-/// A CIE is run again for each of its FDEs. Real ones take under 64 bytes.
+/// The largest CIE accepted, since it is evaluated again for each FDE. Real ones are
+/// under 64 bytes.
 const CIE_LIMIT: usize = 256;
 const FDE_LIMIT: usize = 1 << 20;
 
@@ -92,7 +93,8 @@ impl FrameSection {
         feed(&self.header.0);
     }
 
-    /// The code of each FDE. After an entry with a broken length, the header says where to go on.
+    /// The code that each FDE covers. After an entry with a broken length, it resumes at the next
+    /// FDE that `.eh_frame_hdr` lists.
     pub fn spans(&self, code: &CodeMap, origin: fn(u32) -> Origin) -> Vec<Span> {
         let mut listed = self
             .listed_entries()
@@ -138,7 +140,8 @@ impl FrameSection {
         })
     }
 
-    /// Visits an FDE's rows in order. What was visited is void if this gives `None`.
+    /// Visits an FDE's rows in order. On `None` the FDE is malformed, and the rows
+    /// must be discarded.
     pub fn visit_rows(
         &self,
         entry: u32,
@@ -160,7 +163,7 @@ impl FrameSection {
         Some(())
     }
 
-    /// Whether an FDE leaves all of its code with the one row of its CIE.
+    /// Whether an FDE has no instructions, so that its CIE's initial row covers all of its code.
     pub fn is_blank(&self, entry: u32) -> bool {
         let (section, bases) = (EhFrame::new(&self.bytes, LittleEndian), self.bases());
         self.fde(entry as usize).is_some_and(|fde| {

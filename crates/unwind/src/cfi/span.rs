@@ -1,4 +1,4 @@
-//! Which description of frames governs which code.
+//! Decides which source of unwind rules applies to each range of code.
 
 use rootward_elf::{ElfFile, FileOffset};
 use zerocopy::{Immutable, IntoBytes};
@@ -8,7 +8,7 @@ use crate::rule::{
     SAVED_LOST,
 };
 
-/// Each piece of a span that others split is decoded anew, so only this many are kept.
+/// The most pieces kept of a span that others split, since its FDE is decoded again for each.
 const PIECE_LIMIT: usize = 4;
 
 /// A run of code whose rules have one origin.
@@ -40,7 +40,7 @@ pub(super) enum Fixed {
     BeforeSignal,
     /// Neither the stack pointer nor the frame pointer leads to the caller.
     DeadEnd,
-    /// The CFI ignores what the code does to the stack, so its rules are left to be derived.
+    /// The CFI omits the code's stack changes, so its rules are derived from the machine code.
     Unstated,
 }
 
@@ -84,7 +84,8 @@ impl Span {
         }
     }
 
-    /// The byte ahead of the span, which a return address to its start looks up.
+    /// The byte before the span. Unwinders look up a return address minus one, so a return to the
+    /// span's start finds this byte's rule.
     pub fn byte_before(&self, fixed: Fixed) -> Option<Self> {
         Some(Self {
             offset: self.offset.checked_sub(1)?,
@@ -116,7 +117,7 @@ pub(super) fn overlay(layers: impl IntoIterator<Item = Vec<Span>>) -> Vec<Span> 
     joined
 }
 
-/// The pieces of a span that lie between those of an ordered list.
+/// The pieces of `rest` that no span in the ordered list `above` covers.
 fn uncovered(mut rest: Span, above: &[Span]) -> impl Iterator<Item = Span> {
     let first = above.partition_point(|above| above.end() <= rest.offset);
     let covers = above[first..]

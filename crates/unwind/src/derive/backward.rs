@@ -14,28 +14,30 @@ use crate::rule::SAVED_COUNT;
 /// The index of the return address among the caller's values. The preserved registers come first.
 pub const RETURN_ADDRESS: usize = SAVED_COUNT;
 
-/// A value, in terms of the registers and memory before an instruction.
+/// How to compute a value from the registers and memory just before an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Lost,
     Register(Sum),
     /// The word at an address, plus a constant.
     Memory(Sum, i32),
-    /// The word at this distance from the CFA, while that is itself in memory.
+    /// The word at this distance from the CFA. It is used while the CFA itself is held in memory.
     InFrame(i32),
 }
 
-/// What the code ahead of an instruction will return with.
+/// Where the code from an instruction onward expects the CFA, the caller's preserved registers and
+/// the return address to be.
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
     pub cfa: Source,
     pub values: [Source; SAVED_COUNT + 1],
-    /// The way to the return has a doubtful edge. Such an outlook cannot stand alone or overrule.
+    /// The path to the return has a doubtful edge. Such an outlook is only a hint: it never
+    /// cancels a rule that the forward pass found.
     pub is_doubtful: bool,
 }
 
 impl Outlook {
-    /// About to leave, with so many bytes on top of the return address.
+    /// The outlook at a function's exit, with `pushed` bytes on top of the return address.
     fn leaving(pushed: i32) -> Self {
         let mut values = [Source::Memory(Sum(RSP, pushed), 0); SAVED_COUNT + 1];
         for (value, register) in values.iter_mut().zip(PRESERVED) {
@@ -88,8 +90,9 @@ impl Outlook {
         is_sound.then_some(self)
     }
 
-    /// After a copy such as `mov %rsp, %rbp`, pushes filled slots that are read through the copy.
-    /// They went unnoticed, as rsp was unknown. Before the `mov`, those slots are below the stack.
+    /// Called when the pass moves back over a copy such as `mov %rsp, %rbp`. Slots below rsp here
+    /// are filled by later pushes, which the pass missed because it tracked the slots through rbp.
+    /// So those values are still in their registers.
     fn forget_unpushed(&mut self) {
         let is_unpushed = |source| matches!(source, Source::Memory(Sum(RSP, ..0), _));
         if is_unpushed(self.cfa) {
@@ -104,7 +107,7 @@ impl Outlook {
 }
 
 impl Source {
-    /// One of the caller's values before an effect, given the CFA after it and before it.
+    /// Moves one of the caller's values back over an effect, given the CFA after it and before it.
     fn across(self, effect: Effect, cfa_after: Self, cfa_before: Self) -> Self {
         use Source::{InFrame, Lost, Memory, Register};
         match (self, cfa_after, cfa_before) {
@@ -169,15 +172,15 @@ impl Rank {
             (EdgeKind::Direct, ..) => Some(Self::Certain),
             (EdgeKind::AfterCall, false, _) => Some(Self::AfterCall),
             (EdgeKind::Table, false, _) => Some(Self::Table),
-            // The ABI forbids a call with no frame, so what follows is rather the next function.
-            // Only assembly and calls within one file take the liberty.
+            // The ABI forbids a call with no frame, so what follows is probably the next function.
+            // Only assembly and calls within one file break that rule.
             (_, true, Flow::Call(Some(_), Returns::Presumably)) => None,
             _ => Some(Self::Doubtful),
         }
     }
 }
 
-/// The outlook before each node that leads to a return. The surest way there decides.
+/// The outlook before each node that leads to a return. The most certain path to a return wins.
 pub fn outlooks(graph: &Graph, effects: &Effects) -> Vec<Option<Outlook>> {
     let count = graph.nodes().len();
     let mut outlooks: Vec<_> = (0..count).map(|index| exit(graph, index)).collect();
@@ -221,7 +224,8 @@ pub fn outlooks(graph: &Graph, effects: &Effects) -> Vec<Option<Outlook>> {
             Some(_) => {}
         }
     }
-    // Two ways from one node disagree, as in a loop that pushes. All that rests on it is void.
+    // Two paths from one node disagree, as in a loop that pushes. Discard its outlook, and every
+    // outlook that was derived from it.
     while let Some(index) = disputed.pop() {
         if outlooks[index].take().is_some() {
             let sources = graph.predecessors(index).iter().map(|edge| edge.from);
@@ -243,7 +247,7 @@ fn exit(graph: &Graph, index: usize) -> Option<Outlook> {
                 .map(|edge| &nodes[edge.from].instruction);
             match before.find(|instruction| instruction.mnemonic() == Mnemonic::Push) {
                 None => Some(Outlook::leaving(0)),
-                // A PLT's first entry hands two words to the dynamic loader.
+                // A PLT's first entry jumps to the dynamic loader with two words pushed.
                 Some(push) if push.ip_rel_memory_address() == slot.0.wrapping_sub(8) => {
                     Some(Outlook::leaving(16))
                 }

@@ -14,7 +14,7 @@ pub const RSP: Reg = 7;
 pub const REGISTER_COUNT: usize = 16;
 /// The registers that a callee preserves, in the order of a rule's `saved`.
 pub const PRESERVED: [Reg; SAVED_COUNT] = [3, RBP, 12, 13, 14, 15];
-/// The rest but rsp, a bit each.
+/// The other registers, except rsp, as a bit mask.
 pub const SCRATCH: u16 = 0b0000_1111_0011_0111;
 /// rax, rcx and r11.
 const CHANGED_BY_SYSCALL: u16 = 0b1000_0000_0101;
@@ -40,16 +40,16 @@ pub enum Effect {
     Set(Reg, Sum),
     /// The register becomes the word at this address.
     Load(Reg, Sum),
-    /// So many bytes at this address become the register, or else something unknown.
+    /// Writes this many bytes at this address, from the register or else of unknown value.
     Store(Sum, u8, Option<Reg>),
-    /// These registers, a bit each, become something unknown.
+    /// The registers in this bit mask get unknown values.
     Clobber(u16),
 }
 
-/// The effects of every node in a graph. A call has none: each pass has its own view of callees.
+/// The effects of every node in a graph. Calls have none here, since each pass models them itself.
 pub struct Effects {
     all: Vec<Effect>,
-    /// For each node and one more, where its effects start.
+    /// For each node, the index in `all` of its first effect. A last entry marks the end.
     starts: Vec<usize>,
 }
 
@@ -71,8 +71,8 @@ impl Effects {
     }
 }
 
-/// What crossing an edge shows. A loop of stack probes ends with `cmp %r11, %rsp; jne loop`, so past
-/// it rsp is r11, however often the loop ran.
+/// What taking an edge implies about the registers. A loop of stack probes ends with
+/// `cmp %r11, %rsp; jne loop`, so after it rsp equals r11, however often the loop ran.
 pub fn along(graph: &Graph, edge: &Edge) -> Option<Effect> {
     let [compare, branch] = graph.nodes().get(edge.from.checked_sub(1)?..=edge.from)? else {
         return None;

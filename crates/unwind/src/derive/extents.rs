@@ -15,7 +15,7 @@ use crate::rule::{RULE_OFFSET, SAVED_COUNT, SAVED_UNCHANGED};
 pub fn functions(graph: &Graph, findings: &[Option<Finding>]) -> Vec<Range<ElfAddress>> {
     let mut functions: Vec<Range<ElfAddress>> = Vec::new();
     let mut current = None;
-    // After a jump to who knows where, frameless code may be one of its cases.
+    // After a switch with unknown targets, frameless code may be a case and not a new function.
     let mut may_be_case = false;
     for (index, (node, finding)) in graph.nodes().iter().zip(findings).enumerate() {
         let Some(finding) = finding else { continue };
@@ -53,7 +53,8 @@ pub fn functions(graph: &Graph, findings: &[Option<Finding>]) -> Vec<Range<ElfAd
     functions
 }
 
-/// musl asserts with `hlt`, and the compiler, unaware, leaves dead code after it.
+/// Whether the node directly follows a `hlt`. musl aborts with an inline `hlt`, and the compiler
+/// emits dead code after it that could pass for a function.
 fn follows_trap(graph: &Graph, index: usize) -> bool {
     let (before, node) = (
         &graph.nodes()[index.saturating_sub(1)],
@@ -62,7 +63,8 @@ fn follows_trap(graph: &Graph, index: usize) -> bool {
     before.instruction.mnemonic() == Mnemonic::Hlt && before.end() == node.address()
 }
 
-/// A tail call jumps to a pointer as it was loaded. A switch first adds to it, or indexes.
+/// Whether an indirect jump is a switch, which adds to or indexes its target. A tail call jumps to
+/// a pointer just as it was loaded.
 fn is_computed(graph: &Graph, jump: usize) -> bool {
     let instruction = &graph.nodes()[jump].instruction;
     let before = &graph.nodes()[jump.saturating_sub(1)].instruction;

@@ -1,4 +1,5 @@
-//! Carrying states along the control flow, from the surest starting points first.
+//! The forward pass: propagates register and stack states along the control flow, starting from the
+//! most certain function entries.
 
 use rootward_elf::flow::{Edge, EdgeKind, Flow, Graph};
 use rustc_hash::FxHashMap;
@@ -17,7 +18,7 @@ const VISITS_PER_NODE: usize = 16;
 pub struct Finding {
     /// The starting point from which the node was first reached.
     pub origin: usize,
-    /// None if the CFA is lost, or the code ahead contradicts the code behind.
+    /// None if the CFA is lost, or the backward pass contradicts this one.
     pub rule: Option<Rule>,
     pub has_frame_pointer: bool,
 }
@@ -56,7 +57,7 @@ pub fn findings(
             pass.spread(index, State::expected_by(outlook, index));
         }
     }
-    // States that have not settled may be wrong.
+    // The budget ran out before the states converged, so any of them may be wrong.
     if pass.budget == 0 {
         pass.findings.fill(None);
     }
@@ -81,10 +82,10 @@ impl<'a> Pass<'a> {
             .filter(|outlook| !outlook.is_doubtful)
     }
 
-    /// The state at a node that nothing before it leads to, if it behaves as a function does.
+    /// The state at a node that no earlier code leads to, if it looks like a function's entry.
     fn likely_entry(&self, index: usize) -> Option<State> {
         let edges = self.graph.predecessors(index);
-        // A call that was reached, and whose next instruction was not, does not return.
+        // If the pass reached a call but not the next instruction, the call does not return.
         let leads_here = |edge: &Edge| match edge.kind {
             EdgeKind::AfterCall => {
                 self.findings[edge.from].is_none() && self.sure_outlook(index).is_none()
@@ -120,7 +121,7 @@ impl<'a> Pass<'a> {
                 if let Some(effect) = along(self.graph, edge) {
                     state.apply(effect, index);
                 }
-                // An edge that was only presumed gives way to the code that it leads to.
+                // Drop an uncertain edge if the code at its target expects a different CFA.
                 let is_false = edge.kind != EdgeKind::Direct
                     && !is_contradicted
                     && self.outlooks[edge.to].is_some_and(|outlook| state.contradicts(&outlook));
@@ -131,9 +132,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Notes the finding, moves the state past the node, and tells if its outlook disagreed.
+    /// Records the node's finding and applies its effects to `state`. Returns whether the backward
+    /// pass contradicts the state.
     fn visit(&mut self, origin: usize, index: usize, state: &mut State) -> bool {
-        // A call's rule also serves while the callee runs.
+        // A call's rule is also used while the callee runs, so it cannot rely on scratch registers.
         if let Flow::Call(..) = self.graph.nodes()[index].flow {
             state.apply(Effect::Clobber(SCRATCH), index);
         }
@@ -153,13 +155,14 @@ impl<'a> Pass<'a> {
         is_contradicted
     }
 
-    /// The state with which to visit a node, if this way there brings news.
+    /// Merges `state` into a node's. Returns the state to visit it with, or `None` if
+    /// nothing changed.
     fn arrive(&mut self, origin: usize, index: usize, state: &State) -> Option<State> {
         if self.is_outermost[index] {
             return None;
         }
-        // A tail call changes nothing. But helpers in assembly run into one another after they
-        // have overwritten their caller's registers.
+        // A tail call leaves a function's entry state as it is. But assembly helpers may jump or
+        // fall into one another after overwriting preserved registers, so merge those.
         if self.graph.entry(index).is_some() {
             let joined = self.joins.entry(index).or_insert_with(State::at_entry);
             let before = *joined;
@@ -175,7 +178,7 @@ impl<'a> Pass<'a> {
             }
             return Some(*state);
         };
-        // A later starting point knows less. It counts only where it disputes the stack's depth.
+        // A later starting point is less certain, so it counts only if it disagrees on stack depth.
         let disputes = (joined.depth().zip(state.depth())).is_some_and(|(old, new)| old != new);
         if earlier.is_some_and(|earlier| earlier.origin != origin) && !disputes {
             return None;

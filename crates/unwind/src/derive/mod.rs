@@ -2,7 +2,7 @@
 //!
 //! One pass reasons back from each `ret`, and one forward from each function's entry. The first
 //! gives the second its starting points where no entry is known, and checks it everywhere else.
-//! Where they disagree, or neither arrives, the rule is declined.
+//! Where they disagree, or neither reaches the code, its rule is `RULE_DECLINED`.
 
 mod backward;
 mod effect;
@@ -25,20 +25,20 @@ use crate::rule::{
 use crate::table::Table;
 use forward::Finding;
 
-/// A longer gap is split at multiples of this.
+/// A longer gap in the CFI is split at multiples of this.
 const RANGE_LIMIT: u64 = 64 << 10;
-/// How much is read on each side of a split, to see the functions that it cuts.
+/// How much extra code is read on each side of a split, for the functions that straddle it.
 const MARGIN: u64 = 4 << 10;
 
 /// The rules for a stretch of code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Derived {
-    /// The stretch. Those of two calls are equal or disjoint.
+    /// The code covered. The ranges of any two results are equal or disjoint.
     pub range: Range<FileOffset>,
     /// Ascending, from the start of `range`. A row holds until the next, or the end of `range`.
     pub rows: Vec<(FileOffset, Rule)>,
-    /// The functions whose start is sure, ascending. The first may start before `range`, and the
-    /// last is cut at its end.
+    /// The functions whose start is certain, ascending. The first may start before `range`, and the
+    /// last is clipped to its end.
     pub functions: Vec<Range<FileOffset>>,
 }
 
@@ -51,7 +51,7 @@ pub struct Deriver {
 }
 
 impl Deriver {
-    /// Reads the file's symbols and imports. What cannot be read costs only declined rules.
+    /// Reads the file's symbols and imports. If they are unreadable, fewer rules are derived.
     pub fn new(elf: &ElfFile) -> Self {
         Self {
             elf: elf.clone(),
@@ -100,7 +100,7 @@ impl Deriver {
         Some(derived)
     }
 
-    /// The gap, cut at the ends of executable segments, and the segment that it is in.
+    /// The gap, clipped at the bounds of executable segments, and the segment that it is in.
     fn within_segment(
         &self,
         gap: Range<FileOffset>,
@@ -143,7 +143,8 @@ fn declined(may_use_frame_pointer: bool) -> Rule {
     rule
 }
 
-/// Whether nearly all calls are made with a frame pointer. If not, unexplained code has none either.
+/// Whether at least 3 in 4 calls are made with a frame pointer. If not, code that got no rule is
+/// assumed to have none either.
 fn keeps_frame_pointers(graph: &Graph, findings: &[Option<Finding>]) -> bool {
     let (mut calls, mut framed) = (0, 0);
     for (node, finding) in graph.nodes().iter().zip(findings) {

@@ -9,7 +9,7 @@ use super::backward::Outlook;
 const SYS_RT_SIGRETURN: u32 = 15;
 const SYS_CLONE: u32 = 56;
 const SYS_CLONE3: u32 = 435;
-/// How many instructions after a clone may tell the child from the parent.
+/// How many instructions after a `clone` are searched for the branch between child and parent.
 const PARTING_LIMIT: usize = 4;
 
 /// For each node, whether it runs in the outermost frame.
@@ -51,7 +51,8 @@ pub fn before_parting(graph: &Graph, elf: &ElfFile) -> Vec<usize> {
     clones.flatten().collect()
 }
 
-/// glibc's CFI stops between the system call's number and the call, and the child has its own.
+/// Whether `call` is the `syscall` of a clone whose number is loaded just before the gap. glibc
+/// ends its CFI between those two instructions, and the child's code has CFI of its own.
 fn is_glibcs_clone(elf: &ElfFile, call: ElfAddress) -> bool {
     let offset = elf.offset_of(ElfAddress(call.0.wrapping_sub(5)));
     let code = offset.and_then(|offset| elf.source().read(offset, 7, 7).ok());
@@ -70,8 +71,8 @@ fn parting(graph: &Graph, call: usize) -> Option<usize> {
     })
 }
 
-/// If the node is a clone, where the code goes when that returns zero, provided that it first
-/// clears rbp, as the ABI asks of an outermost frame.
+/// If the node is a `clone` system call, the child's first node, provided that it clears rbp, as
+/// the ABI asks of an outermost frame.
 fn child_of_clone(graph: &Graph, index: usize) -> Option<usize> {
     let nodes = graph.nodes();
     if !matches!(

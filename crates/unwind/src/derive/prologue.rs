@@ -1,4 +1,4 @@
-//! Recognizing the start of a function that nothing in sight calls, and that has no `ret`.
+//! Recognizing the start of a function that has no known caller and no `ret`.
 
 use rootward_elf::flow::iced_x86::{Instruction, Mnemonic, Register};
 use rootward_elf::flow::{EdgeKind, Flow, Graph};
@@ -12,8 +12,8 @@ const LENGTH_LIMIT: usize = 100;
 
 /// Whether the code from this node on makes sense only as a function's start.
 ///
-/// The ABI has rsp a multiple of 16 at a call, so it is 8 off at an entry, and even in the body.
-/// Code that moves it by an odd number of words before its first call began at an entry.
+/// The ABI requires rsp to be a multiple of 16 at a call, so at an entry it is off by 8. Code that
+/// moves it by an odd number of words before its first call must have begun at an entry.
 pub fn starts_at(
     graph: &Graph,
     effects: &Effects,
@@ -33,7 +33,7 @@ pub fn starts_at(
             }
             _ if state.has_frame_pointer() => return true,
             (Some(depth), Flow::Call(..)) => return depth % 16 == 0,
-            // A tail call, after an epilogue that undid it all, or from code that needs no frame.
+            // A tail call, after an epilogue that undid the prologue, or from a frameless thunk.
             (Some(8), Flow::IndirectJump) if has_grown || may_be_thunk => return true,
             (Some(depth), _) => has_grown |= depth > 8,
         }
@@ -52,8 +52,8 @@ pub fn starts_at(
     state.depth().is_some_and(|depth| depth % 16 == 0)
 }
 
-/// Code in a function's body, such as an interpreter's handler, leans on the preserved registers
-/// and the stack. An indexed jump is a switch.
+/// Whether an instruction could belong to a thunk. Code in a function's body, such as an
+/// interpreter's handler, uses preserved registers or the stack, and an indexed jump is a switch.
 fn uses_only_scratch(instruction: &Instruction) -> bool {
     let operands = (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
     let registers = operands.chain([instruction.memory_base()]);

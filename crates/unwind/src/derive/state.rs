@@ -12,11 +12,11 @@ const CFA: usize = RETURN_ADDRESS + 1;
 /// The index of rbp among the caller's values.
 const CALLERS_RBP: usize = 1;
 
-/// A constant distance from something whose value is not known.
+/// A symbolic value: an unknown origin plus a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Value {
-    /// One of the caller's values, the CFA, or above that a register as some node left it, such as
-    /// a realigned rsp.
+    /// The index of one of the caller's values, or `CFA`. Higher numbers stand for a register's
+    /// value after some node, such as a realigned rsp.
     origin: u32,
     offset: i32,
 }
@@ -70,7 +70,7 @@ impl State {
         state
     }
 
-    /// The state that the code ahead of `node` counts on.
+    /// The state that the code from `node` onward expects.
     pub fn expected_by(outlook: &Outlook, node: usize) -> Self {
         let mut state = Self::default();
         state.assume(CFA, outlook.cfa, node);
@@ -196,7 +196,8 @@ impl State {
             return;
         }
         let new = *self.registers[usize::from(RSP)].get_or_insert(Value::left_by(node, RSP));
-        // Popped slots are free for reuse. Those in the red zone outlive a push.
+        // Forget the slots below rsp when it rises, since they may be reused. When it falls, keep
+        // them: values saved in the red zone survive a push.
         if old
             .and_then(|old| new.above(old))
             .is_none_or(|rise| rise > 0)
@@ -217,11 +218,13 @@ impl State {
             return;
         };
         let is_worth_keeping = match origin as usize {
-            // While the CFA can be had from a register, this is just the address of a local.
+            // While a register gives the CFA, a stored offset from it is just the
+            // address of a local.
             CFA => self.depth().is_none() && !self.has_frame_pointer(),
             other => other < CFA && excess == 0,
         };
-        // Any other pointer may lead to the heap.
+        // Track only addresses that may be on the stack. One in a caller's register
+        // may be the heap.
         if is_worth_keeping && address.origin as usize >= CFA {
             self.slots[origin as usize].get_or_insert(Slot { address, excess });
         }
@@ -233,7 +236,8 @@ impl State {
         }
     }
 
-    /// The surest way to the CFA. A frame pointer also holds on paths that were not seen.
+    /// The most reliable way to find the CFA. A frame pointer comes first, since it is also valid
+    /// on paths that the analysis missed.
     fn cfa(&self) -> Option<Source> {
         let frame_pointer = self.has_frame_pointer().then_some(RBP);
         let mut registers = (frame_pointer.into_iter().chain([RSP]).chain(PRESERVED))
@@ -282,8 +286,9 @@ impl State {
         Some(rule)
     }
 
-    /// A slot is surer than the register, which a helper in assembly may change, unless the code
-    /// never reads the slot back: compilers push any register to make room for a local.
+    /// Where the caller's value of a preserved register is. A stack slot is preferred, since an
+    /// assembly helper may change the register. But a slot that is never read back is ignored:
+    /// compilers push any register to make room for a local.
     fn saved(&self, index: usize, base: Value, outlook: Option<&Outlook>) -> i16 {
         let register = Sum(PRESERVED[index], 0);
         let is_unchanged = self.value(register) == Some(Value::of(index));

@@ -159,7 +159,8 @@ unsafe extern "C" fn rw_env_rule(walk: *mut Walk, into: &mut Rule, frame: u64) -
     }
 }
 
-/// A snapshot comes with the true return addresses already put back.
+/// Looks up a return address that a uretprobe replaced. There are none here, since a snapshot comes
+/// with the original addresses already restored.
 #[unsafe(no_mangle)]
 extern "C" fn rw_env_taken_return(_walk: *mut Walk, _slot: u64) -> u64 {
     0

@@ -1,4 +1,4 @@
-//! The walker in user space: it finishes snapshots, and runs against oracles in tests.
+//! The walker in user space: it unwinds snapshots, and tests compare it with reference unwinders.
 
 mod environment;
 
@@ -17,8 +17,8 @@ use environment::Environment;
 
 /// The process whose stack is walked, as it was at one moment.
 pub trait Process {
-    /// Fills `into` from the process's memory, or says why it cannot. Reads of the stack run ahead
-    /// to the end of the page at most.
+    /// Fills `into` from the process's memory, or says why it cannot. The walker reads the stack
+    /// ahead of need, but never past the end of a page.
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending>;
 
     /// The executable mapping that holds `address`. With none, the error is `OutsideCode`.
@@ -50,7 +50,7 @@ pub struct CodeFile {
 pub struct Stack {
     /// The frames, leaf first.
     pub frames: Vec<Frame>,
-    /// `Whole`, or why the walk was cut.
+    /// `Whole`, or why the stack is truncated.
     pub ending: Ending,
 }
 
@@ -82,7 +82,7 @@ impl Walker {
     /// Walks from `cursor` to the root. `kept` holds the packed frames of a walk that BPF began.
     pub fn walk(&mut self, process: &mut dyn Process, cursor: Cursor, kept: &[u64]) -> Stack {
         if cursor.flags & CURSOR_IN_RUNTIME != 0 {
-            // Meeting the file that the runtime asked about has it ready for the next walk.
+            // Looking up the file that the runtime needed gets it prepared for the next walk.
             let _ = process.code_at(cursor.runtime.wanted);
             return Stack {
                 frames: kept.iter().copied().map(Frame::unpack).collect(),
@@ -122,7 +122,7 @@ impl Walker {
     }
 }
 
-/// Whether the runtime that claims the frame at the cursor has no frames left to keep.
+/// Whether BPF has already recorded all frames of the runtime that claims the frame at the cursor.
 fn is_kept_ahead(walk: &Walk, environment: &Environment<'_>) -> bool {
     let runtime = &walk.cursor.runtime;
     let claimant = (environment.rules(walk)).and_then(|rules| Some(rules.descriptor()?.runtime));
@@ -131,7 +131,7 @@ fn is_kept_ahead(walk: &Walk, environment: &Environment<'_>) -> bool {
 
 type Registers = [Option<u64>; REGISTER_COUNT];
 
-/// Takes the one step that the C cannot: through CFI that fits no compact rule.
+/// Unwinds one frame whose CFI fits no compact rule, which the C walker cannot do.
 fn evaluate(walk: &Walk, environment: &mut Environment<'_>) -> Result<Registers, Ending> {
     let rules = environment.rules(walk).ok_or(Ending::ComplexRule)?;
     let Frame::File(_, offset) = Frame::unpack(walk.pending_frame) else {

@@ -2,12 +2,13 @@
 
 use crate::flow::image::Image;
 
-/// No closure has this many fields, and few runs of instructions read as numbers so small.
+/// No closure has this many fields. The check rejects most instruction bytes that could pass for a
+/// table, since they read as larger numbers.
 const FIELDS_LIMIT: u64 = 4096;
 /// How many arguments go in general registers.
 const REGISTER_ARGUMENTS: u64 = 5;
 
-/// What the code after an info table is.
+/// The kind of code that follows an info table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InfoTable {
     /// A function's entry.
@@ -29,7 +30,7 @@ pub enum InfoTable {
 }
 
 impl InfoTable {
-    /// Whether it is a return point's.
+    /// Whether the table belongs to a return point.
     pub fn is_return(self) -> bool {
         matches!(self, Self::Return { .. })
     }
@@ -52,19 +53,20 @@ pub(super) fn read(image: &mut Image, code: u64) -> Option<InfoTable> {
     match kind {
         // RET_BCO and RET_FUN.
         29 | 32 => (layout == 0).then(|| frame(None)),
-        // RET_BIG: the layout is the distance to a bitmap, which opens with its length.
+        // RET_BIG: the layout is the distance to a bitmap, whose first word is its length.
         31 => {
             let size = word(code.wrapping_add_signed((layout as i32).into()))?;
             (size < FIELDS_LIMIT << 4).then(|| frame(Some(size)))
         }
-        // The other frames: a length in six bits, below a bit for each word.
+        // The other frames: the layout has the length in its low six bits, then a bit
+        // for each word.
         30 | 33..=36 | 55..=57 | 65 => {
             (layout >> 6 >> (layout & 63) == 0).then(|| frame(Some(layout & 63)))
         }
         _ if (layout >> 32).max(layout & 0xffff_ffff) >= FIELDS_LIMIT => None,
         8..=14 => {
             let words = match word(code.checked_sub(24)?)? as u32 {
-                // ARG_GEN has a bitmap, and ARG_PPPPPP is the first pattern that overflows.
+                // ARG_GEN has a bitmap. ARG_PPPPPP is the first pattern too long for the registers.
                 0 => word(code.checked_sub(32)?)? & 63,
                 pattern @ 26..=28 => u64::from(pattern) - 20,
                 _ => 0,

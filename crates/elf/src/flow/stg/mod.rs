@@ -13,7 +13,7 @@ pub use origins::{Origin, Origins};
 use super::image::Image;
 use crate::{ElfAddress, ElfFile};
 
-/// How far a procedure may reach on each side of an address.
+/// How many bytes are searched for a procedure's bounds, on each side of an address.
 const REACH: u64 = 128 << 10;
 
 /// The procedure that holds an address.
@@ -39,7 +39,7 @@ pub struct Position {
 pub struct StgCode<'a>(Image<'a>);
 
 impl<'a> StgCode<'a> {
-    /// Reads nothing yet.
+    /// Wraps a file, which is read on demand.
     pub fn new(elf: &'a ElfFile) -> Self {
         Self(Image::new(elf))
     }
@@ -58,7 +58,8 @@ impl<'a> StgCode<'a> {
         })
     }
 
-    /// Follows the code from the tables around `address` to the instruction that holds it.
+    /// Finds the position of the instruction that holds `address`, by following control flow from
+    /// the info tables around it. `is_runtime` says that the code is GHC's runtime system.
     pub fn position(&mut self, address: ElfAddress, is_runtime: bool) -> Option<Position> {
         let mut roots = self.tables_back_from(address.0);
         let &(entry, table) = roots.last()?;
@@ -78,7 +79,8 @@ impl<'a> StgCode<'a> {
         trace::position(&mut self.0, procedure, end, &roots, address.0, is_runtime)
     }
 
-    /// The tables at or before `address`, as far back as the first that is no return point's.
+    /// The tables at or before `address`, nearest first. They end with the first one that does not
+    /// belong to a return point.
     fn tables_back_from(&mut self, address: u64) -> Vec<(u64, InfoTable)> {
         let mut tables = Vec::new();
         let places = (address.saturating_sub(REACH) / 8..=address / 8).rev();

@@ -1,6 +1,7 @@
-//! The maps from info tables to source that `-finfo-table-map` leaves, as in GHC's `IPE.h`.
+//! The maps from info tables to source that `-finfo-table-map` emits, as in GHC's `IPE.h`.
 //!
-//! Each module has a constructor that hands its map to the runtime, so stripping hides none.
+//! Each module has a constructor in `.init_array` that registers its map with the runtime. The maps
+//! are found through those, so stripped files work too.
 
 use iced_x86::{Mnemonic, Register};
 
@@ -12,17 +13,17 @@ use crate::{ElfAddress, ElfFile, FileOffset};
 /// The most tables that are kept of one file.
 const TABLES_LIMIT: u64 = 16 << 20;
 const CONSTRUCTORS_LIMIT: u64 = 1 << 20;
-/// A constructor loads its map's address within so many instructions.
+/// A constructor loads its map's address within this many instructions.
 const PROLOGUE: usize = 6;
-/// GHC 9.6's entries, which open with their table's address, and the header before them.
+/// The sizes of GHC 9.6's entries, which start with their table's address, and of their header.
 const INLINE_ENTRY: u64 = 40;
 const INLINE_HEADER: u64 = 24;
-/// GHC 9.8's entries, which name their module, and 9.10's, which leave that to the header.
+/// The sizes of GHC 9.8's entries, which name their module, and of 9.10's, whose header names it.
 const LONG_ENTRY: u64 = 32;
 const SHORT_ENTRY: u64 = 24;
 const TEXT_LIMIT: usize = 2048;
 
-/// Where in the source an info table's code came from. What GHC did not know is empty.
+/// Where in the source an info table's code came from. A field that GHC did not know is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
     /// The table's own name, such as `sat_s1Rh_info`.
@@ -41,7 +42,7 @@ pub struct Origin {
 pub struct Origins {
     elf: ElfFile,
     maps: Vec<Map>,
-    /// Sorted: a table's place, its map, and its index in that.
+    /// Each table's offset, the index of its map, and its index in that map. Sorted.
     tables: Vec<(FileOffset, u32, u32)>,
 }
 
@@ -58,13 +59,13 @@ struct Map {
 }
 
 impl Origins {
-    /// Finds the maps of GHC 9.6 to 9.10, but for compressed ones. Most files have none.
+    /// Finds the uncompressed maps of GHC 9.6 to 9.10. Most files have none.
     pub fn read(elf: &ElfFile) -> Self {
         let mut image = Image::new(elf);
         let list = elf.section(".init_array");
         let list = list.and_then(|list| elf.section_bytes(list, 8 * CONSTRUCTORS_LIMIT).ok());
         let (mut maps, mut tables) = (Vec::new(), Vec::new());
-        // Maps do not overlap, so the file's size bounds them all together.
+        // Maps do not overlap, so the file's size bounds their total number of entries.
         let mut room = (elf.source().size().unwrap_or(0) / SHORT_ENTRY).min(TABLES_LIMIT);
         for &constructor in list.unwrap_or_default().as_chunks().0 {
             let header = first_argument(&mut image, u64::from_le_bytes(constructor));
@@ -127,7 +128,8 @@ impl Map {
         let (next, second, count) = (field(0)?, field(1)?, field(2)?);
         match second {
             _ if next != 0 || !(1..=TABLES_LIMIT).contains(&count) => None,
-            // From GHC 9.8 on, it says whether the entries and strings are compressed.
+            // From GHC 9.8 on, the second word is a flag: 1 if the entries and strings
+            // are compressed.
             0 => {
                 let size = field(5)?;
                 let mut strides = [SHORT_ENTRY, LONG_ENTRY].into_iter();
@@ -155,7 +157,7 @@ fn word(image: &mut Image, address: u64) -> Option<u64> {
     image.array(address).map(u64::from_le_bytes)
 }
 
-/// The constant that a function passes on as it starts.
+/// The constant that a function loads, in its first few instructions, as a call's first argument.
 fn first_argument(image: &mut Image, function: u64) -> Option<u64> {
     let mut cursor = Cursor::at(function);
     for _ in 0..PROLOGUE {

@@ -13,11 +13,11 @@ use crate::flow::image::Image;
 
 /// The most instructions and jump table entries that are read for one address.
 const BUDGET: usize = 50_000;
-/// The most procedures without a table that are passed on the way to an address.
+/// The most procedures without an info table that are skipped in the search for an address.
 const BARE_LIMIT: usize = 128;
 
-/// Code yet to be followed. Nothing says where a jump table ends, and one may run into the next,
-/// so a table's early entries go before another's late ones.
+/// A branch target that is yet to be followed. A jump table's length is unknown, so reading may run
+/// on into the next table. Leads are therefore ordered by index, since low ones are surest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Lead {
     table_index: u64,
@@ -67,7 +67,8 @@ pub(super) fn position(
                 });
             }
         }
-        // What no table leads to is a procedure without one, such as `stg_ap_p_fast`.
+        // No info table led to the goal, so it is in a procedure without one, such as
+        // `stg_ap_p_fast`.
         let entry = trace.reached.range(..=goal).next_back()?.1;
         let entry = Some(entry.next_multiple_of(8)).filter(|&entry| entry <= goal)?;
         procedure = Procedure {
@@ -91,7 +92,8 @@ impl Trace<'_, '_> {
         }
     }
 
-    /// Goes straight on from a lead. If that passes the goal, gives the procedure's bytes there.
+    /// Follows straight-line code from a lead. If it reaches `goal`, returns how many bytes of
+    /// stack the procedure owns there, which may be unknown.
     fn follow(&mut self, lead: &Lead, goal: u64) -> Option<Option<i64>> {
         let (mut cursor, mut own_bytes) = (Cursor::at(lead.address), lead.own_bytes);
         let mut address_taken = None;
@@ -108,8 +110,8 @@ impl Trace<'_, '_> {
                 address_taken = slot(instruction).or(address_taken);
             }
             if let Some(target) = node.jump_target() {
-                // The runtime's procedures may lack a table, and tail-call their neighbours. Each
-                // is aligned, and one in another object file is reached by the long form.
+                // The runtime's procedures may lack an info table, so a tail call to one looks like
+                // a local jump. It is told by its aligned target and its 32-bit displacement.
                 let is_call =
                     self.is_runtime && instruction.is_jmp_near() && target.0.is_multiple_of(8);
                 if !is_call {
@@ -125,7 +127,8 @@ impl Trace<'_, '_> {
         None
     }
 
-    /// A switch has a table of addresses or, if it is position-independent, of distances.
+    /// Adds a lead for each case of a switch. Its table holds addresses or, in position-independent
+    /// code, offsets from the table.
     fn add_cases(&mut self, jump: &Instruction, taken: Option<ElfAddress>, own_bytes: Option<i64>) {
         let is_relative = jump.op0_register() != Register::None;
         let table = match taken {
@@ -142,7 +145,7 @@ impl Trace<'_, '_> {
             };
             match target {
                 Some(target) if self.span.contains(&target) => self.add(index, target, own_bytes),
-                // A case that cannot happen has no code.
+                // An impossible case has no code, and its entry is zero.
                 Some(target) if target == if is_relative { table } else { 0 } && index < 256 => {}
                 _ => return,
             }
