@@ -9,6 +9,7 @@ mod address;
 mod error;
 mod file;
 pub mod flow;
+pub mod go;
 mod identity;
 mod source;
 

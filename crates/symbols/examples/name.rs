@@ -1,7 +1,7 @@
 //! Names addresses in one file: `name FILE [DEBUG-DIR...] < ADDRESSES`.
 //!
 //! Addresses are hex, one a line, as the file states them. Each gets two lines for each frame,
-//! innermost first, and an empty line, as from `llvm-loader`. FILE may be `[kernel]`.
+//! innermost first, and an empty line, as from `llvm-symbolizer`. FILE may be `[kernel]`.
 
 use std::error::Error;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! Function, inline chain and line against llvm-loader. docs/names.md explains each difference.
+//! Function, inline chain and line against llvm-symbolizer. docs/names.md explains each difference.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -31,7 +31,9 @@ pub fn position(function: &str, file: &str, line: &str) -> Position {
 pub fn ask_llvm(shop: &Workshop, file: &str, addresses: &[u64]) -> Vec<Vec<Position>> {
     let input: String = addresses.iter().map(|a| format!("{a:#x}\n")).collect();
     std::fs::write(shop.path("addresses"), input).unwrap();
-    let output = shop.run(&format!("llvm-loader --no-demangle -e {file} < addresses"));
+    let output = shop.run(&format!(
+        "llvm-symbolizer --no-demangle -e {file} < addresses"
+    ));
     let answers = output.split_terminator("\n\n").map(|answer| {
         let lines: Vec<_> = answer.lines().collect();
         let frames = lines.chunks(2).map(|frame| {
@@ -86,7 +88,7 @@ fn judge(
     (inlined == their_inlined && outer.1 == their_outer.1 && is_alias()).then_some(outcome)
 }
 
-/// Compares 10,000 addresses. llvm-loader and nm read `oracle`.
+/// Compares 10,000 addresses. llvm-symbolizer and nm read `oracle`.
 fn compare(shop: &Workshop, file: &str, oracle: &str) {
     let subject = shop.live(file);
     let elf = subject.elf.as_ref().unwrap();

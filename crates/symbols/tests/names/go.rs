@@ -1,4 +1,4 @@
-//! Go's pclntab in a stripped program, against llvm-loader on the DWARF that was stripped.
+//! Go's pclntab in a stripped program, against llvm-symbolizer on the DWARF that was stripped.
 
 use rootward_elf::ElfAddress;
 
