@@ -32,7 +32,7 @@ configure_debug_kernel() {
 build_debug_kernel() (
     local tree=$cache/debug-source kernel=$cache/debug-kernel release module
     local make=(make --silent "-j$(nproc)" "PAHOLE=$cache/pahole/run")
-    echo "guest: building the debug kernel from $1, which takes ten minutes on two CPUs" >&2
+    echo "guest: building the debug kernel from $1, which takes twenty minutes on two CPUs" >&2
     # A build that was cut short goes on.
     if [[ ! -f $tree/for-${2##*/} ]]; then
         rm -rf "$tree"

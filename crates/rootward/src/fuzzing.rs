@@ -6,3 +6,8 @@ pub use crate::modules::fuzz_linking as linking;
 pub use crate::process::fuzz_maps as proc_maps;
 pub use crate::process::jit::fuzzing::{jit_listing, jit_texts};
 pub use crate::runtimes::fuzzing::*;
+
+/// Shows a file to each of the recorder's runtimes.
+pub fn recognize(recorder: &crate::Recorder, elf: &rootward_elf::ElfFile) {
+    show_to_all(&recorder.pipeline.runtimes, elf);
+}

@@ -86,13 +86,15 @@ impl Recorder {
         self
     }
 
-    /// Gives no stack to waits under this long, 50 µs by default. They weigh as `[short waits]`.
+    /// Records no stack for waits shorter than this, 50 µs by default. Their time is counted under
+    /// `[short waits]`.
     pub fn min_wait(mut self, shortest: Duration) -> Self {
         self.waits.shortest = shortest;
         self
     }
 
-    /// Whether to bring in the absent pages of a stack, as is the default, or to cut it there.
+    /// Whether to fault in stack pages that are not resident, as is the default, or to truncate the
+    /// stack there.
     pub fn page_in(mut self, allowed: bool) -> Self {
         self.page_in = allowed;
         self
@@ -138,29 +140,29 @@ impl Recorder {
         self
     }
 
-    /// Names frames this way. With `None`, user frames keep only their file's identity and their
-    /// offset, for [`Profile::name_frames`](crate::Profile::name_frames) to name later.
+    /// Sets how frames are symbolized. With `None`, user frames keep only their file's identity and
+    /// their offset, for [`Profile::name_frames`](crate::Profile::name_frames) to symbolize later.
     pub fn naming(mut self, naming: Option<Naming>) -> Self {
         self.pipeline.naming = naming;
         self
     }
 
-    /// Runs a [`Target::Command`] as this user, or as ourselves.
+    /// Runs a [`Target::Command`] as this user or, with `None`, as the calling process's user.
     pub fn user(mut self, user: Option<User>) -> Self {
         self.user = user;
         self
     }
 
-    /// Suits a recording that goes on for long, and is [cut](Recording::cut) now and then. Stacks
-    /// are labelled with their process's program and cgroup, only files that are sampled get
-    /// tables, summaries give no advice on missing names, and a cgroup ends when it is removed and
-    /// not when it empties.
+    /// Suits a long recording that is [flushed](Recording::cut) at intervals. Stacks are labelled
+    /// with their process's program and cgroup, only sampled files get unwind tables, summaries
+    /// give no advice on missing names, and a cgroup target ends when it is removed, not when it
+    /// empties.
     pub fn continuous(mut self, wanted: bool) -> Self {
         self.pipeline.is_continuous = wanted;
         self
     }
 
-    /// Adds a locator, of at most four. A file gets the first that applies to it.
+    /// Adds a locator. There may be up to four, and each file uses the first that applies to it.
     pub fn locator(mut self, locator: Locator) -> Self {
         self.pipeline.runtimes.locators.push(locator);
         self
@@ -168,9 +170,9 @@ impl Recorder {
 
     /// Shows an interpreter's own frames among the native ones.
     pub fn interpreter(mut self, interpreter: Interpreter) -> Self {
-        match interpreter {
-            Interpreter::Python => self.pipeline.runtimes.python = true,
-        }
+        self.pipeline.runtimes.asked_for.push(match interpreter {
+            Interpreter::Python => "python",
+        });
         self
     }
 
@@ -179,7 +181,8 @@ impl Recorder {
         Recording::start(self, target)
     }
 
-    /// Follows a target for your own BPF programs, and attaches nothing. The mode is not used.
+    /// Follows a target so that your own BPF programs can get keys for its stacks. It starts no
+    /// sampling or probe itself, and ignores the mode.
     pub fn stack_keys(&self, target: Target) -> Result<StackKeys, Error> {
         StackKeys::new(self, target)
     }
@@ -192,7 +195,7 @@ impl Recorder {
             follow,
             frequency: None,
             thins: false,
-            // Others' programs may be any kind.
+            // The BPF programs of a `stack_keys` caller may be uprobes.
             has_uprobes: true,
             any_event: false,
             waits: None,
@@ -207,7 +210,7 @@ impl Recorder {
                     .iter()
                     .map(|it| it.object.clone()),
             ),
-            python: self.pipeline.runtimes.python,
+            python: self.pipeline.runtimes.asked_for.contains(&"python"),
         })
     }
 
@@ -247,7 +250,7 @@ impl Recorder {
         })
     }
 
-    /// How walks go on past absent pages.
+    /// Names the mechanism that resumes a stack walk which stopped at a non-resident page.
     pub(crate) fn describe_paging(&self) -> &'static str {
         match self.deferral() {
             Some(Deferral::TaskWork) => "task work",

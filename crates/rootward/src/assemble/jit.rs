@@ -11,7 +11,7 @@ use crate::process::jit::{History, JitKind, JitProcess, Moment, Period, address_
 const MOST_ADVICE: usize = 3;
 const NO_FRAME_POINTERS: &str = "JVM keeps no frame pointers";
 
-/// The processes met so far, by their place in memory.
+/// The processes with generated code seen so far, keyed by the address of their `JitProcess`.
 #[derive(Default)]
 pub(super) struct Generated(FxHashMap<usize, Met>);
 
@@ -27,7 +27,7 @@ struct Known {
     last: Option<(Arc<str>, u32)>,
 }
 
-/// The process and the time of one stack that has generated code.
+/// For a stack with generated code: its process's key in `Generated`, and when it was captured.
 pub(super) struct JitEpoch(usize, Period);
 
 impl Assembler<'_> {
@@ -80,15 +80,16 @@ impl Assembler<'_> {
 }
 
 impl Generated {
-    /// The frames that can be trusted, and the reason if that is not all of them. A stray frame
-    /// pointer often leads to a true frame further up, so the walk itself cannot tell.
+    /// The frames that can be trusted, and the reason if that is not all of them. In a JVM without
+    /// frame pointers, trust ends at the first generated frame: a stray rbp often leads to a real
+    /// frame further up, so the walk skips callers without noticing.
     pub(super) fn trusted<'a>(
         &self,
         epoch: Option<&JitEpoch>,
         packed: &'a [u64],
     ) -> (&'a [u64], Option<&'static str>) {
         let met = epoch.and_then(|JitEpoch(key, _)| self.0.get(key));
-        let frameless = met.filter(|met| met.process.maker == JitKind::FramelessJvm);
+        let frameless = met.filter(|met| met.process.kind == JitKind::FramelessJvm);
         match frameless.and_then(|_| packed.iter().position(|&it| address_of(it).is_some())) {
             Some(first) => (&packed[..=first], Some(NO_FRAME_POINTERS)),
             None => (packed, None),
@@ -116,12 +117,13 @@ impl Generated {
         if self
             .0
             .values()
-            .any(|met| met.process.maker == JitKind::FramelessJvm)
+            .any(|met| met.process.kind == JitKind::FramelessJvm)
         {
             let fix = "run java with -XX:+PreserveFramePointer, before the class or jar";
             warnings.push(format!("Java's stacks are cut: {fix}"));
         }
-        // Even with the flag, a few of node's own functions run through it.
+        // Even with --interpreted-frames-native-stack, a few of node's own functions use this
+        // trampoline. So warn only if it is in over 5% of the events that have a V8 builtin.
         let interpreted = events_under(profile, "Builtins_InterpreterEntryTrampoline");
         if interpreted > 0 && interpreted * 20 > events_under(profile, "Builtins_") {
             warnings.push(
@@ -134,7 +136,7 @@ impl Generated {
     }
 }
 
-/// How many events have a function whose name starts so.
+/// How many events have, anywhere in their stack, a function whose name begins with `start`.
 fn events_under(profile: &Profile, start: &str) -> i64 {
     let is_named = |it: &Function| it.name.starts_with(start);
     if !profile.functions.iter().any(is_named) {

@@ -1,4 +1,4 @@
-//! Gives each frame its named place in the profile.
+//! Symbolizes frames, and interns them as the profile's locations.
 
 use rootward_elf::FileOffset;
 use rootward_profile::{CodeKind, Function, Language, Line, Location, Module};
@@ -9,7 +9,7 @@ use super::Assembler;
 use super::stored::stored_segments;
 use crate::symbolize::{lines_of, stand_in};
 
-/// Stands for generated code with no name, and for its module.
+/// The function name and the module name of generated code that has no symbol.
 pub(super) const ANONYMOUS: &str = "[anon]";
 
 impl Assembler<'_> {
@@ -46,14 +46,15 @@ impl Assembler<'_> {
         location
     }
 
-    /// What tells a location apart for a reader: its functions and lines, or else itself.
+    /// A key that is equal for locations that look the same to a reader: their functions and lines,
+    /// or the location's own index if it has none.
     pub(crate) fn source_place(&self, location: u32) -> (Vec<Line>, Option<u32>) {
         let lines = self.builder.lines(location);
         (lines.to_vec(), lines.is_empty().then_some(location))
     }
 
-    /// A place in code that has no file. With no address, it goes by its function and line, since
-    /// some tools merge the locations that have one address.
+    /// A location in JIT-compiled or interpreted code. If it has no address, one is made up from
+    /// its function and line, since some tools merge locations that share an address.
     pub(super) fn generated_location(
         &mut self,
         module: &str,
@@ -127,7 +128,7 @@ impl Assembler<'_> {
     }
 }
 
-/// A function that has one name only.
+/// A function whose display name and system name are the same.
 pub(super) fn named(name: String) -> Function {
     Function {
         system_name: name.clone(),

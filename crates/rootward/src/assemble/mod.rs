@@ -1,4 +1,4 @@
-//! Turns keys and their weights into a profile, and tallies how good its stacks are.
+//! Turns stack keys and their weights into a profile, and counts whole, truncated and lost stacks.
 
 mod jit;
 mod locations;
@@ -27,7 +27,8 @@ use crate::summary::share;
 use crate::symbolize::{Symbolizer, coverage};
 use crate::{Reason, Summary, lock};
 
-/// How the kernel's functions that lead into a BPF program begin, and how deep they can lie.
+/// Prefixes of the kernel functions between a hook and its BPF program. They are dropped from
+/// stacks, and are looked for only in the `HOOK_DEPTH` frames nearest the leaf.
 const HOOK_FRAMES: [&str; 7] = [
     "bpf_prog_",
     "bpf_trampoline",
@@ -38,7 +39,7 @@ const HOOK_FRAMES: [&str; 7] = [
     "perf_trace_",
 ];
 const HOOK_DEPTH: usize = 8;
-/// How the functions through which interrupts come in begin.
+/// Prefixes of the kernel's entry points for interrupts.
 const INTERRUPT_ENTRIES: [&str; 5] = [
     "asm_sysvec_",
     "asm_common_interrupt",
@@ -52,7 +53,7 @@ pub(crate) struct Assembler<'a> {
     stacks: &'a Stacks,
     symbolizer: MutexGuard<'a, Symbolizer>,
     runtimes: &'a Runtimes,
-    /// It is dear to build, so a caller that assembles often can keep it between profiles.
+    /// Costly to build, so a caller that assembles often can carry it from one profile to the next.
     pub(crate) call_graph: CallGraph,
     /// Locations, by packed frame and by kernel address.
     user_frames: FxHashMap<u64, u32>,
@@ -60,7 +61,7 @@ pub(crate) struct Assembler<'a> {
     kernel_roles: FxHashMap<u64, Role>,
     modules: FxHashMap<FileId, u32>,
     presented: runtimes::Presented,
-    /// Whether splicing has learnt from the stacks.
+    /// Whether the call graph has been given this profile's stacks.
     knows_calls: bool,
     generated: jit::Generated,
     summary: Summary,
@@ -69,12 +70,13 @@ pub(crate) struct Assembler<'a> {
     lost: BTreeMap<&'static str, u64>,
 }
 
-/// What took a stack, which decides which kernel frames belong to it.
+/// What captured a stack. This decides which of its kernel frames are kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Origin {
     Sample,
     Hook,
-    /// A hook in a wake-up. If that is an interrupt's, the stack ends where the interrupt came in.
+    /// A hook in a wake-up. If an interrupt did the waking, the stack ends at the interrupt's
+    /// entry, since the interrupted code had no part in it.
     Waker,
 }
 
@@ -92,11 +94,11 @@ enum Outcome {
     Lost(&'static str),
 }
 
-/// A key's stack, with the marker of its outcome if it is not whole.
+/// The stack that a key resolves to. A truncated or lost one ends in a marker that says why.
 struct Resolved {
     /// Leaf first.
     locations: Vec<u32>,
-    /// What runtimes said of it.
+    /// The labels that runtimes attached, such as a Haskell thread's ID.
     labels: Vec<Label>,
     outcome: Outcome,
     finished_by: FinishedBy,
@@ -147,7 +149,7 @@ impl<'a> Assembler<'a> {
         self.add(place, Origin::Sample, count, values);
     }
 
-    /// Likewise the hits of a probe.
+    /// Adds `count` probe hits that a thread had under one key.
     pub(crate) fn add_hits(&mut self, place: &ThreadStack, count: u64, values: &[u64]) {
         self.add(place, Origin::Hook, count, values);
     }
@@ -215,12 +217,11 @@ impl<'a> Assembler<'a> {
         });
         summary.warnings = warnings;
         summary.warnings.extend(symbolizer.warnings());
-        summary.warnings.extend(self.runtimes.hint(&profile));
         summary.warnings.extend(self.generated.warnings(&profile));
         let runtimes = self.runtimes.iter();
         summary
             .warnings
-            .extend(runtimes.flat_map(|runtime| runtime.warnings()));
+            .extend(runtimes.flat_map(|runtime| runtime.warnings(&profile)));
         (profile, summary)
     }
 

@@ -1,4 +1,4 @@
-//! Lets runtimes present the stacks that they had a part in, and takes out their labels.
+//! Has runtimes rewrite the stacks that hold their frames, and turns label items into labels.
 
 use std::sync::Arc;
 
@@ -15,10 +15,10 @@ use crate::runtimes::{PresentContext, PresentedFrame};
 
 #[derive(Default)]
 pub(super) struct Presented {
-    /// A bit for each file's runtime, or 0.
+    /// For each file, `1 << number` of its runtime, or 0 if it has none.
     runtimes: FxHashMap<FileId, u32>,
     renamed: FxHashMap<(FileId, FileOffset), u32>,
-    /// By the address of each frame, which is held so that no other can have it.
+    /// Locations, by the `Arc`'s address. Holding the `Arc` stops that address being reused.
     sources: FxHashMap<usize, (u32, Arc<rootward_symbols::Frame>)>,
 }
 
@@ -82,10 +82,7 @@ impl Assembler<'_> {
     }
 
     fn label(&self, item: Item) -> Option<Label> {
-        let runtime = self
-            .runtimes
-            .iter()
-            .find(|it| it.number() == item.runtime())?;
+        let runtime = self.runtimes.of(item)?;
         let key = runtime.label_key(item.tag())?;
         Some(match item.is_text() {
             true => Label::text(key, &*self.stacks.text(item.value())),

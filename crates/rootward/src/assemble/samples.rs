@@ -1,4 +1,4 @@
-//! Gives a sample its precise leaf and its branches.
+//! Adds a sample's precise instruction, as its leaf, and its hardware branch records.
 
 use std::sync::Arc;
 
@@ -10,17 +10,17 @@ use super::{Assembler, Outcome, Resolved};
 use crate::process::jit::Moment;
 use crate::store::{Site, StackFrames, UserFrames};
 
-/// What became of a sample's precise leaf.
+/// Whether a sample's precise instruction was spliced onto its stack, or must show under `[skid]`.
 #[derive(Clone, Copy, Default)]
 enum Leaf {
-    /// It is where the interrupt landed.
+    /// There is no separate precise instruction: the leaf is where the interrupt landed.
     #[default]
     Unmoved,
     Spliced,
     Skid(Site),
 }
 
-/// What a stack has only if it is a sample's.
+/// The details that only samples have, and waits and probe hits lack.
 #[derive(Default)]
 pub(super) struct Sampled {
     leaf: Leaf,
@@ -28,7 +28,8 @@ pub(super) struct Sampled {
 }
 
 impl Assembler<'_> {
-    /// Makes the halves those of the moment that the key's sample names, as far as can be totals.
+    /// A precise sample reports an instruction that ran shortly before the interrupt that captured
+    /// the stack. Where possible, this rewinds the stack to what it was at that instruction.
     pub(super) fn go_back_to_sample(&mut self, key: u64, halves: &mut StackFrames) -> Sampled {
         let (leaf, branches) = self.stacks.sample(key);
         let branches = branches.into_iter().map(|(ends, branch)| {
@@ -44,7 +45,7 @@ impl Assembler<'_> {
         }
     }
 
-    /// The locations that go on top of the stack, leaf first.
+    /// For a leaf that could not be spliced, that leaf and a `[skid]` marker to put on the stack.
     pub(super) fn skid_locations(&mut self, sampled: &Sampled, moment: Moment) -> Vec<u32> {
         let leaf = match sampled.leaf {
             Leaf::Skid(Site::User(frame)) => self.leaf_location(frame, moment),
@@ -54,7 +55,7 @@ impl Assembler<'_> {
         vec![leaf, self.builder.marker("[skid]")]
     }
 
-    /// Names a frame with no stack under it as its runtime would.
+    /// Symbolizes a lone frame, through its runtime if it has one.
     fn leaf_location(&mut self, frame: u64, moment: Moment) -> u32 {
         let (mut alone, epoch) = (
             Resolved::new(Vec::new(), Outcome::Whole),
@@ -84,7 +85,7 @@ impl Assembler<'_> {
 
     fn place_leaf(&mut self, site: Site, halves: &mut StackFrames) -> Option<()> {
         match site {
-            // The thread has left the kernel since, and its frames there are gone.
+            // The thread was back in user space by the interrupt, so the kernel callers are gone.
             Site::Kernel(_) if halves.kernel.is_empty() => return None,
             Site::Kernel(leaf) => halves.kernel = self.splice(None, leaf, &halves.kernel)?.into(),
             Site::User(leaf) => {
@@ -114,6 +115,7 @@ impl Assembler<'_> {
             calls: &mut self.call_graph,
             symbolizer: &mut self.symbolizer,
             stacks: self.stacks,
+            runtimes: self.runtimes,
             moment,
         };
         if !std::mem::replace(&mut self.knows_calls, true) {

@@ -1,4 +1,4 @@
-//! Names a stored profile's frames, perhaps on another machine.
+//! Symbolizes a stored profile, perhaps on another machine than the one that recorded it.
 
 use std::cell::LazyCell;
 
@@ -7,7 +7,7 @@ use rootward_profile::{CodeKind, Function, Line, Location, Module, Profile, Segm
 use rootward_symbols::{CodeSegment, KernelNames, Subject, demangle};
 use rustc_hash::FxHashMap;
 
-use crate::runtimes::StoredHaskell;
+use crate::runtimes::{RuntimeOptions, Runtimes};
 use crate::symbolize::{coverage, lines_of, stand_in};
 use crate::{Frames, Naming};
 
@@ -15,7 +15,8 @@ const NO_BUILD_ID: &str =
     "the profile has no build ID for it; with perf, record with --buildid-mmap";
 const OTHER_KERNEL: &str = "it is not the running kernel; run `report` where it was recorded";
 
-/// What a profile must keep of a file for a debug file to name its offsets.
+/// A file's code segments. A profile stores them so that its file offsets can later be turned into
+/// the addresses that a debug file uses.
 pub(crate) fn stored_segments(elf: &ElfFile) -> Vec<Segment> {
     let stored = CodeSegment::all_of(elf).into_iter().map(|segment| Segment {
         offset: segment.offset.0,
@@ -35,7 +36,7 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
     }
     let mut wanting = FxHashMap::<u32, Vec<usize>>::default();
     for (index, location) in profile.locations.iter().enumerate() {
-        // Some profilers give a name and no address.
+        // Some profilers give a name and no address. With offset 0, no line can be looked up.
         let lacks_line = naming.looks_further() && !has_line(location) && location.offset != 0;
         if let Some(module) = location
             .module
@@ -52,7 +53,8 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
     let mut files = FxHashMap::default();
     let kernel: LazyCell<_> = LazyCell::new(KernelNames::load);
     let mut advice = FxHashMap::default();
-    let mut haskell = StoredHaskell::default();
+    let runtimes = Runtimes::new(&RuntimeOptions::default());
+    let mut stored = Vec::from_iter(runtimes.iter().filter_map(|it| it.stored_frames()));
     for (module, locations) in wanting {
         let Module {
             path,
@@ -75,7 +77,9 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
         }
         for index in locations {
             let old = &profile.locations[index];
-            let names = haskell.names(profile, index as u32, file);
+            let names = stored
+                .iter_mut()
+                .find_map(|it| it.names(profile, index as u32, file));
             let names = names.unwrap_or_else(|| file.name(FileOffset(old.offset)));
             let is_better = old.lines.is_empty()
                 || names
@@ -98,7 +102,7 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
             }
         }
     }
-    haskell.join_workers(profile);
+    stored.iter().for_each(|it| it.trim(profile));
     profile.prune();
     let frames = coverage(profile, |module| match files.get(&module) {
         Some(file) => file.advice(),
@@ -107,7 +111,7 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
     (frames, loader.warnings())
 }
 
-/// Names frames from the running kernel, if it is the one that was recorded. Else says why not.
+/// Symbolizes kernel frames if the running kernel is the recorded one. Otherwise returns why not.
 fn name_kernel(
     profile: &mut Profile,
     module: u32,

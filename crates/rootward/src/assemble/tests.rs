@@ -117,7 +117,7 @@ fn start(write: impl FnOnce(&mut Script)) -> (Pipeline, Arc<Mutex<Script>>) {
     (pipeline.unwrap(), script)
 }
 
-/// Each stack's weight, by its names from the root on.
+/// Each stack's weight, keyed by its frames' names, root first.
 fn folded(profile: &Profile, sample_type: usize) -> BTreeMap<String, i64> {
     let mut weights = BTreeMap::new();
     for sample in profile
@@ -269,7 +269,8 @@ fn outer(socket: &UnixStream) {
     black_box(socket);
 }
 
-/// A thread that stays in `inner` while the socket is open, and the registers that the kernel shows.
+/// Starts a thread that blocks in `inner` until the socket closes. Also returns its ID, and the
+/// stack pointer and PC that `/proc` shows for it.
 fn blocked_thread() -> (UnixStream, (u32, Cursor)) {
     let ((ours, theirs), (sender, receiver)) = (UnixStream::pair().unwrap(), mpsc::channel());
     let first_argument = format!("{:#x}", std::os::fd::AsRawFd::as_raw_fd(&theirs));

@@ -1,4 +1,4 @@
-//! Lays out waits, and with them a thread's whole time.
+//! Turns waits into profile samples and, in wall-clock mode, adds each thread's running time.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ use crate::{Party, Wait, Waits};
 
 const LONGEST_WAITS: usize = 10;
 const FOR_A_CPU: &str = "[waiting for a CPU]";
-/// The kernel's functions that tell that an interrupt was a timer's.
+/// Kernel functions whose presence in a waker's stack shows that a timer caused the wake-up.
 const TIMERS: [&str; 4] = [
     "hrtimer_interrupt",
     "hrtimer_wakeup",
@@ -23,7 +23,7 @@ const TIMERS: [&str; 4] = [
     "process_timeout",
 ];
 
-/// The default is the second.
+/// The sample types of a wall-clock or off-CPU profile. The second is the profile's default.
 pub(crate) fn sample_types(wall: bool) -> Vec<ValueType> {
     let (count, times): (_, &[_]) = match wall {
         true => ("events", &["wall", "blocked", "runnable", "running"]),
@@ -38,7 +38,7 @@ pub(crate) fn sample_types(wall: bool) -> Vec<ValueType> {
         .collect()
 }
 
-/// A thread and its locations, leaf first.
+/// A thread, the name to show for it, and its stack's locations, leaf first.
 type Side = (Thread, String, Vec<u32>);
 
 /// A sleeper and its waker.
@@ -173,7 +173,8 @@ impl WaitLayout {
             &self.values(blocked_count, weight.total, 0, 0),
         );
 
-        // Where blocked time alone is asked for, even a long wait for a CPU has no stack.
+        // Off-CPU mode calls a wait short by its blocked time alone. The wait for a CPU that
+        // follows may still be long, so it does not go under `[short waits]`.
         let mut runnable = vec![assembler.builder.marker(FOR_A_CPU)];
         runnable.extend(sleeper.iter().filter(|_| self.wall || !is_short));
         assembler.add_stack(
@@ -192,7 +193,7 @@ impl WaitLayout {
         }
     }
 
-    /// The scheduler knows how long a thread ran, and its samples say where.
+    /// Shares a thread's exact running time, from the scheduler, among its samples by their counts.
     fn add_running(
         &self,
         assembler: &mut Assembler<'_>,
@@ -227,8 +228,9 @@ impl WaitLayout {
     }
 }
 
-/// Longest first, but a thread that spends nearly all its time in one place is idle, and any stall
-/// of some length comes before it. So does each other stack before one's repeats in a pool.
+/// Sorts waits into groups, longest first within each: ordinary waits; idle ones, where a thread
+/// spends nearly the whole recording in one stack; repeats of a listed stack, as in a thread pool;
+/// very brief waits; and last, repeats that are idle.
 fn by_interest(distinct: FxHashMap<Sides, Weight>) -> Vec<(Sides, Weight)> {
     let mut waits = Vec::from_iter(distinct);
     waits.sort_unstable_by_key(|(((thread, ..), _), it)| Reverse((it.longest_ns, thread.tid)));

@@ -1,5 +1,6 @@
-//! A runtime's frames for the threads that stay blocked until a recording ends. They run no hook,
-//! so the frames are read from here, and kept ahead of the walk over a copy of the native stack.
+//! Reads a runtime's frames for threads that stay blocked until a recording ends. Such threads run
+//! no BPF hook, so user space reads the frames and stores them ahead of the native ones, which it
+//! then unwinds from a copy of the stack.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +13,17 @@ use super::Runtimes;
 use crate::modules::{Catalog, ModuleFile};
 use crate::process::{Backing, KnownFiles, Processes};
 
-/// The items for each claimed frame in a process, by an address within that frame. `None` for
-/// those that could not be read.
+/// The runtime's items for each native frame that it claims in a process, keyed by a stack address
+/// inside that frame. `None` where they could not be read.
 pub(crate) type Runs = BTreeMap<u64, Option<Vec<Item>>>;
 
 pub(crate) trait Reader {
-    /// Reads the process of thread `tid`, if this file, whose offset 0 lies at `base`, is its own.
+    /// Reads the process of thread `tid`, or returns `None` if `file` is not this runtime's. `base`
+    /// is the address at which the file's offset 0 is mapped.
     fn read(&self, file: &ModuleFile, base: u64, tid: u32) -> Option<Runs>;
 }
 
-/// Holds what was read of each process, so it serves for one moment only.
+/// Caches what it reads of each process, so make a new one for each point in time.
 pub(crate) struct Blocked<'a> {
     catalog: &'a Catalog,
     readers: Vec<&'a dyn Reader>,
@@ -42,7 +44,8 @@ impl<'a> Blocked<'a> {
         })
     }
 
-    /// Starts a walk with all of a runtime's frames, or with none: it is then cut at the first.
+    /// Puts all of the thread's runtime frames at the start of the walk. If any is unreadable, or
+    /// there are too many, it adds none, and the stack is truncated at the first claimed frame.
     pub(crate) fn keep_ahead(&mut self, begun: &mut UserStack) {
         let header = begun.header;
         let runs = self.runs.entry(header.pid).or_insert_with(|| {

@@ -1,5 +1,6 @@
-//! Tells Go's locator where the functions that switch stacks are. What differs between releases is
-//! read from their code, so no table of versions is needed, and no symbol.
+//! Finds the Go runtime's stack-switching functions for the BPF code in `runtimes/go.h`. Offsets
+//! that differ between Go releases are read from those functions' machine code, so neither a table
+//! of versions nor an ELF symbol is needed.
 
 use std::path::Path;
 
@@ -12,7 +13,7 @@ use rootward_kernel::abi::{
 use rootward_unwind::find_go_functions;
 use rootward_unwind::state::{Descriptor, RUNTIME_GO};
 
-use super::Runtime;
+use super::{Runtime, RuntimeOptions};
 
 const FUNCTIONS: [(&str, usize); 9] = [
     ("runtime.systemstack", GO_SYSTEMSTACK),
@@ -33,7 +34,11 @@ const SAVES_GOROUTINE: &[u8] = &[0x48, 0x83, 0xe4, 0xf0, 0x48, 0x89, 0x7c, 0x24]
 /// `cmp rax, [rbx + WORD]`
 const COMPARES_CURRENT: &[u8] = &[0x48, 0x3b, 0x83];
 
-pub(super) struct Go;
+struct Go;
+
+pub(super) fn new(_options: &RuntimeOptions) -> Box<dyn Runtime> {
+    Box::new(Go)
+}
 
 impl Runtime for Go {
     fn number(&self) -> u32 {
@@ -44,7 +49,8 @@ impl Runtime for Go {
         let mut descriptor = Descriptor::new(RUNTIME_GO, elf);
         for found in find_go_functions(elf, &FUNCTIONS.map(|(name, _)| name)) {
             let index = FUNCTIONS[found.name].1;
-            // The wrapper that adapts an assembly function's arguments has the same name.
+            // Skip ABI wrappers, which have the same name as the assembly function that they call:
+            // see makeABIWrapper() in Go's compiler.
             if !found.is_assembly && index != GO_SCHEDULE {
                 continue;
             }
@@ -63,7 +69,7 @@ impl Runtime for Go {
                 GO_NANOTIME | GO_NOW => after(&code, SAVES_STACK_POINTER),
                 _ => Some(0),
             };
-            // A function whose code is not as expected stays unclaimed, and stacks are cut there.
+            // A function whose code is not as expected stays unclaimed, so stacks truncate there.
             let Some(mark) = mark else { continue };
             constants[2 * index] = found.address.0;
             constants[2 * index + 1] = found.size
@@ -75,7 +81,7 @@ impl Runtime for Go {
     }
 }
 
-/// The position after the first run of these bytes.
+/// The index just past the first occurrence of `bytes`.
 fn after(code: &[u8], bytes: &[u8]) -> Option<usize> {
     Some(code.windows(bytes.len()).position(|run| run == bytes)? + bytes.len())
 }
@@ -95,7 +101,8 @@ fn frame_size(code: &[u8]) -> u64 {
     }
 }
 
-/// How `systemstack` loads `g`: its offset from the thread pointer, or the address of that offset.
+/// Where `systemstack` loads the current goroutine, `g`, from. Returns either (its offset from the
+/// thread pointer, 0) or (0, the address of a word that holds that offset).
 fn place_of_g(code: &[u8], start: ElfAddress) -> Option<(u64, u64)> {
     // mov rax, fs:[OFFSET]
     if let Some(at) = after(code, &[0x64, 0x48, 0x8b, 0x04, 0x25]) {

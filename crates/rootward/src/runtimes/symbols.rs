@@ -78,7 +78,8 @@ impl<'a> Symbols<'a> {
             })
     }
 
-    /// A global symbol goes before the static ones, of which each source file may have its own.
+    /// Prefers a global symbol. A static one is used only if it is unique, since several source
+    /// files may each define the name.
     fn value(&self, sort: &str, name: &str, thread_local: bool) -> Result<u64, String> {
         let all = self.defined(name, b"\0");
         let all = all.filter(|symbol| (symbol.st_type() == elf::STT_TLS) == thread_local);
@@ -99,11 +100,12 @@ impl<'a> Symbols<'a> {
         )
     }
 
-    /// A program's own variables end at the thread pointer. A library's lie where it is totals.
+    /// How far below the thread pointer an executable's TLS block starts. `None` for a shared
+    /// library, whose block lies wherever the dynamic loader puts it.
     fn block_below_thread_pointer(&self) -> Option<u64> {
         let mut segments = self.elf.segments().iter();
         let block = segments.find(|it| it.kind == elf::PT_TLS.0)?;
-        // Only a program has DT_DEBUG, whether it is static or position-independent or both.
+        // Of files with a dynamic section, only executables have DT_DEBUG, static PIEs included.
         let tags = self
             .elf
             .section(".dynamic")
@@ -123,7 +125,8 @@ impl<'a> Symbols<'a> {
         Some(end - start)
     }
 
-    /// Any relocation of one of the library's own variables leads to all of them.
+    /// Locates a library's thread-local variable through a GOT entry that the loader fills in. The
+    /// entry of any variable that the library defines will do, since they share one TLS block.
     fn by_relocation(&self, offset: u64) -> Option<(u32, u64)> {
         let dynamic = self.dynamic.as_ref()?;
         let is_glibc = dynamic.strings.windows(6).any(|text| text == b"GLIBC_");

@@ -1,5 +1,5 @@
-//! Which function a frame lies in, and which functions call which. Direct calls are read from the
-//! machine code. The rest, through pointers or in the kernel, are those that some stack has shown.
+//! Which function a frame lies in, and which functions call which. Direct calls in user space are
+//! read from the machine code. Indirect and kernel calls are known only from recorded stacks.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -8,26 +8,27 @@ use std::sync::Arc;
 use rootward_elf::flow::direct_calls;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_symbols::FunctionBounds;
-use rootward_unwind::state::RUNTIME_PYTHON;
 use rootward_unwind::{FileId, Frame};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Code;
 use crate::modules::ModuleFile;
 use crate::process::jit::{Moment, address_of};
+use crate::runtimes::{ItemRole, Runtimes};
 use crate::store::{Site, Stacks};
 use crate::symbolize::Symbolizer;
 
 /// The most bytes that a PLT gives to one function.
 const STUB_SIZE: u64 = 16;
 
-/// A name joins a function's cold part to it, so it is preferred to a place.
+/// A function's identity. A name is preferred to a start offset, since it also matches the
+/// function's `.cold` part.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Function {
     Named(FileId, String),
     At(FileId, FileOffset),
     Kernel(String, String),
-    /// In a process, by the name that its runtime listed.
+    /// JIT-compiled code: its process ID, and its name in the perf map or jitdump.
     Generated(u32, Arc<str>),
 }
 
@@ -39,27 +40,28 @@ struct Call {
     imported: Option<String>,
 }
 
-/// What has been learnt so far.
+/// The calls that are known, from machine code and from stacks.
 #[derive(Default)]
 pub(crate) struct CallGraph {
     numbers: FxHashMap<Function, usize>,
     functions: FxHashMap<Site, Option<usize>>,
     bounds: FxHashMap<FileId, FunctionBounds>,
-    /// By the address at which their function starts.
+    /// Each function's direct calls, keyed by its file and start address.
     direct: FxHashMap<(FileId, u64), Arc<[Call]>>,
-    /// The frames at which one function has been seen to call another.
+    /// For each (caller, callee) pair, the call sites seen in recorded stacks.
     seen: FxHashMap<(usize, usize), BTreeSet<u64>>,
     stacks_read: usize,
-    /// The processes whose lists of generated code have been read since more stacks came.
+    /// The processes whose perf map or jitdump has been reread since new stacks last came.
     caught_up: FxHashSet<u32>,
 }
 
-/// The code of the kernel, or of user space.
+/// Answers questions about the frames of one stack, in the kernel or in user space.
 pub(crate) struct KnownCode<'a> {
     pub(crate) calls: &'a mut CallGraph,
     pub(crate) symbolizer: &'a mut Symbolizer,
     pub(crate) stacks: &'a Stacks,
-    /// When a user stack was taken. The kernel's have no moment.
+    pub(crate) runtimes: &'a Runtimes,
+    /// The process and time of a user stack. `None` for a kernel stack.
     pub(crate) moment: Option<Moment>,
 }
 
@@ -69,7 +71,8 @@ impl Code for KnownCode<'_> {
         frame == other || one.is_some() && one == another
     }
 
-    /// Of several, the last before the frame is the likeliest to have just returned.
+    /// Of several call sites, prefers the last at or before `caller`, since that call is the
+    /// likeliest to have just returned.
     fn call_site(&mut self, caller: u64, callee: u64) -> Option<u64> {
         let [from, to] = [caller, callee].map(|it| self.function(self.moment, it));
         let seen = from.zip(to).and_then(|pair| self.calls.seen.get(&pair));
@@ -86,6 +89,22 @@ impl Code for KnownCode<'_> {
 }
 
 impl KnownCode<'_> {
+    /// The role of a runtime's item, and that runtime's number. `None` for a native frame.
+    pub(crate) fn role(&self, frame: u64) -> Option<(ItemRole, u32)> {
+        match Frame::unpack(frame) {
+            Frame::Item(item) => Some((self.runtimes.of(item)?.role_of(item), item.runtime())),
+            _ => None,
+        }
+    }
+
+    /// If `frame` is an item that replaces a native frame, the number of the runtime that made it.
+    pub(crate) fn replacer(&self, frame: u64) -> Option<u32> {
+        match self.role(frame)? {
+            (ItemRole::Replacement | ItemRole::ReplacementAndRepeat, runtime) => Some(runtime),
+            _ => None,
+        }
+    }
+
     /// The number of the runtime that claims a user frame, if one does.
     pub(crate) fn claimant(&self, frame: u64) -> Option<u32> {
         let (file, offset) = self.place(frame)?;
@@ -93,7 +112,8 @@ impl KnownCode<'_> {
             .filter(|_| file.rules_in_use().is_some_and(|it| it.is_claimed(offset)))
     }
 
-    /// The first frame that this runtime claims in the file of another frame.
+    /// A frame at the start of the first range that `runtime` claims in the file of `frame`. For
+    /// CPython, that is the entry of the evaluation function.
     pub(crate) fn first_claimed(&self, runtime: u32, frame: u64) -> Option<u64> {
         let (file, _) = self.place(frame)?;
         let descriptor = file.rules_in_use()?.descriptor()?;
@@ -101,7 +121,7 @@ impl KnownCode<'_> {
         (descriptor.runtime == runtime).then(|| first.pack())
     }
 
-    /// Learns the calls that these stacks show.
+    /// Adds the caller-callee pairs of all recorded stacks to the call graph.
     pub(crate) fn learn(&mut self) {
         let all = self.stacks.all_if_changed(&mut self.calls.stacks_read);
         if !all.is_empty() {
@@ -110,15 +130,14 @@ impl KnownCode<'_> {
         for (moment, frames) in all {
             let (mut callee, mut evaluator) = (None, None);
             for &frame in &frames {
-                // A run of Python's frames stands in the place of its evaluation function.
-                let frame = match Frame::unpack(frame) {
+                let frame = match (self.replacer(frame), Frame::unpack(frame)) {
                     _ if moment.is_none() => frame,
-                    Frame::Item(item) if item.runtime() == RUNTIME_PYTHON => {
+                    (Some(runtime), _) => {
                         let mut all = frames.iter();
-                        let found = || all.find_map(|&it| self.first_claimed(RUNTIME_PYTHON, it));
+                        let found = || all.find_map(|&it| self.first_claimed(runtime, it));
                         evaluator.get_or_insert_with(found).unwrap_or(frame)
                     }
-                    Frame::Item(_) => continue,
+                    (None, Frame::Item(_)) => continue,
                     _ => frame,
                 };
                 let caller = self.function(moment, frame);
@@ -157,7 +176,7 @@ impl KnownCode<'_> {
         *self.calls.numbers.entry(function).or_insert(count)
     }
 
-    /// An address stands for other code in another process, or at another time.
+    /// Takes a `moment` because an address may hold other code in another process, or later on.
     fn generated_function(&mut self, moment: Moment, address: u64) -> Option<Function> {
         let process = self.stacks.jit().process(moment)?;
         if self.calls.caught_up.insert(moment.pid) {
@@ -192,7 +211,7 @@ impl KnownCode<'_> {
         if callee_file.id == file.id {
             let elf = file.elf.as_ref()?;
             let address = elf.address_of(callee)?.0;
-            // One FDE covers a whole PLT.
+            // One FDE covers a whole PLT, so a stub's start is sought within `STUB_SIZE` instead.
             entry = match is_in_plt(elf, address) {
                 true => address.saturating_sub(STUB_SIZE - 1)..address.saturating_add(1),
                 false => self.extent(&file, callee).unwrap_or_default(),

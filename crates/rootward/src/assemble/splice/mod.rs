@@ -1,5 +1,5 @@
-//! Puts the instruction that a precise sample names on the stack that its interrupt found a moment
-//! later, by when calls may have been made and functions may have returned.
+//! Splices a precise sample's instruction onto the stack that its interrupt captured a moment
+//! later. During that delay, the skid, functions may have been called or may have returned.
 
 mod call_graph;
 mod runtimes;
@@ -8,8 +8,9 @@ pub(crate) use call_graph::CallGraph;
 pub(super) use call_graph::KnownCode;
 pub(super) use runtimes::splice_user;
 
-/// A skid is some tens of instructions. A match further up than this is one by chance.
-const DEEPEST_CUT: usize = 16;
+/// How many native frames from the leaf are searched. A skid is some tens of instructions, so a
+/// match further towards the root would be a coincidence.
+const DEEPEST_MATCH: usize = 16;
 
 /// What is known of the frames of one address space.
 pub(crate) trait Code {
@@ -26,7 +27,7 @@ pub(crate) trait Code {
 pub(crate) enum Spliced {
     /// Its frames, leaf first.
     Placed(Vec<u64>),
-    /// The leaf's callers have returned, or nothing shows who they are.
+    /// The leaf cannot be placed: its callers have returned, or no frame is known to call it.
     Skid,
 }
 
@@ -36,7 +37,7 @@ pub(crate) fn splice(leaf: u64, stack: &[u64], code: &mut impl Code) -> Spliced 
         return Spliced::Placed(vec![leaf]);
     }
     let native = (0..stack.len()).filter(|&at| !code.is_interpreted(stack[at]));
-    let near = Vec::from_iter(native.take(DEEPEST_CUT));
+    let near = Vec::from_iter(native.take(DEEPEST_MATCH));
     let own = near.iter().find(|&&at| code.same_function(stack[at], leaf));
     let (callee, at, frame) = match own {
         Some(&at) => (None, at, leaf),
@@ -61,8 +62,8 @@ pub(crate) fn splice(leaf: u64, stack: &[u64], code: &mut impl Code) -> Spliced 
 mod tests {
     use super::*;
 
-    /// A frame's tens are its function, which calls the next at its 5. From 1000 on they are a
-    /// runtime's.
+    /// Frame N lies in function N / 10, and function F calls F + 1 at frame 10 * F + 5. Frames from
+    /// 1000 up are interpreted.
     struct Ladder;
 
     impl Code for Ladder {
@@ -99,7 +100,7 @@ mod tests {
     #[test]
     fn a_leaf_whose_caller_is_gone_or_far_up_is_skid() {
         assert_eq!(splice(41, &[28, 15], &mut Ladder), Spliced::Skid);
-        let far = [[95; DEEPEST_CUT].as_slice(), &[15]].concat();
+        let far = [[95; DEEPEST_MATCH].as_slice(), &[15]].concat();
         assert_eq!(splice(11, &far, &mut Ladder), Spliced::Skid);
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use super::listing::{Listing, Writer};
-use super::{maker, spell};
+use super::{kind, spell};
 
 /// Follows a perf map or a jitdump as it is written to `path`, in two parts.
 pub fn jit_listing(path: &Path, bytes: &[u8], is_dump: bool) {
@@ -32,5 +32,5 @@ pub fn jit_listing(path: &Path, bytes: &[u8], is_dump: bool) {
 /// Reads a text as a listed name, and as a JVM's command line and environment.
 pub fn jit_texts(text: &str) {
     spell(text);
-    maker::may_keep_frame_pointers(text, text);
+    kind::may_keep_frame_pointers(text, text);
 }

@@ -62,7 +62,7 @@ struct News {
 }
 
 pub(crate) struct JitProcess {
-    pub(crate) maker: JitKind,
+    pub(crate) kind: JitKind,
     met_ns: u64,
     ended_ns: AtomicU64,
     is_sampled: AtomicBool,
@@ -85,7 +85,7 @@ impl JitProcess {
             ended_ns = monotonic_ns() + LINGER_NS;
         }
         Self {
-            maker: tid.map(JitKind::of).unwrap_or_default(),
+            kind: tid.map(JitKind::of).unwrap_or_default(),
             met_ns: moment.time_ns,
             ended_ns: ended_ns.into(),
             is_sampled: false.into(),
@@ -174,7 +174,7 @@ impl JitProcess {
 
     /// Why some of its frames have no name, and the fix.
     pub(crate) fn advice(&self) -> String {
-        let (sources, fix) = (lock(&self.sources), self.maker.advice());
+        let (sources, fix) = (lock(&self.sources), self.kind.advice());
         if let Some(trouble) = sources.listings().find_map(Listing::trouble) {
             format!("{trouble}; {fix}")
         } else if sources
@@ -182,7 +182,7 @@ impl JitProcess {
             .all(|listing| listing.entries().is_empty())
         {
             fix.into()
-        } else if matches!(self.maker, JitKind::Jvm | JitKind::FramelessJvm) {
+        } else if matches!(self.kind, JitKind::Jvm | JitKind::FramelessJvm) {
             "the JVM's map holds only the code that it had when it wrote the map; \
              -XX:-MethodFlushing makes it keep what it has compiled"
                 .into()

@@ -1,4 +1,4 @@
-//! The name that a programmer knows a place in Haskell code by.
+//! Names an address in Haskell code after the source binding that it was compiled from.
 
 use std::path::Path;
 
@@ -10,7 +10,8 @@ use super::symbol::Symbol;
 
 const THUNK: &str = ".{thunk}";
 
-/// How the procedure around a place starts. It takes the program's code to tell.
+/// The entry of the procedure that contains an address. Finding it takes the program's machine
+/// code, which a debug file lacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Start {
     pub(super) entry: FileOffset,
@@ -18,7 +19,8 @@ pub(super) struct Start {
 }
 
 impl Start {
-    /// What is shown for lack of a name. It holds all that a debug file needs to give one later.
+    /// A placeholder name, such as `app+0x1e3178.{thunk}`. It encodes this `Start`, so that the
+    /// frame can be symbolized later from a debug file alone.
     pub(super) fn stand_in(self, path: &Path) -> Names {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         let name = format!("{file}+{:#x}{}", self.entry.0, self.suffix());
@@ -52,7 +54,7 @@ pub(super) fn only(frame: Frame) -> Names {
     }
 }
 
-/// Names the places of one file.
+/// Names the addresses in one file, and caches that file's info-table maps.
 #[derive(Default)]
 pub(super) struct Bindings {
     origins: Option<Origins>,
@@ -79,7 +81,8 @@ impl Bindings {
             let name = format!("{module}.{name}");
             return Some(Frame { name, ..frame });
         }
-        // A symbol that starts here is hand-written Cmm's. An earlier one only lacks a size.
+        // A non-Haskell symbol that starts exactly at the entry names hand-written Cmm code. One
+        // that starts earlier is unrelated, and matched only because it has no size.
         let entry = start?.entry;
         let has_symbol =
             file.symbol_after(FileOffset(entry.0.saturating_sub(1))) != file.symbol_after(entry);
@@ -99,8 +102,9 @@ impl Bindings {
     }
 }
 
-/// Names a procedure that has no symbol. GHC puts a binding's closures just before the binding,
-/// so the next symbol gives their module and, where all else is silent, a guess at the binding.
+/// Names a procedure that has no symbol. GHC puts a binding's closures just before the binding, so
+/// the next symbol gives their module. It is also the guess at the binding, if neither an
+/// info-table map nor DWARF names one.
 fn name_local(
     file: &FileNames,
     start: Start,

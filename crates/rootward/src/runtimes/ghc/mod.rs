@@ -12,32 +12,31 @@ use std::sync::{Arc, Mutex};
 use rootward_elf::ElfFile;
 use rootward_elf::flow::stg::InfoTable;
 use rootward_profile::Language;
-use rootward_unwind::Frame;
 use rootward_unwind::state::{Descriptor, RUNTIME_GHC};
+use rootward_unwind::{Frame, Item};
 
-use super::{PresentContext, PresentedFrame, Runtime};
+use super::{ItemRole, PresentContext, PresentedFrame, Runtime, RuntimeOptions, StoredFrames};
 use crate::lock;
 use place::{Place, Places};
-pub(crate) use stored::StoredHaskell;
+use stored::StoredHaskell;
 
-/// The next frame is the code that is running, or that has called C. The value after that has a
-/// bit for each word above the stack pointer at which one of the next frames starts.
+/// Marks the start of a Haskell thread's stack. The next frame is the code that is running, or that
+/// has called C. Then comes a bitmap: bit N is set if one of the first few frames starts N words
+/// above the Haskell stack pointer.
 const TAG_RUNNING: u8 = 0;
 const TAG_THREAD_ID: u8 = 2;
 const TAG_THREAD_LABEL: u8 = 3;
 
-pub(super) struct Ghc {
+struct Ghc {
     shows_runtime: bool,
     places: Mutex<Places>,
 }
 
-impl Ghc {
-    pub(super) fn new(shows_runtime: bool) -> Self {
-        Self {
-            shows_runtime,
-            places: Mutex::default(),
-        }
-    }
+pub(super) fn new(options: &RuntimeOptions) -> Box<dyn Runtime> {
+    Box::new(Ghc {
+        shows_runtime: options.haskell_rts,
+        places: Mutex::default(),
+    })
 }
 
 impl Runtime for Ghc {
@@ -58,6 +57,14 @@ impl Runtime for Ghc {
             TAG_THREAD_LABEL => Some("haskell_label"),
             _ => None,
         }
+    }
+
+    fn role_of(&self, _item: Item) -> ItemRole {
+        ItemRole::OwnStack
+    }
+
+    fn stored_frames(&self) -> Option<Box<dyn StoredFrames>> {
+        Some(Box::<StoredHaskell>::default())
     }
 
     fn release(&self, gone: &rustc_hash::FxHashSet<rootward_unwind::FileId>) {
@@ -92,7 +99,7 @@ impl Runtime for Ghc {
             };
             let is_running = std::mem::take(&mut starts_thread);
             let Some(place) = place else {
-                // Hidden frames may have stood between two runs of repeats.
+                // Dropping frames can leave two recursion markers side by side. Keep only one.
                 let is_fold = |item: &PresentedFrame| {
                     matches!(item, PresentedFrame::Native(Frame::Recursion))
                 };
@@ -107,7 +114,8 @@ impl Runtime for Ghc {
             } else if thread.as_mut().is_some_and(|thread| !thread.has(&place)) {
                 continue;
             }
-            // Time in the runtime's code is its own, so that it stays when it is the one running.
+            // Frames of GHC's runtime are hidden by default, but the running one always stays, so
+            // that its time is not charged to its caller.
             if is_running || self.shows_runtime || !place.is_runtime {
                 let names = place.names.clone();
                 let language = (!place.is_runtime).then_some(Language::Haskell);
@@ -122,12 +130,12 @@ impl Runtime for Ghc {
     }
 }
 
-/// Sorts the frames that BPF found on one thread's stack, from the leaf on.
+/// Decides which of the frames that BPF found on a Haskell thread's stack to show, leaf first.
 struct Thread {
     running: Arc<Place>,
-    /// The slots of the frames to come, as far as they are known.
+    /// The bitmap described at `TAG_RUNNING`. Each frame but a thunk uses up the lowest set bit.
     slots: u64,
-    /// The last frame in a program's code, unless a thunk has come since.
+    /// The running code, or the latest frame seen since in the program's code. A thunk clears it.
     callee: Option<Arc<Place>>,
     was_stale: bool,
 }
@@ -142,9 +150,10 @@ impl Thread {
         }
     }
 
-    /// Whether the next frame is a caller that the stack does not show yet.
+    /// Whether to show the next frame: it must be a real caller, and not repeat its callee.
     fn has(&mut self, place: &Arc<Place>) -> bool {
-        // It follows its update frame. Until it makes a tail call, its own code stands for it.
+        // BPF records a thunk right after its update frame, so it is stale if that frame was. Until
+        // the thunk makes a tail call, its own code is the callee, and already shows it.
         if place.table == Some(InfoTable::Thunk) {
             return !self.was_stale && self.callee.take().is_none_or(|code| !code.is_with(place));
         }
@@ -159,7 +168,7 @@ impl Thread {
     }
 }
 
-/// Reads a text as a symbol, and as the stand-in for one.
+/// Parses `text` both as a symbol and as a placeholder name.
 #[cfg(fuzzing)]
 pub fn fuzz_symbol(text: &str) {
     symbol::Symbol::parse(text);

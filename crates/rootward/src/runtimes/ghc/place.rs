@@ -1,4 +1,4 @@
-//! What a place in Haskell code is, and which frames are its own.
+//! Classifies addresses in Haskell code, and tells a procedure's own frames from its callers'.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub(super) struct Place {
     pub(super) names: Names,
     /// Its own info table. A running instruction has none.
     pub(super) table: Option<InfoTable>,
-    /// Whether it is the runtime's code, not a program's.
+    /// Whether it is code of GHC's runtime system, not of the Haskell program.
     pub(super) is_runtime: bool,
     procedure: Option<Procedure>,
     symbol: Option<Symbol>,
@@ -34,13 +34,15 @@ impl Place {
         self.procedure.is_some() && (self.file, self.procedure) == (other.file, other.procedure)
     }
 
-    /// Whether a frame, so many words above the stack pointer, is left over or this code's own.
+    /// Whether `frame`, found `slot` words above the stack pointer, is stale or was pushed by this
+    /// running code. Either way it is not a caller.
     pub(super) fn owns(&self, slot: i64, frame: &Self) -> bool {
         let arguments = match self.procedure.and_then(|procedure| procedure.table) {
             Some(InfoTable::Function { stack_arguments }) => stack_arguments as i64,
             _ => 0,
         };
-        // A procedure may put its frame over its arguments, but their number is only bounded.
+        // A procedure may overwrite its stack arguments with its own frame. Only an upper bound on
+        // their number is known, so a frame in that range must also point into this procedure.
         let is_own = self.is_with(frame) && !self.is_runtime;
         match self.own_words {
             Some(words) => slot < words || (is_own && slot < words.saturating_add(arguments)),
@@ -48,7 +50,7 @@ impl Place {
         }
     }
 
-    /// Whether this and its caller are the two halves that the optimiser made of one function.
+    /// Whether this is the worker and `caller` the wrapper that GHC split one function into.
     pub(super) fn works_for(&self, caller: &Self) -> bool {
         let pair = self.symbol.as_ref().zip(caller.symbol.as_ref());
         pair.is_some_and(|(worker, wrapper)| worker.works_for(wrapper))
@@ -63,7 +65,8 @@ pub(super) struct Places {
 }
 
 impl Places {
-    /// Places are cheap to read again, and a program has as many as instructions.
+    /// Drops every cached place, not only those of `gone` files: they are cheap to read again, and
+    /// there can be one for each instruction.
     pub(super) fn release(&mut self, gone: &FxHashSet<FileId>) {
         self.known.clear();
         self.runtime_starts.retain(|id, _| !gone.contains(id));
@@ -86,7 +89,8 @@ impl Places {
         place
     }
 
-    /// The same for the last frame of a stack, which may have been cut as it came to Haskell code.
+    /// Like `get`, for a stack's outermost frame. A walk that was truncated on reaching Haskell
+    /// code ends in a running instruction that no `TAG_RUNNING` marks.
     pub(super) fn get_last(
         &mut self,
         symbolizer: &mut Symbolizer,
@@ -145,7 +149,7 @@ impl Places {
                 (None, _) => names,
             };
         } else if names.frames.is_empty() {
-            // The runtime's return points are procedures of their own.
+            // For lack of a symbol, each of the runtime's return points counts as its own function.
             names.function_start = if is_running { entry } else { Some(offset) };
         }
         Some(Place {

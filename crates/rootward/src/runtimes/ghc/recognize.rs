@@ -3,9 +3,9 @@
 use memchr::memmem;
 use rootward_elf::{ElfFile, FileOffset};
 
-/// How `StgRun`, through which C enters Haskell code, sets 16 KiB of stack aside.
+/// The instructions with which `StgRun`, C's way into Haskell code, reserves 16 KiB of stack.
 const STG_RUN: &[u8] = b"\x48\x83\xec\x30\x48\x89\xe0\x48\x81\xec\x00\x40\x00\x00";
-/// What its CFI says of that: the caller's rsp is rsp + 16,440.
+/// The CFI rule for that frame of `StgRun`: the caller's rsp is rsp + 16,440.
 const STG_RUN_CFI: &[u8] = b"\x16\x07\x04\x77\xb8\x80\x01";
 /// How much is read at a time.
 const BLOCK: u64 = 256 << 10;
@@ -18,7 +18,8 @@ pub(super) fn is_haskell(elf: &ElfFile) -> bool {
         || find_last(elf, ".dynstr", b"\0libHS").is_some()
 }
 
-/// Where `StgRun` is. The runtime is linked last, so the Haskell code beyond that is its own.
+/// Where `StgRun` is. GHC's runtime is linked last, so Haskell code past this offset belongs to the
+/// runtime and not to the program.
 pub(super) fn runtime_start(elf: &ElfFile) -> Option<FileOffset> {
     find_last(elf, ".eh_frame", STG_RUN_CFI)?;
     find_last(elf, ".text", STG_RUN)

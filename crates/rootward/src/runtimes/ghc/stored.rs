@@ -1,4 +1,4 @@
-//! Names the Haskell frames of a stored profile as naming at once would have.
+//! Names the Haskell frames of a stored profile as they would have been named while recording.
 
 use rootward_elf::FileOffset;
 use rootward_profile::{Language, Profile};
@@ -7,29 +7,25 @@ use rustc_hash::FxHashMap;
 
 use super::bindings::{Bindings, Start, only};
 use super::symbol::Symbol;
+use crate::runtimes::StoredFrames;
 
 #[derive(Default)]
-pub(crate) struct StoredHaskell {
+pub(super) struct StoredHaskell {
     /// By module.
     bindings: FxHashMap<u32, Bindings>,
     /// By location, the symbols that the recording did not have.
     symbols: FxHashMap<u32, Symbol>,
 }
 
-impl StoredHaskell {
-    /// `None` if the location is not Haskell's.
-    pub(crate) fn names(
-        &mut self,
-        profile: &Profile,
-        index: u32,
-        file: &mut FileNames,
-    ) -> Option<Names> {
+impl StoredFrames for StoredHaskell {
+    fn names(&mut self, profile: &Profile, index: u32, file: &mut FileNames) -> Option<Names> {
         let location = &profile.locations[index as usize];
         let old = &profile.functions[location.lines.last()?.function as usize];
         old.language.filter(|&it| it == Language::Haskell)?;
         let place = FileOffset(location.offset);
         if !old.system_name.is_empty() {
-            // Where its procedure starts was not kept, so it can gain only a line.
+            // It was named while recording. The profile lacks its procedure's entry, which renaming
+            // would need, so only the source file and line are looked up.
             return Some(only(Frame {
                 name: old.name.clone(),
                 system_name: old.system_name.clone(),
@@ -43,8 +39,8 @@ impl StoredHaskell {
         Some(only(frame))
     }
 
-    /// Drops each wrapper that the new names show to stand over its own worker.
-    pub(crate) fn join_workers(&self, profile: &mut Profile) {
+    /// Drops each wrapper frame that, by the new symbols, directly calls its own worker.
+    fn trim(&self, profile: &mut Profile) {
         for sample in profile.samples.iter_mut() {
             let mut callee = None::<&Symbol>;
             sample.stack.retain(|location| {

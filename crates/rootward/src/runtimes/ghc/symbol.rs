@@ -42,14 +42,14 @@ impl Symbol {
         }
     }
 
-    /// Whether these are the two halves that the optimiser made of one function.
+    /// Whether this and `wrapper` are the worker and wrapper that GHC split one function into.
     pub(super) fn works_for(&self, wrapper: &Self) -> bool {
         (self.is_worker && !wrapper.is_worker)
             && (&self.module, &self.name) == (&wrapper.module, &wrapper.name)
     }
 }
 
-/// Undoes the encoding of `GHC.Utils.Encoding`.
+/// Undoes GHC's Z-encoding: see zDecodeString in `GHC.Utils.Encoding`.
 fn decode(encoded: &str) -> Option<String> {
     let (mut rest, mut decoded) = (encoded, String::new());
     while let Some(at) = rest.find(['z', 'Z']) {

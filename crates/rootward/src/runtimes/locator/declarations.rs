@@ -8,7 +8,7 @@ use rootward_kernel::abi::LOCATOR_NAMES;
 /// A record is a kind, an index, and a text padded with zeros.
 const RECORD_SIZE: usize = 256;
 const SECTION_LIMIT: u64 = 1 << 20;
-/// `e_machine`, at its place in the ELF header.
+/// The offset of `e_machine` in the ELF header, and its bytes for EM_BPF.
 const BPF_MACHINE: (usize, [u8; 2]) = (18, [247, 0]);
 
 #[derive(Clone, Debug)]

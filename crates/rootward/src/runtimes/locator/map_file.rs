@@ -10,7 +10,7 @@ use crate::process::jit::parse_line;
 
 const SIZE_LIMIT: u64 = 64 << 20;
 
-/// Each name and its size, by its start.
+/// Each entry's size and name, keyed by its start.
 type Names = BTreeMap<u64, (u64, String)>;
 
 /// The files that have been asked for, each read once.
@@ -25,7 +25,7 @@ impl MapFiles {
         (value - start < *size).then_some(name)
     }
 
-    /// Tells of the first that could not be read.
+    /// A warning about the first map file that could not be read.
     pub(super) fn warning(&self) -> Option<String> {
         self.0.iter().find_map(|(path, names)| {
             let error = names.as_ref().err()?;
@@ -36,7 +36,7 @@ impl MapFiles {
     }
 }
 
-/// The target chooses what lies at the path, so no link is followed and no device is opened.
+/// The profiled process controls what is at `path`, so this follows no symlink and opens no device.
 fn read(path: &str) -> io::Result<Names> {
     let file = Unopened::unfollowed(CWD, path)?.open()?;
     if file.metadata()?.len() > SIZE_LIMIT {

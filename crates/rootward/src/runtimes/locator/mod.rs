@@ -1,4 +1,4 @@
-//! Users' locators, as runtimes.
+//! Implements `Runtime` for locators: users' own BPF functions that find a language's frames.
 
 mod declarations;
 mod map_file;
@@ -34,7 +34,7 @@ pub struct Locator {
 }
 
 impl Locator {
-    /// Reads a compiled object, or compiles C source with `clang` or the one that `BPF_CLANG` names.
+    /// Reads a compiled object, or compiles C source with `clang` (or `BPF_CLANG`, if that is set).
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         let name = path.display().to_string();
@@ -174,7 +174,7 @@ impl Runtime for Applied {
         self.has_missed_a_string.store(false, Relaxed);
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self, _profile: &rootward_profile::Profile) -> Vec<String> {
         let mut warnings = lock(&self.warnings).clone();
         warnings.extend(lock(&self.maps).warning());
         if self.has_missed_a_string.load(Relaxed) {

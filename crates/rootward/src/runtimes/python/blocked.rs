@@ -1,5 +1,6 @@
 //! Reads the Python frames of threads that stay blocked until the recording ends, and so never run
-//! a hook. Such a thread is between instructions, so none of BPF's care about that is needed.
+//! a BPF hook. A blocked thread is not midway through linking or unlinking a frame, so BPF's checks
+//! for that are not needed here.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,8 +20,8 @@ use super::code::{self, Code};
 const LINK_LIMIT: usize = 1 << 18;
 const BYTE_LIMIT: u64 = 64 << 20;
 
-/// The frames of each call of the evaluation function, leaf first, by its place on a C stack.
-/// Those of a thread that ran meanwhile mean nothing.
+/// The Python frames of each call of the evaluation function, leaf first, keyed by an address in
+/// that call's C stack frame. They are unreliable for a thread that ran during the read.
 pub(super) type Runs = BTreeMap<u64, Option<Vec<Frame>>>;
 
 pub(super) fn read(memory: &File, layout: &PythonLayout, load_bias: u64) -> Runs {
@@ -61,7 +62,8 @@ impl Reader<'_> {
         Some(u64::from_ne_bytes(word))
     }
 
-    /// The next link of a list, which may be changing and so may go round.
+    /// Follows a pointer of a linked list. The list may change during the read and seem to loop, so
+    /// an address that was already visited ends it.
     fn follow(&mut self, object: u64, field: u32) -> Option<u64> {
         let next = self.word(object, field).filter(|&next| next != 0)?;
         (self.visited.len() < LINK_LIMIT && self.visited.insert(next)).then_some(next)
@@ -104,7 +106,8 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// Whether this frame of 3.10 is a suspended generator's, which `throw` has linked in.
+    /// Whether this 3.10 frame is a suspended generator's, linked into the stack by CPython's
+    /// _gen_throw() without a call of the evaluation function.
     fn is_only_linked(&self, thread: u64, frame: u64) -> Option<bool> {
         Some(
             self.word(frame, self.layout.frame_depth)? as i32 > 0

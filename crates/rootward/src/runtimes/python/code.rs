@@ -7,7 +7,7 @@ pub(super) struct Code {
     name: String,
     file: String,
     first_line: u32,
-    /// Each line, after the offset at which its bytecode ends. Some bytecode has line 0.
+    /// (End offset, source line) for each range of bytecode. The line is 0 if the range has none.
     lines: Vec<(i64, u32)>,
 }
 
@@ -37,7 +37,8 @@ impl Code {
         }
     }
 
-    /// The frame at this offset. There is none for the interpreter's own step after `__init__`.
+    /// The frame at this bytecode offset. `None` for the shim that CPython puts under a call of
+    /// `__init__`, whose name and file are both "__init__": see `_Py_InitCleanup`.
     pub(super) fn frame_at(&self, offset: i64) -> Option<Frame> {
         let entry = self.lines.partition_point(|&(end, _)| end <= offset);
         let line = match self.lines.get(entry) {
@@ -54,13 +55,15 @@ impl Code {
     }
 }
 
-/// An entry of 3.10's table: its bytes of code, and the change of line unless it has no line.
+/// Reads an entry of 3.10's line table: how many bytes of bytecode it covers, and the line delta,
+/// which is `None` if that bytecode has no line.
 fn next_pair(bytes: &mut impl Iterator<Item = u8>) -> Option<(u8, Option<i32>)> {
     let (size, step) = (bytes.next()?, bytes.next()? as i8);
     Some((size, (step != i8::MIN).then_some(step.into())))
 }
 
-/// The same from a later table. Only an entry's first byte has its top bit set.
+/// Like `next_pair`, for 3.11 and later. Only an entry's first byte has its top bit set: see
+/// CPython's write_location_entry_start().
 fn next_location(bytes: &mut impl Iterator<Item = u8>) -> Option<(u8, Option<i32>)> {
     let first = bytes.find(|byte| byte & 0x80 != 0)?;
     let step = match first >> 3 & 15 {

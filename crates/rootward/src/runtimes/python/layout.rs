@@ -1,11 +1,11 @@
-//! Where each version of CPython keeps what a walk reads.
+//! The offsets, in each version of CPython, of the struct fields that a stack walk reads.
 
 use rootward_kernel::python_abi::PythonLayout;
 
 /// How many words of `_Py_DebugOffsets` are read.
 pub(super) const DEBUG_OFFSET_WORDS: usize = 81;
 
-/// The layout of a version that does not describe itself, and the size of its code objects.
+/// The layout and code-object size of a version before 3.13, which has no `_Py_DebugOffsets`.
 pub(super) fn known(minor: u8) -> Option<(PythonLayout, u32)> {
     let shared = PythonLayout {
         minor: minor.into(),
@@ -86,12 +86,13 @@ pub(super) fn known(minor: u8) -> Option<(PythonLayout, u32)> {
     ))
 }
 
-/// The same from `_Py_DebugOffsets`, which opens `_PyRuntime` and has another shape in each version.
+/// Like `known`, but read from `_Py_DebugOffsets`, the table at the start of `_PyRuntime`. That
+/// table's own layout differs in each version.
 pub(super) fn described(
     minor: u8,
     words: &[u64; DEBUG_OFFSET_WORDS],
 ) -> Option<(PythonLayout, u32)> {
-    // Where the words for each of these structures start, with its size.
+    // The index at which each struct's entries start. The first entry is the struct's size.
     let (interpreter, thread, frame, code, bytes, string) = match minor {
         13 => (6, 19, 28, 34, 64, 67),
         14 => (6, 22, 31, 39, 74, 77),
@@ -120,7 +121,7 @@ pub(super) fn described(
         code_name: word(code + 3),
         code_lines: word(code + 4),
         code_first_line: word(code + 5),
-        // It is not described, and is the field before `co_localsplusnames`.
+        // The table omits `co_version`, which is the 4 bytes before `co_localsplusnames`.
         code_version: word(code + 7).checked_sub(4)?,
         code_bytecode: word(code + 9),
         code_copies: if has_copies { word(code + 10) } else { 0 },

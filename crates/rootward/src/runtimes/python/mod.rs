@@ -15,10 +15,11 @@ use std::sync::{Arc, Mutex};
 
 use rootward_elf::ElfFile;
 use rootward_kernel::python_abi::{
-    PYTHON_END_AHEAD, PYTHON_FRAME_AHEAD, PYTHON_FRAME_DITTO, PythonCode, PythonLayout,
+    PYTHON_END_AHEAD, PYTHON_FRAME, PYTHON_FRAME_AHEAD, PYTHON_FRAME_DITTO, PythonCode,
+    PythonLayout,
 };
 use rootward_profile::{Language, Profile};
-use rootward_symbols::Frame as Place;
+use rootward_symbols::Frame as SourceLine;
 use rootward_unwind::state::{Descriptor, RUNTIME_PYTHON};
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,25 +27,34 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::code::Code;
 use super::blocked::{Reader, Runs};
-use super::{PresentContext, PresentedFrame, Runtime};
+use super::{ItemRole, PresentContext, PresentedFrame, Runtime, RuntimeOptions};
 use crate::lock;
 use crate::modules::ModuleFile;
 use crate::store::Stacks;
 
-/// A long recording meets files again after it has let go of them.
+/// Bounds the list of warnings, which is never cleared, however long a recording runs.
 const MOST_WARNINGS: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Python {
-    places: Mutex<Places>,
-    /// Of the files that blocked processes have mapped, each interpreter's layout and code shift.
+struct Python {
+    is_asked_for: bool,
+    lines_by_key: Mutex<SourceLines>,
+    /// The layout and code shift of each file checked for a blocked process. `None` if the file is
+    /// not an interpreter that can be read.
     layouts: Mutex<FxHashMap<FileId, Option<(PythonLayout, u64)>>>,
     has_met_one: AtomicBool,
     warnings: Mutex<Vec<String>>,
 }
 
-/// What to say of a profile that was recorded without Python's frames, if it would have had some.
-pub(super) fn hint(profile: &Profile) -> Option<String> {
+pub(super) fn new(options: &RuntimeOptions) -> Box<dyn Runtime> {
+    Box::new(Python {
+        is_asked_for: options.asked_for.contains(&"python"),
+        ..Python::default()
+    })
+}
+
+/// Suggests `--runtime python` if a profile recorded without it shows the interpreter running.
+fn hint(profile: &Profile) -> Option<String> {
     let mut names = profile.functions.iter().map(|function| &function.name);
     let runs_python = names.any(|name| name.starts_with(recognize::EVALUATOR));
     runs_python.then(|| "a target runs Python: add `--runtime python` to see its functions".into())
@@ -56,7 +66,7 @@ impl Runtime for Python {
     }
 
     fn describe(&self, path: &Path, elf: &ElfFile) -> Option<Descriptor> {
-        let described = recognize::describe(elf)?;
+        let described = self.is_asked_for.then(|| recognize::describe(elf))??;
         self.has_met_one.store(true, Relaxed);
         let described = described.map_err(|reason| {
             let warning = format!("{} has native frames only: {reason}", path.display());
@@ -69,14 +79,24 @@ impl Runtime for Python {
     }
 
     fn blocked_reader(&self) -> Option<&dyn Reader> {
-        Some(self)
+        self.is_asked_for.then_some(self)
+    }
+
+    fn role_of(&self, item: Item) -> ItemRole {
+        match item.tag() {
+            PYTHON_FRAME => ItemRole::Replacement,
+            PYTHON_FRAME_DITTO => ItemRole::ReplacementAndRepeat,
+            _ => ItemRole::Opaque,
+        }
     }
 
     fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
-        let places = &mut *lock(&self.places);
-        // The runs of frames that wait for their calls of the evaluation function.
+        let lines_by_key = &mut *lock(&self.lines_by_key);
+        // `ahead` queues the runs of Python frames that were recorded before the native stack was
+        // unwound. Each replaces the next native frame of the evaluation function.
         let (mut ahead, mut run, mut is_exact) = (VecDeque::new(), Vec::new(), true);
-        // Where the frames since the last Python frame start, and the last such that were not empty.
+        // `since` is the index just past the last Python frame. `between` is the latest non-empty
+        // range of native frames between two Python frames, which a ditto frame repeats.
         let (mut since, mut between) = (None, 0..0);
         for shown in std::mem::take(stack) {
             match shown {
@@ -86,15 +106,15 @@ impl Runtime for Python {
                     value,
                 } => match tag {
                     PYTHON_END_AHEAD => ahead.push_back(std::mem::take(&mut run)),
-                    PYTHON_FRAME_AHEAD => run.extend(places.shown(value, context.stacks)),
+                    PYTHON_FRAME_AHEAD => run.extend(lines_by_key.shown(value, context.stacks)),
                     _ => {
                         if let Some(start) = since.filter(|&start| start < stack.len()) {
                             between = start..stack.len();
                         }
-                        stack.extend(places.shown(value, context.stacks));
+                        stack.extend(lines_by_key.shown(value, context.stacks));
                         match (tag, is_exact) {
                             (PYTHON_FRAME_DITTO, true) => stack.extend_from_within(between.clone()),
-                            // The frames that it stands for may have been folded away.
+                            // The native frames to repeat may be hidden in a folded recursion.
                             (PYTHON_FRAME_DITTO, false) => {
                                 stack.push(PresentedFrame::Native(Frame::Recursion))
                             }
@@ -118,10 +138,13 @@ impl Runtime for Python {
 
     fn release(&self, gone: &FxHashSet<FileId>) {
         lock(&self.layouts).retain(|id, _| !gone.contains(id));
-        *lock(&self.places) = Places::default();
+        *lock(&self.lines_by_key) = SourceLines::default();
     }
 
-    fn warnings(&self) -> Vec<String> {
+    fn warnings(&self, profile: &Profile) -> Vec<String> {
+        if !self.is_asked_for {
+            return Vec::from_iter(hint(profile));
+        }
         let mut warnings = lock(&self.warnings).clone();
         if !self.has_met_one.load(Relaxed) {
             warnings.push("`--runtime python` found no CPython 3 interpreter in the target".into());
@@ -141,11 +164,11 @@ impl Reader for Python {
         let memory = File::open(format!("/proc/{tid}/mem")).ok()?;
         let runs = blocked::read(&memory, &layout, base.wrapping_sub(code_shift));
 
-        let places = &mut *lock(&self.places);
-        let mut items = |run: Vec<Place>| {
+        let lines_by_key = &mut *lock(&self.lines_by_key);
+        let mut items = |run: Vec<SourceLine>| {
             let frames = run
                 .into_iter()
-                .map(|place| (PYTHON_FRAME_AHEAD, places.key(place)));
+                .map(|place| (PYTHON_FRAME_AHEAD, lines_by_key.key(place)));
             let all = frames.chain([(PYTHON_END_AHEAD, 0)]);
             Vec::from_iter(all.map(|(tag, key)| Item::new(RUNTIME_PYTHON, tag, key)))
         };
@@ -167,18 +190,18 @@ fn is_evaluator(frame: Frame, context: &PresentContext<'_>) -> bool {
     })
 }
 
-/// What the keys of frames stand for.
+/// Maps the key that identifies a Python frame to its function, file and line.
 #[derive(Default)]
-struct Places {
+struct SourceLines {
     /// `None` for a frame that is not shown.
-    by_key: FxHashMap<u64, Option<Arc<Place>>>,
+    by_key: FxHashMap<u64, Option<Arc<SourceLine>>>,
     codes: FxHashMap<u64, Code>,
     hasher: RandomState,
 }
 
-impl Places {
-    /// Gives a key to a frame that BPF has not read.
-    fn key(&mut self, place: Place) -> u64 {
+impl SourceLines {
+    /// Makes a key for a frame that user space read from a blocked thread, so BPF gave it none.
+    fn key(&mut self, place: SourceLine) -> u64 {
         let hash = self.hasher.hash_one((&place.name, &place.file, place.line));
         let key = Item::new(RUNTIME_PYTHON, 0, hash).value();
         self.by_key.entry(key).or_insert_with(|| Some(place.into()));
@@ -187,7 +210,7 @@ impl Places {
 
     fn shown(&mut self, key: u64, stacks: &Stacks) -> Option<PresentedFrame> {
         if !self.by_key.contains_key(&key) && self.learn(key, stacks).is_none() {
-            // The ring had no room for it.
+            // The frame's details never came, because the ring buffer was full.
             return Some(PresentedFrame::Marker("[unknown]".into()));
         }
         let place = self.by_key[&key].clone()?;
@@ -209,7 +232,7 @@ impl Places {
     }
 }
 
-/// Reads a table of lines in both formats.
+/// Parses a line table both in 3.10's format and in the later one.
 #[cfg(fuzzing)]
 pub fn fuzz_lines(table: &[u8]) {
     for minor in [10, 11] {
@@ -220,7 +243,8 @@ pub fn fuzz_lines(table: &[u8]) {
     }
 }
 
-/// Walks `memory` as a blocked interpreter's. It opens with `_PyRuntime`, and so with the version.
+/// Walks `memory` as if it were a blocked interpreter's. `_PyRuntime` is taken to be at address 0,
+/// and the version is read from its second word.
 #[cfg(fuzzing)]
 pub fn fuzz_memory(memory: &File) -> Option<()> {
     let mut words = [0_u64; layout::DEBUG_OFFSET_WORDS];

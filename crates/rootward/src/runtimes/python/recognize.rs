@@ -16,13 +16,13 @@ use crate::runtimes::symbols::Symbols;
 
 pub(super) const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 const VERSIONS: &str = "rootward knows CPython 3.10 to 3.14";
-/// The release level, in a version's number, from which the layout is final.
+/// The release level in `Py_Version` from which a version's struct layouts no longer change.
 const RELEASE_CANDIDATE: u8 = 0xc;
 const NAMES_LIMIT: u64 = 64 << 20;
 /// The most bytes in all parts of the evaluation function. Real ones have a tenth of that.
 const FUNCTION_LIMIT: u64 = 2 << 20;
 
-/// `None` if the file is no interpreter, and the reason if it is one that cannot be walked.
+/// `None` if the file is not an interpreter. An error says why an interpreter cannot be walked.
 pub(super) fn describe(elf: &ElfFile) -> Option<Result<Descriptor, String>> {
     let has_runtime = elf.section(".PyRuntime").is_some();
     if !has_runtime {
@@ -80,7 +80,7 @@ fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, Strin
         Some([_, _, minor, major]) => {
             return Err(format!("it is Python {major}.{minor}, and {VERSIONS}"));
         }
-        // This function came with 3.10, and Py_Version with 3.11.
+        // PyIter_Send was added in 3.10 and Py_Version in 3.11, so this is 3.10.
         None if symbols.address("PyIter_Send").is_ok() => 10,
         None => return Err(format!("it is older than Python 3.10, and {VERSIONS}")),
     };
@@ -88,8 +88,8 @@ fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, Strin
     let found = layout::known(minor)
         .or_else(|| layout::described(minor, &read::<[u64; DEBUG_OFFSET_WORDS]>(elf, runtime)?));
 
-    // A type has its instances' size two words after its own `ob_size`. That shows up builds and
-    // forks whose objects have more fields.
+    // Check the layout against `PyCode_Type.tp_basicsize`, which lies two words after `ob_size`.
+    // That rejects builds and forks whose objects have extra fields.
     let code_type = symbols.address("PyCode_Type")?;
     let fits = |(layout, code_size): &(PythonLayout, u32)| {
         let field = code_type.wrapping_add(u64::from(layout.bytes_size) + 16);
@@ -101,7 +101,7 @@ fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, Strin
     Ok(PythonLayout { runtime, ..layout })
 }
 
-/// What the file has at an address, before anything runs.
+/// The initial value that the file holds for an ELF address.
 fn read<T: FromBytes>(elf: &ElfFile, address: u64) -> Option<T> {
     let (offset, size) = (elf.offset_of(ElfAddress(address))?, size_of::<T>() as u64);
     T::read_from_bytes(&elf.source().read(offset, size, size).ok()?).ok()
@@ -119,7 +119,8 @@ fn decode(
     Some(decoder.into_iter().collect())
 }
 
-/// Compilers move a function's rare paths away, under an unwind entry of their own.
+/// The code range that this instruction jumps into, unless the jump may be a tail call. This finds
+/// a function's cold parts without symbols, since compilers give each its own FDE.
 fn part_jumped_to(
     elf: &ElfFile,
     instruction: &Instruction,
@@ -143,7 +144,8 @@ fn jump_target(instruction: &Instruction) -> Option<u64> {
     jumps.then(|| instruction.near_branch_target())
 }
 
-/// How many bytes from the function's entry run only before its frame has started.
+/// How many bytes at the evaluation function's entry run only before the call's Python frame is
+/// linked in and started.
 fn prologue_size(code: &[Instruction], layout: &PythonLayout) -> u32 {
     let from_entry = |address: u64| address.wrapping_sub(layout.evaluator);
     let size = if layout.minor == 10 {
@@ -156,7 +158,8 @@ fn prologue_size(code: &[Instruction], layout: &PythonLayout) -> u32 {
         let store = code.iter().take(256).find(starts_frame);
         store.map(|store| from_entry(store.next_ip()))
     } else {
-        // Calls from Python to Python jump back to just after it.
+        // From 3.11, a Python-to-Python call jumps back to just after the prologue. So that ends at
+        // the lowest jump target, or at the first unconditional jump if that is earlier.
         let targets = code.iter().filter_map(jump_target).map(from_entry);
         let leaves = |it: &&Instruction| it.is_jmp_short_or_near() || it.is_jmp_near_indirect();
         let first_jump = code.iter().find(leaves).map(|jump| from_entry(jump.ip()));
