@@ -204,6 +204,7 @@ impl Pclntab {
             end = end.saturating_add(length * self.layout.instruction_size);
             Some((value, end))
         })
+        .fuse()
     }
 }
 
