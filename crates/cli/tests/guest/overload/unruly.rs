@@ -21,7 +21,7 @@ fn a_stack_that_is_scribbled_on_is_cut_at_the_damage() {
     let hits = unruly("scribble", count)
         .record(&["trace", &probe_in("unruly")])
         .stacks;
-    assert_eq!(assert_cut(&hits, &format!("{chain};probed")), count / 6 * 5);
+    assert_eq!(assert_cut(&hits, &format!("{chain};probed")), count);
     let samples = unruly("scribble", count).record(&["record"]).stacks;
     assert!(assert_cut(&samples, &format!("{chain};work")) > count * 6 / 10);
 }
