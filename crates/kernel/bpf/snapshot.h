@@ -25,6 +25,10 @@ RW_INLINE bool rw_snapshot_fits(void) { return rw_sixteenths_of_ring_used() < 12
 
 // Returns whether there was room. An absent page is left out.
 RW_FUNCTION int rw_send_page(uint64_t key, uint64_t address) {
+    // A discarded record takes room in the ring too, so look before reserving one.
+    uint8_t byte;
+    if (bpf_probe_read_user(&byte, sizeof(byte), (void *)address))
+        return true;
     struct rw_page_record *page =
         rw_snapshot_fits() ? bpf_ringbuf_reserve(&rw_records, sizeof(*page), 0) : NULL;
     if (!page)
@@ -79,7 +83,10 @@ RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
         return first_frame + 8;
     if (!rw_state.snapshots_only && !rw_find_vma(lookup, sp) && lookup->vma.end < end)
         return lookup->vma.end;
-    return end;
+    // glibc and musl put a thread's control block at the top of its stack.
+    uint64_t thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
+    return rw_state.snapshots_only && sp < thread_pointer && thread_pointer < end ? thread_pointer
+                                                                                  : end;
 }
 
 // Whether `sp` is in the stack that ends at `top`. The last RW_ROOT_MARKS bytes do not count, since

@@ -155,7 +155,8 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
         else
             ending = rw_fill_cache(walk, frame);
     }
-    bool is_doubtful = ending ? ending == ENDING_UNKNOWN_CODE || ending == ENDING_NO_RULES
+    // Code whose rules are not derived yet may prove a signal trampoline, so user space decides.
+    bool is_doubtful = ending ? ending == ENDING_NO_RULES
                               : rw_may_be_no_caller(&entry->rule) &&
                                     !(entry->rule.flags & (RULE_IS_PLANTED | RULE_IS_CLAIMED));
     if (rw_unlikely(is_doubtful && !flags) && rw_follows_no_call(walk, pc))
