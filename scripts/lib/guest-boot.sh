@@ -3,7 +3,7 @@
 
 qemu=(qemu-system-x86_64 -cpu max -smp "${ROOTWARD_GUEST_CPUS:-2}" -m "${ROOTWARD_GUEST_MEMORY:-2048}"
     -nodefaults -nic none -display none -no-reboot)
-timeout=${ROOTWARD_GUEST_TIMEOUT:-600}
+timeout=${ROOTWARD_GUEST_TIMEOUT:-1200}
 silence=${ROOTWARD_GUEST_SILENCE:-90}
 splat='\b(BUG|WARNING|Oops|Kernel panic|UBSAN)\b|INFO: (task .* blocked|rcu_.* stall|trying to)'
 splat+='|LOCKUP|Out of memory: Killed'
