@@ -23,9 +23,9 @@ pub fn branch_paths(elf: &ElfFile, path: &Path, function: &str, events: &[[u8; 4
         elf: elf.clone(),
         file: File::open(path).ok()?.into(),
     };
-    let (mut text, entries) = UserCode::new(file, function, &Naming::new()).ok()?;
+    let (mut text, found) = UserCode::new(file, function, &Naming::new()).ok()?;
     let &[depth, refused, hears_returns, _] = events.first()?;
-    let mut plan = Plan::new(&mut text, entries, depth % 4, 256).ok()?;
+    let mut plan = Plan::new(&mut text, found.entries, depth % 4, 256).ok()?;
     plan.forgo(&[refused.into()]);
 
     let mut paths = Paths::new(Filter::new(None, None).ok()?);
