@@ -4,7 +4,12 @@ use std::env;
 use std::error::Error;
 use std::path::PathBuf;
 
-const SHARED_SOURCES: [&str; 3] = ["src/rule.rs", "src/ending.rs", "src/state.rs"];
+const SHARED_SOURCES: [&str; 4] = [
+    "src/arch/x86_64/registers.rs",
+    "src/rule.rs",
+    "src/ending.rs",
+    "src/state.rs",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let generated = PathBuf::from(env::var("OUT_DIR")?);

@@ -67,7 +67,7 @@ RW_FUNCTION uint64_t rw_text_key(Walk *walk, uint64_t address, uint64_t limit) {
     RW_OPAQUE(size);
     if (size > TEXT_SIZE || bpf_probe_read_user_str(words, size, (void *)address) < 0) {
         bool starts_absent = bpf_probe_read_user(words, 1, (void *)address);
-        scratch->absent = starts_absent ? address & -8ull : (address | (PAGE_SIZE - 1)) + 1;
+        scratch->absent = starts_absent ? address & -8ull : (address | (BLOCK_SIZE - 1)) + 1;
         return 0;
     }
     uint64_t key = 0;

@@ -5,8 +5,6 @@
 #include "current.h"
 #include "records.h"
 
-// Leaf functions keep data this far below the stack pointer.
-#define RW_RED_ZONE 128
 #define RW_ROOT_MARKS 32
 // The least room that the kernel leaves for the main thread's stack.
 #define RW_STACK_GAP (128 << 20)
@@ -17,7 +15,7 @@
 
 struct rw_page_record {
     MemoryRecord record;
-    uint8_t bytes[PAGE_SIZE];
+    uint8_t bytes[BLOCK_SIZE];
 };
 
 // Snapshots may fill three quarters of the ring. The rest is kept for finished stacks.
@@ -34,7 +32,7 @@ RW_FUNCTION int rw_send_page(uint64_t key, uint64_t address) {
     if (!page)
         return false;
     page->record = (MemoryRecord){.kind = RECORD_MEMORY, .key = key, .address = address};
-    if (bpf_probe_read_user(page->bytes, PAGE_SIZE, (void *)address))
+    if (bpf_probe_read_user(page->bytes, BLOCK_SIZE, (void *)address))
         bpf_ringbuf_discard(page, BPF_RB_NO_WAKEUP);
     else
         bpf_ringbuf_submit(page, BPF_RB_NO_WAKEUP);
@@ -77,7 +75,7 @@ RW_INLINE void rw_load_saved_registers(Walk *walk) {
 }
 
 RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
-    uint64_t end = sp + (SNAPSHOT_PAGES - 1) * PAGE_SIZE;
+    uint64_t end = sp + (SNAPSHOT_PAGES - 1) * BLOCK_SIZE;
     uint64_t first_frame = RW_READ(mm_struct, lookup->mm, start_stack);
     if (sp <= first_frame && first_frame < end)
         return first_frame + 8;
@@ -117,14 +115,14 @@ RW_FUNCTION int rw_rest_fits_snapshot(struct rw_scratch *scratch) {
     if (!scratch || scratch->walk.cursor.runtime.met)
         return false;
     uint64_t sp = scratch->walk.cursor.registers[REGISTER_SP];
-    return rw_stack_end(&scratch->lookup, sp) - sp < (SNAPSHOT_PAGES - 1) * PAGE_SIZE;
+    return rw_stack_end(&scratch->lookup, sp) - sp < (SNAPSHOT_PAGES - 1) * BLOCK_SIZE;
 }
 
 static long rw_send_next_page(uint32_t index, struct rw_scratch **context) {
     UserRecord *record = &(*context)->record;
     if (!rw_send_page(record->key, record->stack_end))
         return 1;
-    record->stack_end += PAGE_SIZE;
+    record->stack_end += BLOCK_SIZE;
     (*context)->steps++;
     return 0;
 }
@@ -157,12 +155,12 @@ RW_FUNCTION int rw_send_stack(struct rw_scratch *scratch) {
         rw_find_vma(&scratch->lookup, pc - 1 + (walk->cursor.flags & CURSOR_AT_INSTRUCTION));
     record->vma = scratch->lookup.vma;
 
-    record->stack_start = record->stack_end = (sp - RW_RED_ZONE) & -(uint64_t)PAGE_SIZE;
+    record->stack_start = record->stack_end = (sp - RED_ZONE) & -(uint64_t)BLOCK_SIZE;
     uint64_t size = rw_stack_end(&scratch->lookup, sp) - record->stack_start;
     struct rw_scratch *context = scratch;
-    bpf_loop((size + PAGE_SIZE - 1) / PAGE_SIZE, rw_send_next_page, &context, 0);
+    bpf_loop((size + BLOCK_SIZE - 1) / BLOCK_SIZE, rw_send_next_page, &context, 0);
     if (walk->trampoline)
         rw_send_taken_returns(record->key, walk->trampoline);
-    rw_charge_for_room((record->stack_end - record->stack_start) / PAGE_SIZE);
+    rw_charge_for_room((record->stack_end - record->stack_start) / BLOCK_SIZE);
     return 0;
 }

@@ -89,11 +89,11 @@ RW_INLINE Ending rw_read_vma(struct rw_lookup *lookup, uint64_t address) {
     vma->inode = 0;
     uint64_t key = MAPPING_VDSO;
     if (file) {
-        vma->offset = RW_READ(vm_area_struct, area, vm_pgoff) * PAGE_SIZE;
+        vma->offset = RW_READ(vm_area_struct, area, vm_pgoff) * BLOCK_SIZE;
         vma->inode = RW_READ(file, file, f_inode);
         key = rw_file_key(vma->inode);
         if (rw_file_is_being_remapped(file) ||
-            vma->offset != RW_READ(vm_area_struct, area, vm_pgoff) * PAGE_SIZE)
+            vma->offset != RW_READ(vm_area_struct, area, vm_pgoff) * BLOCK_SIZE)
             return ENDING_MAPPING_UNREAD;
     } else if (vma->start != RW_READ(mm_struct, lookup->mm, context.vdso)) {
         key = rw_mix(rw_mix(0, area), RW_READ(mm_struct, lookup->mm, context.ctx_id));

@@ -68,7 +68,7 @@ RW_FUNCTION Ending rw_leave_probe(Walk *walk, uint64_t probes, uint64_t mm) {
     uint64_t area = RW_READ(mm_struct, mm, uprobes_state.xol_area);
     uint64_t *pc = &walk->cursor.registers[REGISTER_PC];
     walk->trampoline = area ? RW_READ(xol_area, area, vaddr) : 0;
-    if (!area || *pc - walk->trampoline >= PAGE_SIZE)
+    if (!area || *pc - walk->trampoline >= BLOCK_SIZE)
         return rw_follows_breakpoint(*pc) ? ENDING_INSIDE_PROBE : ENDING_STEPPED;
     if (!RW_READ(uprobe_task, probes, active_uprobe))
         return rw_leave_trampoline(&walk->cursor, probes, *pc - walk->trampoline);

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use perf_event_open_sys::bindings::{self, perf_event_attr, perf_event_mmap_page};
-use rootward_unwind::state::PAGE_SIZE;
+use rootward_unwind::state::BLOCK_SIZE;
 
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
@@ -95,11 +95,11 @@ pub(crate) struct Ring {
 
 impl Ring {
     pub(crate) fn new(owner: OwnedFd, pages: usize) -> io::Result<Self> {
-        let memory = MemoryMap::shared(&owner, (pages + 1) * PAGE_SIZE)?;
+        let memory = MemoryMap::shared(&owner, (pages + 1) * BLOCK_SIZE)?;
         Ok(Self {
             owner,
             memory,
-            size: pages * PAGE_SIZE,
+            size: pages * BLOCK_SIZE,
         })
     }
 
@@ -130,11 +130,11 @@ impl Ring {
         for (offset, length) in [(offset, before_wrap), (0, length - before_wrap)] {
             // SAFETY: the range is inside the ring, and the kernel leaves it until the tail moves.
             bytes.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.memory.start().add(PAGE_SIZE + offset), length)
+                std::slice::from_raw_parts(self.memory.start().add(BLOCK_SIZE + offset), length)
             });
         }
         tail.store(end, Release);
-        length + 2 * PAGE_SIZE > self.size
+        length + 2 * BLOCK_SIZE > self.size
     }
 }
 

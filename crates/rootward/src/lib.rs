@@ -23,62 +23,15 @@
 //! What this reference shows is the public interface. Hidden items serve the `rootward` command, and
 //! any release may change them, as it may the `rootward-*` crates.
 
-// The layers, highest first. Each imports only those after it, which tests/layers.rs checks.
 #[cfg(fuzzing)]
-pub mod fuzzing;
-
-mod doctor;
-
-mod branches;
-
-mod api;
-
-mod modes;
-
-mod assemble;
-
-mod source;
-
-mod pipeline;
-
-mod runtimes;
-
-mod symbolize;
-
-mod store;
-
-mod target;
-
-mod process;
-
-mod modules;
-
-mod summary;
-
-mod config;
-
-mod support;
-
-pub use api::{
-    Format, Frame, FrameKind, Interpreter, Mode, Named, Profile, Recorder, Recording, SourceTree,
-    Stack, StackKeys, printable,
-};
-pub use branches::{
+pub use rootward_core::fuzzing;
+pub use rootward_core::{
     BranchHistory, BranchPath, BranchQuery, BranchRecorder, BranchSource, BranchStep, BranchTrace,
-    CodePlace, Gap, ReturnCondition, TakenBranch,
+    Check, CodePlace, Download, Error, ErrorKind, Finished, Format, Frame, FrameKind, Frames, Gap,
+    HotFunction, Interpreter, Locator, Mode, Named, Naming, Overhead, Party, Probe, Profile,
+    Progress, Reason, Recorder, Recording, ReturnCondition, Sampling, SourceTree, Stack, StackKeys,
+    Summary, TakenBranch, Target, UnnamedFile, User, Verdict, Wait, Waits, diagnose, printable,
 };
-pub use config::{Download, Naming};
-pub use doctor::{Check, Verdict, diagnose};
-pub use modes::probe::Probe;
-pub use pipeline::Progress;
-pub use runtimes::Locator;
-pub use summary::{
-    Finished, Frames, HotFunction, Overhead, Party, Reason, Sampling, Summary, UnnamedFile, Wait,
-    Waits,
-};
-pub use support::{Error, ErrorKind};
-use support::{lock, monotonic_ns, spawn};
-pub use target::{Target, User};
 
 // Users move these between threads, so no new field may prevent it.
 const _: () = {

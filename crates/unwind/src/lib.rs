@@ -2,6 +2,7 @@
 //!
 //! Internal to rootward: any release may change any of it.
 
+mod arch;
 mod cache;
 mod cfi;
 pub mod derive;

@@ -2,6 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+pub use crate::arch::registers::SAVED_COUNT;
+
 /// Nobody has looked at this code yet: it has no CFI, and no rule was derived for it.
 pub const RULE_UNKNOWN: u8 = 0;
 /// CFA = `cfa_register` + `cfa_offset`.
@@ -30,6 +32,9 @@ pub const RULE_SAVES_FROM_FRAME_POINTER: u8 = 4;
 /// The code is returned to but never called, so the frame is the return address itself, not the
 /// byte before it. Signal trampolines and fiber entries have this flag on that preceding byte.
 pub const RULE_IS_PLANTED: u8 = 8;
+/// A signal handler faked the call of this code, so its return address is an instruction that has
+/// not run yet.
+pub const RULE_INTERRUPTS_CALLER: u8 = 16;
 /// The code directly follows a `clone`. If the result is zero, this is a new thread's root frame.
 pub const RULE_IS_ROOT_IN_CHILD: u8 = 32;
 /// A runtime is asked about the frame first. This flag is never in a table: it is added on lookup,
@@ -40,8 +45,6 @@ pub const RULE_IS_CLAIMED: u8 = 128;
 pub const SAVED_UNCHANGED: i16 = 32767;
 /// In `saved`: the caller's value cannot be had.
 pub const SAVED_LOST: i16 = 32766;
-/// How many registers a callee must preserve: rbx, rbp and r12 to r15, in that order.
-pub const SAVED_COUNT: usize = 6;
 
 /// How to get from a frame to its caller. The CFA is the caller's stack pointer, and registers go
 /// by their DWARF numbers.

@@ -2,18 +2,8 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+pub use crate::arch::registers::*;
 use crate::rule::Rule;
-
-/// How many registers a walk follows: the general ones by DWARF number, then the pc.
-pub const REGISTER_COUNT: usize = 17;
-/// The number of the register that holds a system call's result.
-pub const REGISTER_RESULT: usize = 0;
-/// The frame pointer's number.
-pub const REGISTER_FP: usize = 6;
-/// The stack pointer's number.
-pub const REGISTER_SP: usize = 7;
-/// The pc's number.
-pub const REGISTER_PC: usize = 16;
 
 /// The pc is an instruction about to run. Without this flag it is a return address.
 pub const CURSOR_AT_INSTRUCTION: u32 = 1;
@@ -69,10 +59,11 @@ pub const CONSTANT_COUNT: usize = 24;
 /// How many words of state a runtime can keep during a walk.
 pub const RUNTIME_STATE_WORDS: usize = 8;
 
-/// The size of a page. Within one page, a read succeeds or fails as a whole.
-pub const PAGE_SIZE: usize = 4096;
+/// Memory is copied in aligned blocks of this size. It divides every page size, so a read within
+/// one block succeeds or fails as a whole.
+pub const BLOCK_SIZE: usize = 4096;
 /// The most bytes of stack that one read copies.
-pub const WINDOW_SIZE: usize = PAGE_SIZE;
+pub const WINDOW_SIZE: usize = BLOCK_SIZE;
 /// How many mappings a walk remembers.
 pub const MAPPINGS_AT_HAND: usize = 8;
 /// The rule cache has two to the power of this many entries.

@@ -13,9 +13,9 @@
 RW_FUNCTION Ending rw_move_window(Walk *walk, uint64_t address) {
     if (!walk)
         return ENDING_PAGE_ABSENT;
-    uint64_t in_page = address & (PAGE_SIZE - 1);
+    uint64_t in_page = address & (BLOCK_SIZE - 1);
     uint64_t lead = in_page < RW_WINDOW_LEAD ? in_page : RW_WINDOW_LEAD;
-    uint64_t size = PAGE_SIZE - in_page;
+    uint64_t size = BLOCK_SIZE - in_page;
     size = lead + (size < 8 ? 8 : size);
     RW_OPAQUE(size);
     if (size > WINDOW_SIZE)

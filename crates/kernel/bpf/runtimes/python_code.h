@@ -57,7 +57,7 @@ RW_FUNCTION Ending rw_python_copy(struct rw_scratch *scratch, uint64_t address, 
     if (!bpf_probe_read_user(words, size, (void *)address))
         return ENDING_STEPPED;
     bool starts_absent = bpf_probe_read_user(words, 1, (void *)address);
-    scratch->absent = starts_absent ? address & -8ull : (address | (PAGE_SIZE - 1)) + 1;
+    scratch->absent = starts_absent ? address & -8ull : (address | (BLOCK_SIZE - 1)) + 1;
     return ENDING_PAGE_ABSENT;
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use rootward_unwind::state::PAGE_SIZE;
+use rootward_unwind::state::BLOCK_SIZE;
 
 use super::history::Period;
 use crate::monotonic_ns;
@@ -41,10 +41,10 @@ impl Fingerprints {
 
     /// `memory` is the process's `/proc/PID/mem`.
     pub(super) fn check(&mut self, memory: &File) {
-        let (mut page, mut held) = ([0; PAGE_SIZE], None);
+        let (mut page, mut held) = ([0; BLOCK_SIZE], None);
         let (mut is_read, mut reading) = (false, 0..0);
         for (&address, fingerprint) in &mut self.0 {
-            let within = address as usize % PAGE_SIZE;
+            let within = address as usize % BLOCK_SIZE;
             let start = address - within as u64;
             if held.replace(start) != Some(start) {
                 reading.start = monotonic_ns();
@@ -52,7 +52,7 @@ impl Fingerprints {
                 reading.end = monotonic_ns();
             }
             let bytes =
-                page[within.saturating_sub(WATCHED / 2).min(PAGE_SIZE - WATCHED)..].first_chunk();
+                page[within.saturating_sub(WATCHED / 2).min(BLOCK_SIZE - WATCHED)..].first_chunk();
             if let Some(bytes) = bytes.filter(|_| is_read) {
                 fingerprint.see(bytes, &reading);
             }

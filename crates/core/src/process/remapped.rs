@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use rootward_elf::{ElfFile, FileOffset, Segment, Source};
 use rootward_kernel::MappedCode;
-use rootward_unwind::state::PAGE_SIZE;
+use rootward_unwind::state::BLOCK_SIZE;
 
 use super::Mapping;
 use super::maps_scan::{MapsScan, Neighbour, is_alive, overlap};
@@ -125,7 +125,7 @@ fn text_of(elf: &ElfFile, code: &MappedCode) -> impl Iterator<Item = Range<u64>>
 /// Segments can share a page of the file, so one mapping may allow several biases.
 fn load_biases(elf: &ElfFile, code: &MappedCode) -> impl Iterator<Item = u64> {
     let mapped = elf.loaded_segments().filter(|segment| {
-        let first_page = segment.offset.0 & !(PAGE_SIZE as u64 - 1);
+        let first_page = segment.offset.0 & !(BLOCK_SIZE as u64 - 1);
         (first_page..segment.offset.0.saturating_add(segment.size)).contains(&code.offset)
     });
     let base = code.range.start.wrapping_sub(code.offset);
@@ -148,7 +148,7 @@ fn base_of_copy(elf: &ElfFile, bias: u64, range: &Range<u64>, memory: &File) -> 
     let base = base_of(inside.iter().find(|segment| segment.executable)?);
 
     // Anything else in the mapping would be taken for this file's code, so there must be nothing.
-    let page = PAGE_SIZE as u64;
+    let page = BLOCK_SIZE as u64;
     let mut explained = range.start;
     for segment in inside {
         let held = addresses(segment);

@@ -11,7 +11,7 @@ use rootward_kernel::abi::{
 use rootward_kernel::{Change, Record, SideBandEvent, UserStack};
 use rootward_profile::{Profile, ValueType};
 use rootward_unwind::state::{
-    CURSOR_AT_INSTRUCTION, Cursor, ITEM_TEXT, PAGE_SIZE, REGISTER_PC, REGISTER_SP,
+    BLOCK_SIZE, CURSOR_AT_INSTRUCTION, Cursor, ITEM_TEXT, REGISTER_PC, REGISTER_SP,
     RUNTIME_FIRST_LOCATOR,
 };
 use rootward_unwind::{Ending, Frame, Item};
@@ -85,11 +85,11 @@ impl Script {
 
     /// Sends a copy of one of our own threads' stacks, as if it were the scripted process's.
     fn snapshot(&mut self, key: u64, (tid, cursor): (u32, Cursor)) {
-        let end = cursor.registers[REGISTER_SP] + 2 * PAGE_SIZE as u64;
+        let end = cursor.registers[REGISTER_SP] + 2 * BLOCK_SIZE as u64;
         let mut begun = live_stack::begin(key, (PID, tid), cursor, end);
         let pages = live_stack::copy(&begun.header, true);
-        for address in (begun.header.stack_start..end).step_by(PAGE_SIZE) {
-            let mut page = vec![0; PAGE_SIZE];
+        for address in (begun.header.stack_start..end).step_by(BLOCK_SIZE) {
+            let mut page = vec![0; BLOCK_SIZE];
             let header = MemoryRecord {
                 key,
                 address,

@@ -6,15 +6,13 @@ use std::os::unix::fs::FileExt;
 use rootward_kernel::UserStack;
 use rootward_kernel::abi::UserRecord;
 use rootward_unwind::Ending;
-use rootward_unwind::state::{Cursor, PAGE_SIZE, REGISTER_SP};
+use rootward_unwind::state::{BLOCK_SIZE, Cursor, RED_ZONE, REGISTER_SP};
 use zerocopy::FromZeros;
 
 use crate::monotonic_ns;
 use crate::process::Pages;
 
-/// Leaf functions keep data this far below the stack pointer.
-const RED_ZONE: u64 = 128;
-const PAGE: u64 = PAGE_SIZE as u64;
+const PAGE: u64 = BLOCK_SIZE as u64;
 
 /// A walk that is to start at `cursor`, on a stack that may be read up to `stack_end`.
 pub(crate) fn begin(
@@ -58,7 +56,7 @@ pub(crate) fn copy(walk: &UserRecord, page_in: bool) -> Pages {
     };
     let mut pages = Pages::default();
     for page in (walk.stack_start / PAGE..walk.stack_end.div_ceil(PAGE)).rev() {
-        let mut bytes = vec![0; PAGE_SIZE];
+        let mut bytes = vec![0; BLOCK_SIZE];
         let readable = memory.as_ref().filter(|_| page_in || is_present(page));
         if readable.is_some_and(|memory| memory.read_exact_at(&mut bytes, page * PAGE).is_ok()) {
             pages.add(page * PAGE, bytes);

@@ -1,0 +1,60 @@
+//! Targets, files, processes and runtimes, from stack keys to profiles.
+//!
+//! Internal to rootward, but for what the `rootward` crate exports.
+
+// The layers, highest first. Each imports only those after it, which tests/layers.rs checks.
+#[cfg(fuzzing)]
+pub mod fuzzing;
+
+mod doctor;
+
+mod branches;
+
+mod api;
+
+mod modes;
+
+mod assemble;
+
+mod source;
+
+mod pipeline;
+
+mod runtimes;
+
+mod symbolize;
+
+mod store;
+
+mod target;
+
+mod process;
+
+mod modules;
+
+mod summary;
+
+mod config;
+
+mod support;
+
+pub use api::{
+    Format, Frame, FrameKind, Interpreter, Mode, Named, Profile, Recorder, Recording, SourceTree,
+    Stack, StackKeys, printable,
+};
+pub use branches::{
+    BranchHistory, BranchPath, BranchQuery, BranchRecorder, BranchSource, BranchStep, BranchTrace,
+    CodePlace, Gap, ReturnCondition, TakenBranch,
+};
+pub use config::{Download, Naming};
+pub use doctor::{Check, Verdict, diagnose};
+pub use modes::probe::Probe;
+pub use pipeline::Progress;
+pub use runtimes::Locator;
+pub use summary::{
+    Finished, Frames, HotFunction, Overhead, Party, Reason, Sampling, Summary, UnnamedFile, Wait,
+    Waits,
+};
+pub use support::{Error, ErrorKind};
+use support::{lock, monotonic_ns, spawn};
+pub use target::{Target, User};
