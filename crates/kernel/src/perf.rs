@@ -6,13 +6,15 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use perf_event_open_sys::bindings::{self, perf_event_attr, perf_event_mmap_page};
-use rootward_unwind::state::BLOCK_SIZE;
+use rustix::param::page_size;
 
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
 
 /// As a CPU number: the event follows its thread to any CPU.
 pub(crate) const ANY_CPU: u32 = u32::MAX;
+/// More than any record that we ask for: the largest has a path of `PATH_MAX` bytes.
+const RECORD_ROOM_BYTES: usize = 8 << 10;
 
 /// Which tasks an event on one CPU observes.
 #[derive(Clone, Copy)]
@@ -94,12 +96,14 @@ pub(crate) struct Ring {
 }
 
 impl Ring {
-    pub(crate) fn new(owner: OwnedFd, pages: usize) -> io::Result<Self> {
-        let memory = MemoryMap::shared(&owner, (pages + 1) * BLOCK_SIZE)?;
+    /// Has room for at least `bytes`. The kernel wants a page of header, then 2^n pages of records.
+    pub(crate) fn new(owner: OwnedFd, bytes: usize) -> io::Result<Self> {
+        let size = bytes.max(page_size()).next_power_of_two();
+        let memory = MemoryMap::shared(&owner, page_size() + size)?;
         Ok(Self {
             owner,
             memory,
-            size: pages * BLOCK_SIZE,
+            size,
         })
     }
 
@@ -130,11 +134,11 @@ impl Ring {
         for (offset, length) in [(offset, before_wrap), (0, length - before_wrap)] {
             // SAFETY: the range is inside the ring, and the kernel leaves it until the tail moves.
             bytes.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.memory.start().add(BLOCK_SIZE + offset), length)
+                std::slice::from_raw_parts(self.memory.start().add(page_size() + offset), length)
             });
         }
         tail.store(end, Release);
-        length + 2 * BLOCK_SIZE > self.size
+        length + RECORD_ROOM_BYTES > self.size
     }
 }
 

@@ -3,22 +3,20 @@
 //! BPF does not filter these, so they come from events on the targets themselves.
 
 use std::ffi::OsStr;
-use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use linux_perf_event_reader::{
-    Endianness, EventRecord, Mmap2FileId, PerfEventAttr, PerfEventHeader, RawData, RawEventRecord,
-    RecordParseInfo, RecordType,
-};
 use perf_event_open_sys::bindings::{self, perf_event_attr};
+pub use rootward_perf::FileNumbers;
+use rootward_perf::{Attr, Bytes, FileId, Header, Record};
 
 use crate::error::{During, Error};
 use crate::perf::{self, Ring, Scope, WideScope};
 
-const RING_PAGES: usize = 64;
+const RING_BYTES: usize = 256 << 10;
+const SAMPLE_TYPE: u64 = (bindings::PERF_SAMPLE_TID | bindings::PERF_SAMPLE_TIME) as u64;
 
 /// Whose changes to report, or whose events to sample.
 #[derive(Clone, Copy)]
@@ -39,17 +37,6 @@ impl<'a> Watched<'a> {
             Self::Everyone => Scope::Everyone,
         }
     }
-}
-
-/// The device and inode numbers of a mapped file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct FileNumbers {
-    /// Its device's major and minor numbers.
-    pub device: (u32, u32),
-    /// Its number. 0 for memory with no file.
-    pub inode: u64,
-    /// Its generation, if known.
-    pub generation: Option<u32>,
 }
 
 /// A run of executable memory.
@@ -105,7 +92,6 @@ pub struct SideBand {
     rings: Vec<(u32, Ring)>,
     events: Vec<OwnedFd>,
     wide: Option<WideScope>,
-    layout: RecordParseInfo,
     buffer: Vec<u8>,
 }
 
@@ -116,7 +102,6 @@ impl SideBand {
             rings: Vec::new(),
             events: Vec::new(),
             wide: None,
-            layout: layout_of(&silent_event()).during("lay out mapping records")?,
             buffer: Vec::new(),
         };
         perf::possible_cpus()?.try_for_each(|cpu| side_band.add_ring(cpu))?;
@@ -156,7 +141,7 @@ impl SideBand {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(()),
             opened => opened.during(ACTION)?,
         };
-        let ring = Ring::new(owner, RING_PAGES).during(ACTION)?;
+        let ring = Ring::new(owner, RING_BYTES).during(ACTION)?;
         self.rings.push((cpu, ring));
         Ok(())
     }
@@ -176,9 +161,9 @@ impl SideBand {
         let mut events = Vec::new();
         for (_, ring) in &mut self.rings {
             let overflowed = ring.take(&mut self.buffer);
-            let mut rest = self.buffer.as_slice();
-            while let Some(record) = next_record(&mut rest, self.layout) {
-                events.extend(event_of(&record));
+            let mut rest = Bytes(&self.buffer);
+            while let Ok(Some((header, body))) = rest.record() {
+                events.extend(event_of(header, body));
             }
             if let Some(last) = events.last().filter(|_| overflowed) {
                 events.push(SideBandEvent {
@@ -212,7 +197,7 @@ fn report_into((cpu, ring): &(u32, Ring), scope: Scope<'_>) -> Result<Option<Own
 
 fn silent_event() -> perf_event_attr {
     let mut attributes = perf::software_event(bindings::PERF_COUNT_SW_DUMMY);
-    attributes.sample_type = (bindings::PERF_SAMPLE_TID | bindings::PERF_SAMPLE_TIME).into();
+    attributes.sample_type = SAMPLE_TYPE;
     attributes.set_sample_id_all(1);
     attributes.set_use_clockid(1);
     attributes.clockid = libc::CLOCK_MONOTONIC;
@@ -223,55 +208,31 @@ fn silent_event() -> perf_event_attr {
     attributes
 }
 
-fn layout_of(attributes: &perf_event_attr) -> io::Result<RecordParseInfo> {
-    let start = std::ptr::from_ref(attributes).cast::<u8>();
-    // SAFETY: the kernel's struct has no implicit padding, and `default` zeroed all of it.
-    let bytes = unsafe { std::slice::from_raw_parts(start, size_of::<perf_event_attr>()) };
-    let (parsed, _) = PerfEventAttr::parse::<_, byteorder::LittleEndian>(bytes)?;
-    Ok(RecordParseInfo::new(&parsed, Endianness::LittleEndian))
-}
-
-fn next_record<'a>(bytes: &mut &'a [u8], layout: RecordParseInfo) -> Option<RawEventRecord<'a>> {
-    let header = PerfEventHeader::parse::<_, byteorder::LittleEndian>(*bytes).ok()?;
-    let record = bytes.split_off(..usize::from(header.size))?;
-    let body = RawData::Single(record.get(PerfEventHeader::STRUCT_SIZE..)?);
-    Some(RawEventRecord::new(
-        RecordType(header.type_),
-        header.misc,
-        body,
-        layout,
-    ))
-}
-
-fn event_of(record: &RawEventRecord<'_>) -> Option<SideBandEvent> {
-    let (pid, change) = match record.parse().ok()? {
-        EventRecord::Mmap2(mapped) => {
-            let Mmap2FileId::InodeAndVersion(file) = mapped.file_id else {
+fn event_of(header: Header, body: Bytes) -> Option<SideBandEvent> {
+    let (pid, change) = match Record::parse(header, body).ok()?? {
+        Record::Mmap(mapped) => {
+            let FileId::Numbers(numbers) = mapped.file else {
                 return None;
             };
             let code = MappedCode {
-                range: mapped.address..mapped.address.saturating_add(mapped.length),
-                offset: mapped.page_offset,
-                numbers: FileNumbers {
-                    device: (file.major, file.minor),
-                    inode: file.inode,
-                    generation: Some(file.inode_generation as u32),
-                },
-                path: OsStr::from_bytes(&mapped.path.as_slice()).into(),
+                range: mapped.range,
+                offset: mapped.offset,
+                numbers,
+                path: OsStr::from_bytes(mapped.path).into(),
             };
-            (mapped.pid, Change::Mapped(mapped.tid as u32, code))
+            (mapped.pid, Change::Mapped(mapped.tid, code))
         }
-        EventRecord::Fork(fork) if fork.pid == fork.tid => {
-            (fork.pid, Change::Forked(fork.ppid as u32))
+        Record::Fork { task, .. } if task.pid == task.tid => {
+            (task.pid, Change::Forked(task.parent_pid))
         }
-        EventRecord::Comm(comm) if comm.is_execve => (comm.pid, Change::Executed),
-        EventRecord::Exit(exit) if exit.pid == exit.tid => (exit.pid, Change::Exited),
-        EventRecord::Lost(_) => (0, Change::Lost),
+        Record::Comm { pid, is_exec, .. } if is_exec => (pid, Change::Executed),
+        Record::Exit(task) if task.pid == task.tid => (task.pid, Change::Exited),
+        Record::Lost(_) => (0, Change::Lost),
         _ => return None,
     };
     Some(SideBandEvent {
-        time_ns: record.timestamp()?,
-        pid: pid as u32,
+        time_ns: Attr::side_band(SAMPLE_TYPE).trailing_time(body)?,
+        pid,
         change,
     })
 }

@@ -9,13 +9,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use perf_event_open_sys::bindings::{PERF_RECORD_THROTTLE, PERF_RECORD_UNTHROTTLE};
-use zerocopy::FromBytes;
+use rootward_perf::{Bytes, Record};
 
 use crate::perf::Ring;
 
 /// An event is throttled at most once a tick, so a ring holds half a second's records.
-const RING_PAGES: usize = 8;
+const RING_BYTES: usize = 32 << 10;
 const READ_EVERY: Duration = Duration::from_millis(250);
 /// The cap on one pause. The next scheduler tick ends throttling, so a later record only means that
 /// the task was not running or the CPU was idle.
@@ -47,7 +46,7 @@ impl Throttling {
         for (cpu, event) in events {
             match rings.by_cpu.entry(*cpu) {
                 Entry::Occupied(ring) => ring.get().receive_from(event)?,
-                Entry::Vacant(new) => _ = new.insert(Ring::new(event.try_clone()?, RING_PAGES)?),
+                Entry::Vacant(new) => _ = new.insert(Ring::new(event.try_clone()?, RING_BYTES)?),
             }
         }
         let (rings, (line, hangup)) = (Arc::new(Mutex::new(rings)), mpsc::channel());
@@ -90,19 +89,23 @@ fn total_ns(rings: &Mutex<Rings>) -> u64 {
 }
 
 impl Pauses {
-    fn read(&mut self, mut records: &[u8]) {
-        // A header has the type in its low half and the size in its top quarter.
-        while let Ok(([header, time_ns, _, event], _)) = <[u64; 4]>::read_from_prefix(records) {
-            match header as u32 {
-                PERF_RECORD_THROTTLE => _ = self.open.insert(event, time_ns),
-                PERF_RECORD_UNTHROTTLE => {
-                    let since_ns = self.open.remove(&event).unwrap_or(time_ns);
-                    self.total_ns += time_ns.saturating_sub(since_ns).min(LONGEST_TICK_NS);
-                }
-                _ => {}
+    fn read(&mut self, records: &[u8]) {
+        let mut rest = Bytes(records);
+        while let Ok(Some((header, body))) = rest.record() {
+            let Ok(Some(Record::Throttle {
+                time_ns,
+                stream_id,
+                is_stopped,
+            })) = Record::parse(header, body)
+            else {
+                continue;
+            };
+            if is_stopped {
+                self.open.insert(stream_id, time_ns);
+            } else {
+                let since_ns = self.open.remove(&stream_id).unwrap_or(time_ns);
+                self.total_ns += time_ns.saturating_sub(since_ns).min(LONGEST_TICK_NS);
             }
-            let size = ((header >> 48) as usize).max(size_of_val(&header));
-            records = records.get(size..).unwrap_or_default();
         }
     }
 }
@@ -114,6 +117,7 @@ pub(crate) fn fuzz(records: &[u8]) {
 
 #[cfg(test)]
 mod tests {
+    use perf_event_open_sys::bindings::{PERF_RECORD_THROTTLE, PERF_RECORD_UNTHROTTLE};
     use zerocopy::IntoBytes;
 
     use super::*;

@@ -1,7 +1,7 @@
 //! What each target process has mapped. Only snapshots and the bare addresses in samples need this:
 //! BPF reads the kernel's own tree of mappings.
 
-mod address_space;
+mod backing;
 pub(crate) mod jit;
 mod known_files;
 mod labels;
@@ -16,7 +16,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use address_space::{AddressSpace, Backing, Mapping};
+pub(crate) use backing::{AddressSpace, Backing, Mapping};
 pub(crate) use known_files::{KnownFiles, Owner};
 pub(crate) use labels::ProcessLabels;
 #[cfg(fuzzing)]
@@ -25,8 +25,9 @@ pub(crate) use maps::read_maps;
 pub(crate) use pages::Pages;
 use rootward_kernel::abi::{MAPPING_VDSO, UserRecord};
 use rootward_kernel::{Change, MappedCode, SideBandEvent};
-use rustc_hash::FxHashMap;
+use rootward_perf::Tracker;
 
+use self::backing::{Memory, recognise};
 use self::jit::{Jit, Moment};
 use crate::modules::{MappedBy, OpenedFile, Opener, root_of};
 use crate::{lock, monotonic_ns};
@@ -40,18 +41,18 @@ const READING_LIFE: u64 = 20;
 /// With more mappings than this, reading them all for each one would hold up the collector.
 const MANY_MAPPINGS: usize = 1000;
 
+/// What is kept of a process beside its mappings.
 #[derive(Clone, Default)]
-struct Process {
-    space: Arc<AddressSpace>,
+struct Notes {
     root: Option<Arc<File>>,
-    /// Until when `space` can be trusted. For ever, while perf reports every change to it.
+    /// Until when its mappings can be trusted. For ever, while perf reports every change to them.
     trusted_until_ns: u64,
     last_event_ns: u64,
 }
 
 /// The target processes, as of the last event applied.
 pub(crate) struct Processes {
-    by_pid: FxHashMap<u32, Process>,
+    tracker: Tracker<Memory, Notes>,
     opener: Arc<Mutex<Opener>>,
     /// Is told of generated code. `None` unless these are the processes being recorded.
     jit: Option<Arc<Jit>>,
@@ -62,7 +63,7 @@ pub(crate) struct Processes {
 impl Processes {
     pub(crate) fn new(opener: Arc<Mutex<Opener>>, jit: Option<Arc<Jit>>) -> Self {
         Self {
-            by_pid: FxHashMap::default(),
+            tracker: Tracker::default(),
             opener,
             jit,
             resting: Cell::default(),
@@ -72,42 +73,39 @@ impl Processes {
     /// Events must come in order of time.
     pub(crate) fn apply(&mut self, event: SideBandEvent) {
         let SideBandEvent { pid, time_ns, .. } = event;
-        let mut process = self.by_pid.remove(&pid).unwrap_or_default();
         if let (Some(jit), Change::Forked(_) | Change::Executed) = (&self.jit, &event.change) {
             jit.replaced(Moment { pid, time_ns });
         }
         match event.change {
             Change::Mapped(tid, code) => {
-                let mapping = self.mapping(&code, [tid, pid], time_ns, &mut process.root);
-                Arc::make_mut(&mut process.space).insert(mapping);
+                let mut root = self.notes(pid).root.take();
+                let mapping = self.mapping(&code, [tid, pid], time_ns, &mut root);
+                self.notes(pid).root = root;
+                self.tracker.map(pid, mapping);
             }
             // The command is not sampled before its exec, so it need not inherit our mappings.
-            Change::Forked(parent) if parent == std::process::id() => process = Process::default(),
+            Change::Forked(parent) if parent == std::process::id() => self.tracker.fork(pid, None),
             Change::Forked(parent) => {
                 // A fork record shows that perf follows the parent, so one reading stays valid.
                 if !self.is_trusted(parent, u64::MAX) {
                     self.read_live(parent, parent);
                 }
-                process = self.by_pid.get(&parent).cloned().unwrap_or_default();
+                self.tracker.fork(pid, Some(parent));
             }
             Change::Executed => {
-                process.space = Arc::default();
-                process.trusted_until_ns = u64::MAX;
+                self.tracker.exec(pid);
+                self.notes(pid).trusted_until_ns = u64::MAX;
             }
             // The process may live on: perf also reports an exit when it detaches at the exec of a
             // set-user-ID program (see perf_event_exit_task() in begin_new_exec()).
-            Change::Exited => process.trusted_until_ns = 0,
-            Change::Lost => {
-                for process in self.by_pid.values_mut() {
-                    *process = Process {
-                        root: process.root.take(),
-                        ..Process::default()
-                    };
-                }
-            }
+            Change::Exited => self.notes(pid).trusted_until_ns = 0,
+            Change::Lost => self.tracker.retain(|_, process| {
+                let root = std::mem::take(process).extra.root;
+                process.extra.root = root;
+                true
+            }),
         }
-        process.last_event_ns = time_ns;
-        self.by_pid.insert(pid, process);
+        self.notes(pid).last_event_ns = time_ns;
     }
 
     /// Replaces what is known of a process that perf follows by what `/proc` says now. Returns
@@ -117,18 +115,16 @@ impl Processes {
         let (Ok(mut root), false) = (root_of(tid), maps.is_empty()) else {
             return false;
         };
-        let before = self.by_pid.remove(&pid).unwrap_or_default().space;
-        let mut space = AddressSpace::default();
+        let before = self.tracker.remove(pid).unwrap_or_default().space;
         for (code, _) in maps.iter().filter(|(_, executable)| *executable) {
-            space.insert(before.recognise(self.mapping(code, [tid, pid], now, &mut root)));
+            let mapping = self.mapping(code, [tid, pid], now, &mut root);
+            self.tracker.map(pid, recognise(&before, mapping));
         }
-        let process = Process {
-            space: Arc::new(space),
+        *self.notes(pid) = Notes {
             root,
             trusted_until_ns: u64::MAX,
             last_event_ns: now,
         };
-        self.by_pid.insert(pid, process);
         true
     }
 
@@ -140,38 +136,40 @@ impl Processes {
         } = *snapshot;
         if !self.is_trusted(pid, time_ns) || !self.agrees(snapshot, address) {
             let (is_followed, begun) = (self.is_trusted(pid, u64::MAX), monotonic_ns());
-            if (self.read_live(pid, tid) || self.read_live(pid, pid))
-                && let Some(process) = self.by_pid.get_mut(&pid).filter(|_| !is_followed)
-            {
-                process.trusted_until_ns = begun + (monotonic_ns() - begun) * READING_LIFE;
+            if (self.read_live(pid, tid) || self.read_live(pid, pid)) && !is_followed {
+                self.notes(pid).trusted_until_ns = begun + (monotonic_ns() - begun) * READING_LIFE;
             }
         }
         if !self.agrees(snapshot, address) {
             // The mappings changed after the snapshot, so the next one must not rely on them.
-            self.by_pid.remove(&pid);
+            self.tracker.remove(pid);
         }
-        self.by_pid
-            .get(&pid)
+        self.tracker
+            .get(pid)
             .map(|process| process.space.clone())
             .unwrap_or_default()
     }
 
     /// Lets go of the processes that have ended, and so of their files.
     pub(crate) fn forget_ended(&mut self, now_ns: u64) {
-        self.by_pid.retain(|pid, process| {
-            if now_ns.saturating_sub(process.last_event_ns) < LINGER_NS {
+        self.tracker.retain(|pid, process| {
+            if now_ns.saturating_sub(process.extra.last_event_ns) < LINGER_NS {
                 return true;
             }
-            process.last_event_ns = now_ns;
+            process.extra.last_event_ns = now_ns;
             Path::new(&format!("/proc/{pid}")).exists()
         });
         lock(&self.opener).forget_closed();
     }
 
+    fn notes(&mut self, pid: u32) -> &mut Notes {
+        &mut self.tracker.entry(pid).extra
+    }
+
     fn is_trusted(&self, pid: u32, time_ns: u64) -> bool {
-        self.by_pid
-            .get(&pid)
-            .is_some_and(|process| time_ns <= process.trusted_until_ns)
+        self.tracker
+            .get(pid)
+            .is_some_and(|process| time_ns <= process.extra.trusted_until_ns)
     }
 
     /// Whether the known mapping at `address` matches the one that BPF saw. Where BPF's view only
@@ -180,7 +178,7 @@ impl Processes {
         let UserRecord {
             pid, vma, time_ns, ..
         } = *snapshot;
-        let Some(process) = self.by_pid.get_mut(&pid) else {
+        let Some(process) = self.tracker.get(pid) else {
             return false;
         };
         if vma.key == 0 || vma.flags & VM_EXEC == 0 {
@@ -212,11 +210,8 @@ impl Processes {
             },
             _ => return false,
         };
-        let mapping =
-            process
-                .space
-                .recognise(Mapping::new(vma.start..vma.end, vma.offset, backing));
-        Arc::make_mut(&mut process.space).insert(mapping);
+        let mapping = Mapping::new(vma.start..vma.end, vma.offset, backing);
+        self.tracker.map(pid, recognise(&process.space, mapping));
         true
     }
 

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use super::event::{Callers, PerfSample};
+use rootward_perf::{AddressSpace, Callers, IN_KERNEL, IN_USER, Mapping, Tracker};
+
+use super::event::PerfSample;
 use super::facts::Facts;
-use super::mappings::{MappedFile, Mapping, Mappings};
+use super::held::Held;
+use super::mapped_file::MappedFile;
 use super::measures;
-use super::record::{IN_KERNEL, IN_USER, Record};
 use crate::builder::intern;
 use crate::error::at_most;
 use crate::{
@@ -34,8 +37,9 @@ pub(super) struct Assembler {
     /// By module, its file.
     modules: IndexSet<u32>,
     locations: HashMap<Option<u32>, HashMap<u64, u32>>,
-    kernel: Mappings,
-    processes: HashMap<u32, Rc<Mappings>>,
+    /// Here and in `processes`, a mapping holds an index into `files`.
+    kernel: AddressSpace<u32>,
+    processes: Tracker<u32>,
     threads: HashMap<u32, Rc<str>>,
     copied_mappings: usize,
     overflowed: u64,
@@ -50,8 +54,8 @@ impl Assembler {
             first_mappings: HashMap::new(),
             modules: IndexSet::default(),
             locations: HashMap::new(),
-            kernel: Mappings::default(),
-            processes: HashMap::new(),
+            kernel: AddressSpace::default(),
+            processes: Tracker::default(),
             threads: HashMap::from([(0, "swapper".into())]),
             copied_mappings: 0,
             overflowed: 0,
@@ -59,41 +63,11 @@ impl Assembler {
         }
     }
 
-    pub fn add(&mut self, record: Record) -> Result<(), Error> {
+    pub fn add(&mut self, record: Held) -> Result<(), Error> {
         match record {
-            Record::Sample(sample) => self.add_sample(&sample),
-            Record::Map {
-                pid,
-                start,
-                mapping: Mapping { end, offset, file },
-            } => {
-                let mappings = if file.kind == CodeKind::Kernel {
-                    &mut self.kernel
-                } else {
-                    let shared = self.processes.entry(pid).or_default();
-                    if Rc::strong_count(shared) > 1 {
-                        self.copied_mappings += shared.len();
-                        at_most(
-                            self.copied_mappings,
-                            MAX_COPIED_MAPPINGS,
-                            "inherited mappings",
-                        )?;
-                    }
-                    Rc::make_mut(shared)
-                };
-                let file = intern(&mut self.files, *file);
-                mappings.insert(start, Mapping { end, offset, file });
-                let mapped = Segment {
-                    offset,
-                    address: start,
-                    size: end - start.min(end),
-                };
-                let first = self.first_mappings.entry(file).or_insert(mapped);
-                if offset < first.offset {
-                    *first = mapped;
-                }
-            }
-            Record::Name {
+            Held::Sample(sample) => self.add_sample(&sample),
+            Held::Map(pid, mapping) => self.add_mapping(pid, mapping)?,
+            Held::Name {
                 pid,
                 tid,
                 name,
@@ -101,29 +75,51 @@ impl Assembler {
             } => {
                 self.threads.insert(tid, name.into());
                 if is_exec {
-                    self.processes.remove(&pid);
+                    self.processes.exec(pid);
                 }
             }
-            Record::Fork {
-                pid,
-                parent_pid,
-                tid,
-                parent_tid,
-                shares_code,
-            } => {
-                if let Some(name) = self.threads.get(&parent_tid) {
-                    self.threads.insert(tid, name.clone());
+            Held::Fork { task, shares_code } => {
+                if let Some(name) = self.threads.get(&task.parent_tid) {
+                    self.threads.insert(task.tid, name.clone());
                 }
-                if pid != parent_pid {
-                    let inherited = self.processes.get(&parent_pid).filter(|_| shares_code);
-                    self.processes
-                        .insert(pid, inherited.cloned().unwrap_or_default());
+                if task.pid != task.parent_pid {
+                    let parent = shares_code.then_some(task.parent_pid);
+                    self.processes.fork(task.pid, parent);
                 }
             }
-            Record::Overflow(count) => self.overflowed = self.overflowed.saturating_add(count),
-            Record::Lost(count) => self.lost = self.lost.saturating_add(count),
+            Held::Lost(count) => self.overflowed = self.overflowed.saturating_add(count),
+            Held::LostSamples(count) => self.lost = self.lost.saturating_add(count),
         }
         Ok(())
+    }
+
+    fn add_mapping(&mut self, pid: u32, mapping: Mapping<Box<MappedFile>>) -> Result<(), Error> {
+        let (is_kernel, offset) = (mapping.kind == CodeKind::Kernel, mapping.offset);
+        let (range, file) = (mapping.range, intern(&mut self.files, *mapping.memory));
+        let mapped = Segment {
+            offset,
+            address: range.start,
+            size: range.end.saturating_sub(range.start),
+        };
+        let first = self.first_mappings.entry(file).or_insert(mapped);
+        if offset < first.offset {
+            *first = mapped;
+        }
+        let mapping = Mapping::new(range, offset, file);
+        if is_kernel {
+            self.kernel.insert(mapping);
+            return Ok(());
+        }
+        let space = &self.processes.entry(pid).space;
+        if Arc::strong_count(space) > 1 {
+            self.copied_mappings += space.count();
+        }
+        self.processes.map(pid, mapping);
+        at_most(
+            self.copied_mappings,
+            MAX_COPIED_MAPPINGS,
+            "inherited mappings",
+        )
     }
 
     pub fn finish(mut self, facts: &Facts, identify: Identify) -> Result<Profile, Error> {
@@ -209,12 +205,11 @@ impl Assembler {
             kernel.clear();
             user.splice(..user.len().min(1), [sample.ip]);
         }
+        let space = self.processes.get(sample.pid).map(|it| &it.space);
         let mut cut = match sample.callers {
             Callers::NotRecorded => Some("recorded without -g"),
-            Callers::InStackCopy => self
-                .processes
-                .get(&sample.pid)
-                .filter(|mapped| mapped.len() > 0)
+            Callers::InStackCopy => space
+                .filter(|space| space.count() > 0)
                 .map(|_| "perf's stack copies are not walked"),
             Callers::InBranches => {
                 let calls = sample
@@ -234,11 +229,7 @@ impl Assembler {
         };
         // Without frame pointers, the kernel's perf_callchain_user() follows whatever the register
         // holds. So truncate the stack at the first address that is in no executable mapping.
-        let is_code = |address: &u64| {
-            self.processes
-                .get(&sample.pid)
-                .is_some_and(|mapped| mapped.find(*address).is_some())
-        };
+        let is_code = |address: &u64| space.is_some_and(|space| space.get(*address).is_some());
         if let Some(stray) = user.iter().skip(1).position(|address| !is_code(address)) {
             user.truncate(stray + 1);
             cut = Some(NO_FRAME_POINTER);
@@ -254,13 +245,9 @@ impl Assembler {
     }
 
     fn location(&mut self, pid: u32, address: u64) -> u32 {
-        let in_process = self
-            .processes
-            .get(&pid)
-            .and_then(|mapped| mapped.find(address));
-        let found = in_process.or_else(|| self.kernel.find(address));
-        let (file, offset) = match found {
-            Some((file, offset)) => (Some(file), offset),
+        let in_process = self.processes.get(pid).and_then(|it| it.space.get(address));
+        let (file, offset) = match in_process.or_else(|| self.kernel.get(address)) {
+            Some(found) => (Some(found.memory), address.wrapping_sub(found.base())),
             None if address >> 63 == 1 => {
                 let elsewhere = MappedFile::new("[unknown]".into(), CodeKind::Kernel);
                 (Some(intern(&mut self.files, elsewhere)), address)

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::bytes::Bytes;
+use rootward_perf::{Attr, Bytes, Header, IN_KERNEL, IN_USER};
+
 use super::damaged;
 use super::event::Event;
-use super::mappings::kernel_module;
-use super::record::{CPU_MODE, Header, IN_KERNEL, IN_USER};
+use super::mapped_file::kernel_module;
 use crate::Error;
 use crate::error::at_most;
 
@@ -39,12 +39,12 @@ impl Facts {
     }
 
     /// A record's event. Records that perf synthesizes have no valid ID, and get the first event.
-    pub fn event(&self, id: impl Fn(&Event) -> Option<u64>) -> Result<(usize, &Event), Error> {
+    pub fn event(&self, id: impl Fn(&Attr) -> Option<u64>) -> Result<(usize, &Event), Error> {
         let first = self
             .events
             .first()
             .ok_or_else(|| damaged("it has records but no events"))?;
-        let index = id(first)
+        let index = id(&first.attr)
             .and_then(|id| self.event_of_id.get(&id))
             .map_or(0, |&index| index);
         Ok((index, &self.events[index]))
@@ -99,7 +99,7 @@ impl Facts {
                 .find(|&size| id[size..20].iter().all(|&byte| byte == 0)),
             _ => Some(usize::from(id[20]).min(20)),
         };
-        let path = match header.misc & CPU_MODE {
+        let path = match header.cpu_mode() {
             IN_KERNEL => kernel_module(&body.text()),
             IN_USER => body.text(),
             _ => return Ok(()),

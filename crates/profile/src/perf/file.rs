@@ -3,11 +3,12 @@
 
 use std::io::{self, Read};
 
-use super::bytes::Bytes;
+use rootward_perf::{Bytes, Header};
+
 use super::damaged;
 use super::facts::Facts;
+use super::held::Held;
 use super::packed::Unpacker;
-use super::record::{Header, Record};
 use crate::Error;
 use crate::error::at_most;
 use crate::input::{MAX_BYTES, read_all};
@@ -34,7 +35,7 @@ const HELD_BYTES: usize = 256 << 20;
 /// The most that is read of a file that has to be in memory all at once.
 const MAX_UNSTREAMED_BYTES: usize = 2 << 30;
 
-type Visit<'a> = &'a mut dyn FnMut(Record) -> Result<(), Error>;
+type Visit<'a> = &'a mut dyn FnMut(Held) -> Result<(), Error>;
 
 /// Passes the records to `visit` in the order of their times.
 pub(super) fn read(input: &mut dyn Read, visit: Visit) -> Result<Facts, Error> {
@@ -84,7 +85,7 @@ fn section<'a>(table: &mut Bytes, bytes: &'a [u8], start: u64) -> Result<Bytes<'
 
 struct Reader<'a> {
     facts: Facts,
-    held: Vec<(u64, Record)>,
+    held: Vec<(u64, Held)>,
     held_bytes: usize,
     last_time: u64,
     visit: Visit<'a>,
@@ -186,7 +187,7 @@ impl Reader<'_> {
             FEATURE => return self.facts.add_feature(body.u64()?, body),
             _ => {}
         }
-        if let Some((record, time)) = Record::parse(header, body, &self.facts)? {
+        if let Some((record, time)) = Held::parse(header, body, &self.facts)? {
             self.last_time = time.unwrap_or(self.last_time);
             self.held_bytes += record.bytes();
             self.held.push((self.last_time, record));

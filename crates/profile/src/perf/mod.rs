@@ -1,16 +1,15 @@
 //! perf.data, as `perf record` writes it to a file or a pipe, and as `perf script` prints it.
 //!
-//! The layouts are those of `linux/perf_event.h` and of perf's `perf.data-file-format.txt`.
+//! The layout around the kernel's records is that of perf's `perf.data-file-format.txt`.
 
 mod assemble;
-mod bytes;
 mod event;
 mod facts;
 mod file;
-mod mappings;
+mod held;
+mod mapped_file;
 mod measures;
 mod packed;
-mod record;
 mod script;
 mod script_lines;
 
@@ -18,7 +17,7 @@ use std::io::Read;
 
 pub use event::PerfSample;
 pub(crate) use file::MAGIC;
-pub use mappings::MappedFile;
+pub use mapped_file::MappedFile;
 pub(crate) use script::read_script;
 pub(crate) use script_lines::{bare_script, is_script};
 
@@ -33,12 +32,18 @@ pub(crate) fn read(input: &mut dyn Read, identify: Identify) -> Result<Profile, 
 /// Passes each sample of a perf.data file to `visit` as it was recorded, in the order of time.
 pub fn perf_samples(input: &mut dyn Read, mut visit: impl FnMut(PerfSample)) -> Result<(), Error> {
     let read = file::read(input, &mut |record| {
-        if let record::Record::Sample(sample) = record {
+        if let held::Held::Sample(sample) = record {
             visit(sample);
         }
         Ok(())
     });
     read.map(drop)
+}
+
+impl From<rootward_perf::Damaged> for Error {
+    fn from(damaged: rootward_perf::Damaged) -> Self {
+        Self::Perf(damaged.0)
+    }
 }
 
 fn damaged(cause: &'static str) -> Error {

@@ -1,11 +1,10 @@
 //! Decompresses the records of `perf record -z`. They form one zstd frame that is never ended,
 //! split into pieces at points that need not be the boundary of a block or a record.
 
+use rootward_perf::{Bytes, Header};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use super::bytes::Bytes;
 use super::damaged;
-use super::record::Header;
 use crate::Error;
 use crate::error::at_most;
 use crate::input::MAX_BYTES;
@@ -78,14 +77,8 @@ impl Unpacker {
 
     fn pass_on(&mut self, visit: Visit) -> Result<(), Error> {
         let mut rest = Bytes(&self.unpacked);
-        while rest.0.len() >= Header::BYTES as usize {
-            let mut next = rest;
-            let header = Header::parse(&mut next)?;
-            let Ok(body) = next.take(header.body_bytes) else {
-                break;
-            };
-            visit(header, Bytes(body))?;
-            rest = next;
+        while let Some((header, body)) = rest.record()? {
+            visit(header, body)?;
         }
         let used = self.unpacked.len() - rest.0.len();
         self.unpacked.drain(..used);

@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use super::event::Event;
-use super::mappings::kernel_module;
+use super::mapped_file::kernel_module;
 use super::measures;
 use super::script_lines::{Frame, Heading, trimmed};
 use crate::builder::intern;
