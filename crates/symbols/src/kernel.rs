@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rootward_elf::Identity;
 use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::param::page_size;
 
 use crate::demangle::shown_name;
 use crate::kallsyms::{self, Line, OwnText, rank};
@@ -12,7 +13,6 @@ use crate::range_map::RangeMap;
 
 const KERNEL: &str = "[kernel]";
 const BPF: &str = "[bpf]";
-const PAGE: u64 = 4096;
 /// BPF programs are packed into areas of this size.
 const BPF_PACK: u64 = 2 << 20;
 
@@ -216,7 +216,7 @@ impl KernelNames {
             base: if first.module == BPF {
                 0
             } else {
-                first.address & !(PAGE - 1)
+                first.address & !(page_size() as u64 - 1)
             },
         };
         let known = self.modules.iter().position(|known| *known == module);
@@ -234,7 +234,7 @@ fn end_of(function: &Line<'_>, next: Option<&Line<'_>>) -> u64 {
     let limit = match function.module {
         BPF => function.address.saturating_add(BPF_PACK / 2),
         module if is_followed && !module.starts_with("[__builtin__") => u64::MAX,
-        _ => (function.address | (PAGE - 1)).saturating_add(1),
+        _ => (function.address | (page_size() as u64 - 1)).saturating_add(1),
     };
     next.map_or(limit, |next| next.address.min(limit))
 }

@@ -9,8 +9,11 @@ use rootward_symbols::{KernelFrame, KernelNames};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const BPF: &str = "[bpf]";
+
 /// The size assumed for a function whose size the kernel does not give, such as a trampoline.
-const ASSUMED_SIZE: u64 = 4096;
+fn assumed_size() -> u64 {
+    rustix::param::page_size() as u64
+}
 
 pub(super) struct Kernel {
     names: KernelNames,
@@ -61,7 +64,7 @@ impl Kernel {
                     programs
                         .0
                         .get(&start)
-                        .map_or(ASSUMED_SIZE, |(size, _)| *size)
+                        .map_or_else(assumed_size, |(size, _)| *size)
                 };
                 (self.occupants.entry(address)).or_insert_with(|| programs.at(address));
                 self.bpf_sizes
@@ -88,7 +91,7 @@ impl Kernel {
         let size = self
             .bpf_sizes
             .get(&(address - frame.offset, frame.name.clone()));
-        let is_inside = frame.offset < size.copied().unwrap_or(ASSUMED_SIZE);
+        let is_inside = frame.offset < size.copied().unwrap_or_else(assumed_size);
         if frame.module != BPF || is_inside && !self.reused.contains(&address) {
             return frame;
         }
