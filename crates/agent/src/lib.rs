@@ -1,5 +1,6 @@
 //! Continuous profiling: intervals, their folder, and OTLP export. Internal to rootward.
 
+mod arch;
 mod folder;
 #[cfg(fuzzing)]
 pub mod fuzzing;

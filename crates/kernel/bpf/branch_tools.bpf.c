@@ -4,17 +4,18 @@
 #include "kernel.h"
 
 #include "rootward.h"
+#include "walker_types.h"
 
 char rw_license[] SEC("license") = "Dual MIT/GPL";
 
 union rw_answer {
-    uint8_t page[4096];
+    uint8_t block[BLOCK_SIZE];
     struct rootward_branches branches;
 } rw_answer SEC(".data.answer") = {};
 
 SEC("?raw_tp")
 int rw_read_text(uint64_t *arguments) {
-    return bpf_probe_read_kernel(rw_answer.page, sizeof(rw_answer.page), (void *)arguments[0]);
+    return bpf_probe_read_kernel(rw_answer.block, sizeof(rw_answer.block), (void *)arguments[0]);
 }
 
 SEC("?raw_tp")

@@ -7,13 +7,13 @@
 
 #include "kernel.h"
 
+#include "arch/x86_64/branch_registers.h"
 #include "branch_types.h"
 #include "rootward.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #define MOST_CPUS 1024
-#define REGISTER_WORDS 21
-// Where Go's g, which r14 points to, keeps the top of its stack.
+// Where Go's g keeps the top of its stack.
 #define GO_STACK_TOP 8
 
 char rw_license[] SEC("license") = "Dual MIT/GPL";
@@ -100,7 +100,7 @@ static __attribute__((noinline)) uint64_t rw_operand(struct pt_regs *regs, const
     uint64_t sum = site->displacement;
     bpf_probe_read_kernel(words, sizeof(words), regs);
     if (base == LOAD_BIAS)
-        sum += regs->ip - site->address;
+        sum += rw_hit_pc(regs) - site->address;
     if (base < REGISTER_WORDS)
         sum += words[base];
     if (index < REGISTER_WORDS)
@@ -116,18 +116,18 @@ INLINE bool rw_is_on_task_stack(uint64_t sp) {
 }
 
 INLINE void rw_describe_hit(BranchHit *hit, struct pt_regs *regs, bool in_kernel) {
-    hit->flags = regs->flags;
+    hit->flags = rw_hit_flags(regs);
     hit->strand = bpf_get_current_pid_tgid();
     hit->breaks = rw_branch_state.breaks;
-    hit->sp = regs->sp;
-    hit->value = regs->ax;
-    hit->counter = regs->cx;
+    hit->sp = rw_hit_sp(regs);
+    hit->value = rw_hit_value(regs);
+    hit->counter = rw_hit_counter(regs);
     uint64_t top = 0;
-    if (in_kernel && !rw_is_on_task_stack(regs->sp))
+    if (in_kernel && !rw_is_on_task_stack(rw_hit_sp(regs)))
         hit->strand = ~(uint64_t)bpf_get_smp_processor_id();
     if (!in_kernel && rw_branch_config.follows_goroutines &&
-        !bpf_probe_read_user(&top, sizeof(top), (void *)regs->r14 + GO_STACK_TOP)) {
-        hit->strand = hit->strand >> 32 << 42 ^ regs->r14;
+        !bpf_probe_read_user(&top, sizeof(top), (void *)rw_hit_goroutine(regs) + GO_STACK_TOP)) {
+        hit->strand = hit->strand >> 32 << 42 ^ rw_hit_goroutine(regs);
         hit->sp -= top;
     }
 }
@@ -140,7 +140,7 @@ INLINE int rw_on_site(struct pt_regs *regs, bool in_kernel) {
     const BranchSite *site = bpf_map_lookup_elem(&rw_sites, &index);
     if (site) {
         flags = site->flags;
-        bias = in_kernel ? 0 : regs->ip - site->address;
+        bias = in_kernel ? 0 : rw_hit_pc(regs) - site->address;
         if (flags & SITE_INDIRECT)
             target = rw_operand(regs, site);
         if (flags & SITE_IN_MEMORY)
@@ -154,7 +154,7 @@ INLINE int rw_on_site(struct pt_regs *regs, bool in_kernel) {
     }
 
     BranchHit hit = {.site = index, .target = target, .target_frame = frame};
-    if (flags & SITE_EXIT || (flags & SITE_RETURN && rw_is_wanted(regs->ax)))
+    if (flags & SITE_EXIT || (flags & SITE_RETURN && rw_is_wanted(rw_hit_value(regs))))
         stack = in_kernel ? rootward_stack_key(regs) : rootward_user_stack_key_sleepable();
     hit.stack = stack;
     rw_describe_hit(&hit, regs, in_kernel);
@@ -209,12 +209,12 @@ int rw_user_snapshot(struct pt_regs *regs) {
     if (!rw_count_hit() || !site)
         return 0;
     __sync_fetch_and_add(&rw_branch_state.returns, 1);
-    if (!(site->flags & SITE_EXIT) && !rw_is_wanted(regs->ax))
+    if (!(site->flags & SITE_EXIT) && !rw_is_wanted(rw_hit_value(regs)))
         return 0;
     BranchSnapshot *kept = rw_keep_snapshot(own, turn), *framed = kept;
     if (!kept)
         return 0;
-    kept->bias = regs->ip - site->address;
+    kept->bias = rw_hit_pc(regs) - site->address;
     kept->hit.site = index;
     rw_describe_hit(&kept->hit, regs, false);
     if (kept->size > 0)

@@ -6,6 +6,7 @@
 
 pub mod abi;
 mod abilities;
+mod arch;
 mod bpf;
 pub mod branches;
 mod child;

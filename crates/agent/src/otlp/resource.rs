@@ -82,7 +82,7 @@ impl Origin {
         let system = rustix::system::uname();
         let detected = vec![
             ("host.name", system.nodename().to_string_lossy().into()),
-            ("host.arch", "amd64".into()),
+            ("host.arch", crate::arch::HOST_ARCH.into()),
             ("os.type", "linux".into()),
             ("os.version", system.release().to_string_lossy().into()),
         ];

@@ -99,7 +99,7 @@ pub struct BranchHit {
     pub sp: u64,
     /// The register that holds return values.
     pub value: u64,
-    /// The register that `loop` and `jrcxz` test.
+    /// A register that branches test besides the flags, as x86's `loop` does.
     pub counter: u64,
     /// Where an indirect branch leads, or 0 if that could not be read.
     pub target: u64,

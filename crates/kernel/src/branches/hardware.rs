@@ -2,7 +2,6 @@
 //!
 //! This was written from the kernel's source. It has not run on a CPU that has such a recorder.
 
-use std::arch::asm;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
@@ -11,10 +10,11 @@ use perf_event_open_sys::bindings::{self, perf_event_attr};
 
 use super::probes::event_source;
 use super::tools::Tool;
+use crate::arch::known_jump::jump_then_bpf;
+use crate::arch::pmu::HYBRID_PMUS;
 use crate::error::{During, Error};
 use crate::perf::{self, Scope};
 
-const HYBRID_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
 /// A period of several minutes, in cycles. No samples are wanted, but some kernels start Intel's
 /// LBR only for a sampling event.
 const IDLE_PERIOD: u64 = 1 << 40;
@@ -134,27 +134,9 @@ fn jump_and_run(program: BorrowedFd<'_>) -> Option<(u64, u64)> {
     // A `bpf_attr` that asks for a run with no input. The kernel writes the results into it.
     let mut request = [0u32; 20];
     request[0] = program.as_raw_fd() as u32;
-    let (from, to, result): (u64, u64, i64);
-    // SAFETY: the system call touches only `request`, and the registers that it changes are named.
-    unsafe {
-        asm!(
-            "lea r8, [rip + 2f]",
-            "lea r9, [rip + 3f]",
-            "2: jmp 3f",
-            "ud2",
-            "3: syscall",
-            out("r8") from,
-            out("r9") to,
-            inlateout("rax") libc::SYS_bpf => result,
-            in("rdi") u64::from(libbpf_sys::BPF_PROG_TEST_RUN),
-            in("rsi") request.as_mut_ptr(),
-            in("rdx") size_of_val(&request),
-            out("rcx") _,
-            out("r11") _,
-            options(nostack),
-        );
-    }
-    (result == 0).then_some((from, to))
+    // SAFETY: the request points to no memory, so the kernel touches only the request itself.
+    let (jump, result) = unsafe { jump_then_bpf(libbpf_sys::BPF_PROG_TEST_RUN, &mut request) };
+    (result == 0).then_some(jump)
 }
 
 #[cfg(test)]

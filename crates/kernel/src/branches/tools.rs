@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use libbpf_rs::btf::{Btf, ReferencesType, types};
 use libbpf_rs::{AsRawLibbpf, MapCore, MapFlags, Object, ProgramInput, ProgramMut};
+use rootward_unwind::state::BLOCK_SIZE;
 
 use super::ProbePlace;
 use super::probes::link_uprobes;
@@ -12,7 +13,8 @@ use crate::bpf::{find_map, open_object};
 use crate::error::{During, Error};
 
 static OBJECT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/branch_tools.bpf.o"));
-const PAGE: u64 = 4096;
+/// The unit of reading. It divides every page size, so a block is mapped wholly or not at all.
+const BLOCK: u64 = BLOCK_SIZE as u64;
 
 /// One program of `branch_tools.bpf.c`, loaded alone.
 pub(super) struct Tool(Object);
@@ -53,9 +55,9 @@ impl KernelText {
 
     /// The bytes, if all are mapped.
     pub fn read(&self, addresses: Range<u64>) -> Option<Vec<u8>> {
-        let (first_page, mut bytes) = (addresses.start & !(PAGE - 1), Vec::new());
-        for page in (first_page..addresses.end).step_by(PAGE as usize) {
-            let mut context = page.to_ne_bytes();
+        let (first_block, mut bytes) = (addresses.start & !(BLOCK - 1), Vec::new());
+        for block in (first_block..addresses.end).step_by(BLOCK as usize) {
+            let mut context = block.to_ne_bytes();
             let input = ProgramInput {
                 context_in: Some(&mut context),
                 ..ProgramInput::default()
@@ -63,7 +65,7 @@ impl KernelText {
             let failed = self.0.program().test_run(input).ok()?.return_value != 0;
             bytes.extend(self.0.answer().filter(|_| !failed)?);
         }
-        let within = |address| (address - first_page) as usize;
+        let within = |address| (address - first_block) as usize;
         Some((bytes.get(within(addresses.start)..within(addresses.end))?).into())
     }
 }

@@ -16,6 +16,7 @@ use super::{
     Counter, Counters, Event, NO_PMU, ONLY_SOFTWARE, Opened, Plan, Pmus, Precision, Rate,
     SECOND_NS, is_kernels_own, spelling, ticks,
 };
+use crate::arch::pmu::{BRANCH_HARDWARE, NO_WATCHPOINT_LEFT, WATCHPOINT_RULES, is_always_precise};
 use crate::error::{During, Error};
 use crate::perf;
 use crate::sample_abi::{EXCLUDES_KERNEL, EXCLUDES_USER};
@@ -255,7 +256,7 @@ impl Trial<'_> {
         // A precise sample mixes registers from the event and from the later interrupt, so the
         // kernel must capture the call chain early. Asking for it also keeps PEBS from batching
         // records, of which BPF would see only the last.
-        if level > 0 || counter.pmu.starts_with("ibs_") {
+        if level > 0 || is_always_precise(&counter.pmu) {
             attributes.sample_type |= u64::from(PERF_SAMPLE_CALLCHAIN);
         }
         if branch_filter != 0 {
@@ -297,7 +298,7 @@ impl Trial<'_> {
             }
         } else {
             match (errno, counter.kind) {
-                (ENOSPC, PERF_TYPE_BREAKPOINT) => "all four debug registers are in use".into(),
+                (ENOSPC, PERF_TYPE_BREAKPOINT) => NO_WATCHPOINT_LEFT.into(),
                 (_, PERF_TYPE_BREAKPOINT) => WATCHPOINT_RULES.into(),
                 (ENOENT | ENODEV, _) => "this CPU does not have it".into(),
                 (ENODATA, _) => "this CPU counts it only in a group with another event".into(),
@@ -306,7 +307,3 @@ impl Trial<'_> {
         })
     }
 }
-
-const BRANCH_HARDWARE: &str = "they need a hardware event, and Intel's LBR or AMD Zen 4 or later";
-const WATCHPOINT_RULES: &str = "x86 watches 1, 2, 4 or 8 aligned bytes for `w` or `rw`, or an \
-                                instruction for `x` with no length";

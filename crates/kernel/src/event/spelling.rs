@@ -7,6 +7,7 @@ use perf_event_open_sys::bindings::{
 
 use super::pmus::{Pmu, number, rate_term, raw_code};
 use super::{Counter, Event, NO_PMU, ONLY_SOFTWARE, Pmus, Precision, generic};
+use crate::arch::pmu::{CODE_WATCHPOINT_LENGTH, EXAMPLE_TERM, EXAMPLE_TERMS};
 
 const LONGEST_SPELLING: usize = 1024;
 const ONE_EVENT: &str = "a recording samples one event: record each apart";
@@ -29,7 +30,7 @@ pub(super) fn parse(spelling: &str, pmus: &Pmus) -> Result<Event, String> {
     } else if let Some((pmu, rest)) = spelling.split_once('/') {
         let (terms, modifiers) = rest
             .split_once('/')
-            .ok_or("its terms must end in a slash, as in cpu/event=0x3c/")?;
+            .ok_or_else(|| format!("its terms must end in a slash, as in {EXAMPLE_TERM}"))?;
         let modifiers = modifiers.trim_start_matches(':');
         (with_terms(pmu, terms, pmus)?, modifiers)
     } else {
@@ -122,9 +123,10 @@ fn unknown(name: &str, pmus: &Pmus) -> String {
         None if !pmus.has_core() => {
             format!("there is no such event here: {NO_PMU}, {ONLY_SOFTWARE}")
         }
-        None => "there is no such event here; for one from a vendor's tables, give the terms \
-                 that `perf list --details` prints, as in cpu/event=0xc0,umask=0x1/"
-            .into(),
+        None => format!(
+            "there is no such event here; for one from a vendor's tables, give the terms \
+                 that `perf list --details` prints, as in {EXAMPLE_TERMS}"
+        ),
     }
 }
 
@@ -142,7 +144,7 @@ fn watchpoint(text: &str) -> Result<(Vec<Counter>, &str), String> {
         accesses => accesses,
     };
     let usual_length = if accesses == HW_BREAKPOINT_X {
-        "8"
+        CODE_WATCHPOINT_LENGTH
     } else {
         "4"
     };
