@@ -38,6 +38,8 @@ mod config;
 
 mod support;
 
+mod arch;
+
 pub use api::{
     Format, Frame, FrameKind, Interpreter, Mode, Named, Profile, Recorder, Recording, SourceTree,
     Stack, StackKeys, printable,

@@ -3,7 +3,7 @@
 use object::elf;
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, Pod};
 
-use crate::{ElfAddress, Error, FileOffset, Source};
+use crate::{Architecture, ElfAddress, Error, FileOffset, Source};
 
 /// The most that a header table or the section names may take.
 const HEADERS_LIMIT: u64 = 16 << 20;
@@ -62,6 +62,7 @@ pub struct Section {
 #[derive(Clone, Debug)]
 pub struct ElfFile {
     source: Source,
+    architecture: Option<Architecture>,
     entry: ElfAddress,
     segments: Vec<Segment>,
     sections: Vec<Section>,
@@ -76,6 +77,7 @@ impl ElfFile {
             return Err(Error::NotElf64);
         }
         Ok(Self {
+            architecture: Architecture::of(header.e_machine.get(LE)),
             entry: ElfAddress(header.e_entry.get(LE)),
             segments: segments(&source, &header)?,
             sections: sections(&source, &header).unwrap_or_default(),
@@ -86,6 +88,11 @@ impl ElfFile {
     /// The file's bytes.
     pub fn source(&self) -> &Source {
         &self.source
+    }
+
+    /// The CPU that its code is for, if rootward can read such code.
+    pub fn architecture(&self) -> Option<Architecture> {
+        self.architecture
     }
 
     /// Where execution starts, or 0 in most libraries.

@@ -6,6 +6,7 @@
 //! read with `pread`, never mapped: a truncated file then gives an error, not SIGBUS.
 
 mod address;
+pub mod arch;
 mod error;
 mod file;
 pub mod flow;
@@ -14,6 +15,7 @@ mod identity;
 mod source;
 
 pub use address::{ElfAddress, FileOffset};
+pub use arch::{Architecture, Relocation};
 pub use error::Error;
 pub use file::{ElfFile, Section, Segment, inflation_limit};
 pub use identity::Identity;

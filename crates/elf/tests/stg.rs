@@ -6,6 +6,7 @@ use rootward_elf::flow::stg::{InfoTable, StgCode};
 use rootward_elf::{ElfAddress, ElfFile};
 
 const HEADERS: usize = 128;
+const EM_X86_64: u16 = 62;
 const THUNK: u64 = 15;
 const RET_SMALL: u64 = 30;
 /// `jmp *0(%rbp)`
@@ -15,6 +16,7 @@ const RETURN: [u8; 3] = [0xff, 0x65, 0];
 fn file_of(mut bytes: Vec<u8>) -> ElfFile {
     let size = bytes.len() as u64;
     bytes[..6].copy_from_slice(b"\x7fELF\x02\x01");
+    bytes[18..20].copy_from_slice(&EM_X86_64.to_le_bytes());
     for (at, word) in [(32, 64), (56, 1), (64, 5 << 32 | 1), (96, size)] {
         bytes[at..at + 8].copy_from_slice(&u64::to_le_bytes(word));
     }

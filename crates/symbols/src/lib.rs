@@ -7,6 +7,7 @@
 //! symbolized stays unnamed, with advice for the user.
 
 mod advice;
+mod arch;
 mod clones;
 mod constraints;
 #[cfg(feature = "debuginfod")]

@@ -6,8 +6,8 @@ use std::os::unix::fs::FileExt;
 
 use rootward_elf::{ElfAddress, ElfFile};
 
+use crate::arch;
 use crate::function_bounds::FunctionBounds;
-use crate::plt::ENDBR64;
 use crate::symbol_table::{SymbolId, SymbolTable};
 
 pub(crate) const PATH: &str = "[vdso]";
@@ -45,10 +45,6 @@ pub(crate) fn stub_for(
 fn jump_target(vdso: &ElfFile, stub: &Range<u64>) -> Option<u64> {
     let offset = vdso.offset_of(ElfAddress(stub.start))?;
     let code = vdso.source().read(offset, stub.end - stub.start, 16).ok()?;
-    let distance = match *code.strip_prefix(&ENDBR64).unwrap_or(&code) {
-        [0xe9, a, b, c, d] => i32::from_le_bytes([a, b, c, d]).into(),
-        [0xeb, near] => near.cast_signed().into(),
-        _ => return None,
-    };
+    let distance = arch::lone_jump(vdso.architecture()?, &code)?;
     stub.end.checked_add_signed(distance)
 }

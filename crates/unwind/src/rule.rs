@@ -69,7 +69,8 @@ pub struct Rule {
     pub saved: [i16; SAVED_COUNT],
 }
 
-/// Log2 of the page size. A table's index has one entry for each page of the file.
+/// Log2 of the size of a table's pages, which need not be the machine's. A table's index has one
+/// entry for each such page of the file.
 pub const TABLE_PAGE_BITS: u32 = 12;
 
 /// The start of a table, which is an array of 32-bit words that holds no pointer:
@@ -93,7 +94,7 @@ pub struct TableHeader {
 }
 
 impl Rule {
-    /// A rule of this kind with a return address just below the CFA, and nothing else set.
+    /// A rule of this kind with the return address where a call leaves it, and nothing else set.
     pub const fn of_kind(kind: u8) -> Self {
         Self {
             kind,
@@ -102,7 +103,7 @@ impl Rule {
             other_register: 0,
             cfa_offset: 0,
             cfa_addend: 0,
-            return_offset: -8,
+            return_offset: crate::arch::cfi::RETURN_OFFSET,
             saved: [SAVED_UNCHANGED; SAVED_COUNT],
         }
     }

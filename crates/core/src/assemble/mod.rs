@@ -20,6 +20,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::splice::CallGraph;
 pub(crate) use self::stored::name_stored;
+use crate::arch::kernel::INTERRUPT_ENTRIES;
 use crate::pipeline::Resolver;
 use crate::runtimes::Runtimes;
 use crate::store::{FinishedBy, Losses, Stacks};
@@ -39,14 +40,6 @@ const HOOK_FRAMES: [&str; 7] = [
     "perf_trace_",
 ];
 const HOOK_DEPTH: usize = 8;
-/// Prefixes of the kernel's entry points for interrupts.
-const INTERRUPT_ENTRIES: [&str; 5] = [
-    "asm_sysvec_",
-    "asm_common_interrupt",
-    "fred_sysvec_",
-    "sysvec_",
-    "common_interrupt",
-];
 
 pub(crate) struct Assembler<'a> {
     builder: Builder,

@@ -12,14 +12,14 @@ use rustc_hash::FxHashMap;
 use super::Gap;
 use super::paths::{Paths, Step, foreign};
 use super::plan::Plan;
-use super::site::{Site, Target, stack_growth};
+use super::site::{Site, Target};
+use crate::arch::branches::{PUSHED_BY_CALL, stack_growth};
 
 const MOST_STEPS: usize = 1024;
 /// Calls that are followed at once, over all threads.
 const MOST_CALLS: usize = 16_384;
 /// The most consecutive branches that are inferred because they could not be probed.
 const MOST_INFERRED: usize = 16;
-const RETURN_ADDRESS: u64 = 8;
 
 pub(super) struct Follower<'a> {
     plan: &'a Plan,
@@ -261,7 +261,7 @@ impl<'a> Call<'a> {
             return self.jump(plan, site, target, hit.sp);
         }
         if self.callees.len() < plan.depth.into() && plan.covers(target) {
-            self.at = (target, hit.sp.wrapping_sub(RETURN_ADDRESS));
+            self.at = (target, hit.sp.wrapping_sub(PUSHED_BY_CALL));
             self.callees.push((self.at.1, site));
         } else {
             self.skip_callee();
@@ -293,7 +293,7 @@ impl<'a> Call<'a> {
             return false;
         };
         (self.at, self.part) = (
-            (call.next(), sp.wrapping_add(RETURN_ADDRESS)),
+            (call.next(), sp.wrapping_add(PUSHED_BY_CALL)),
             call.part.start,
         );
         true

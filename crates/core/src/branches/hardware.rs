@@ -11,9 +11,10 @@ use rustc_hash::FxHashMap;
 use super::Gap;
 use super::paths::{Paths, Step};
 use super::plan::Plan;
-use super::site::{Target, kind_of};
+use super::site::Target;
 use super::text::{Text, Thunk};
 use super::trim::{branches_of, one_call, trim};
+use crate::arch::branches::{SNAPSHOT_NEEDS, kind_of};
 use crate::{Error, ErrorKind};
 
 /// An interrupt or a context switch can spoil any one trial of the self-test.
@@ -86,8 +87,10 @@ impl BranchRecorder {
         };
         let passed = recorders.trials()?.take(TRIALS).find(shows_known_branch);
         let passed = passed.ok_or_else(|| {
-            let cause = "the CPU records branches, but the kernel's snapshots of them lack a known \
-                         one (AMD needs Zen 4 and a kernel newer than 6.1)";
+            let cause = format!(
+                "the CPU records branches, but the kernel's snapshots of them lack a known one \
+                 ({SNAPSHOT_NEEDS})"
+            );
             Error::new(ErrorKind::Unsupported, cause)
         })?;
         Ok(Self {
@@ -205,6 +208,6 @@ impl<'a> Snapshots<'a> {
     }
 }
 
-#[cfg(test)]
-#[path = "hardware_tests.rs"]
+#[cfg(all(test, target_arch = "x86_64"))]
+#[path = "arch/x86_64/hardware_tests.rs"]
 mod tests;

@@ -4,13 +4,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use rootward_elf::flow::iced_x86::{FlowControl, Instruction, Mnemonic, Register};
+use rootward_elf::flow::Instruction as _;
 use rootward_profile::BranchKind;
 use rustc_hash::FxHashSet;
 
-use super::site::{Site, Target, is_safe_to_probe, stack_growth};
+use super::site::{Site, Target};
 use super::text::Text;
 use crate::Error;
+use crate::arch::Instruction;
+use crate::arch::branches::{only_goes_on, stack_growth, uses_stack};
+use crate::arch::probes::is_safe_to_probe;
 
 /// An instruction, with the no-ops before it.
 struct Piece {
@@ -124,7 +127,7 @@ impl Plan {
             return;
         };
         let mut code = text.instructions(&part, address);
-        code.retain(|(_, instruction)| !self.covers(instruction.ip()));
+        code.retain(|(_, instruction)| !self.covers(instruction.address()));
         let entry = is_entry.then(|| entry_probe(&code, address)).flatten();
         let first_new = self.sites.len();
         self.add_sites(text, &code, &part, level == 0, entry);
@@ -152,19 +155,20 @@ impl Plan {
         let (mut next_site, mut growth, mut next_start) = (None, 0u64, 0);
         for (index, (start, instruction)) in code.iter().enumerate().rev() {
             let before = index.checked_sub(1).map(|index| &code[index].1);
-            let before = before.filter(|before| entry != Some(before.ip()));
+            let before = before.filter(|before| entry != Some(before.address()));
             let mut site = Site::new(instruction, before, part, |address| text.thunk(address));
-            (site.is_entry, site.is_outermost) = (entry == Some(instruction.ip()), is_outermost);
+            (site.is_entry, site.is_outermost) =
+                (entry == Some(instruction.address()), is_outermost);
             growth = growth.saturating_add(stack_growth(instruction));
             if site.is_entry || site.kind != BranchKind::Unknown {
                 (next_site, growth) = (Some(self.sites.len()), 0);
                 self.sites.push(site);
-            } else if instruction.next_ip() != next_start {
+            } else if instruction.end() != next_start {
                 next_site = None;
             }
             next_start = *start;
             let piece = Piece {
-                end: instruction.next_ip(),
+                end: instruction.end(),
                 part: part.start,
                 is_outermost,
                 site: next_site,
@@ -193,12 +197,10 @@ impl Plan {
 fn entry_probe(code: &[(u64, Instruction)], entry: u64) -> Option<u64> {
     let from_entry = code.iter().map(|(_, instruction)| instruction);
     let mut opening = Vec::new();
-    for instruction in from_entry.skip_while(|instruction| instruction.ip() < entry) {
-        let is_last = instruction.flow_control() != FlowControl::Next
-            || instruction.is_stack_instruction()
-            || instruction.op0_register() == Register::RSP;
-        let is_cheap = is_last || instruction.mnemonic() == Mnemonic::Nop;
-        opening.extend(is_safe_to_probe(instruction).then_some((!is_cheap, instruction.ip())));
+    for instruction in from_entry.skip_while(|instruction| instruction.address() < entry) {
+        let is_last = !only_goes_on(instruction) || uses_stack(instruction);
+        let is_cheap = is_last || instruction.is_nop();
+        opening.extend(is_safe_to_probe(instruction).then_some((!is_cheap, instruction.address())));
         if is_last {
             break;
         }

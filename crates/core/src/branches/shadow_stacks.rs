@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use rootward_kernel::Bpf;
 
+use crate::arch::probes::{SHADOW_STACK_TUNABLE, has_shadow_stack};
 use crate::target::OpenTarget;
 use crate::{Error, ErrorKind};
 
@@ -15,12 +16,15 @@ pub(super) fn check(target: &OpenTarget, bpf: &Bpf) -> Result<(), Error> {
     if is_safe(&rustix::system::uname().release().to_string_lossy()) {
         return Ok(());
     }
-    let has_one = |folder: &str| is_on(&read(&format!("/proc/{folder}/status")));
+    let has_one = |folder: &str| has_shadow_stack(&read(&format!("/proc/{folder}/status")));
     let is_at_risk = match target {
         // Most C libraries enable a shadow stack only if this variable asks for one.
         OpenTarget::Command(_) => {
             let tunables = env::var("GLIBC_TUNABLES").unwrap_or_default();
-            has_one("self") || tunables.split([':', '=', ',']).any(|it| it == "SHSTK")
+            has_one("self")
+                || tunables
+                    .split([':', '=', ','])
+                    .any(|it| it == SHADOW_STACK_TUNABLE)
         }
         OpenTarget::Machine => {
             let mut folders = fs::read_dir("/proc").into_iter().flatten().flatten();
@@ -49,17 +53,12 @@ fn is_safe(release: &str) -> bool {
     numbers.ge(FIRST_SAFE_KERNEL)
 }
 
-fn is_on(status: &str) -> bool {
-    let mut features = (status.lines()).filter_map(|it| it.strip_prefix("x86_Thread_features:"));
-    features.any(|list| list.contains("shstk"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn the_kernel_and_the_status_are_read() {
+    fn the_kernels_release_is_read() {
         let releases = [
             "6.12.9+deb13-amd64",
             "7.1.12",
@@ -68,9 +67,5 @@ mod tests {
             "10.0.1",
         ];
         assert_eq!(releases.map(is_safe), [false, false, true, true, true]);
-        assert!(is_on("Name:\tapp\nx86_Thread_features:\tshstk wrss \n"));
-        assert!(!is_on(
-            "x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk \n"
-        ));
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rootward_elf::flow::Instruction;
 use rootward_kernel::branches::abi::{AFTER_RETURN, BranchConfig};
 use rootward_kernel::branches::{
     BranchHook, BranchProbes, BranchPrograms, ProbePlace, kernel_return_bytes,
@@ -200,8 +201,8 @@ impl Subject {
         // With the hardware, only exits are probed, since each trap would fill the CPU's records.
         // An indirect jump that may be a `switch` does not count as an exit.
         let is_way_out = |site: &Site| {
-            let may_be_switch = site.kind == BranchKind::IndirectJump
-                && !site.instruction.is_ip_rel_memory_operand();
+            let may_be_switch =
+                site.kind == BranchKind::IndirectJump && site.instruction.slot().is_none();
             site.kind == BranchKind::Return || site.may_exit && !may_be_switch
         };
         let sites = (0..)

@@ -17,6 +17,7 @@ use rootward_unwind::Ending;
 use rustc_hash::FxHashMap;
 
 use super::{Mode, total};
+use crate::arch::kernel::FIRST_INTERRUPT_ENTRY;
 use crate::assemble::Assembler;
 use crate::assemble::waits::{WaitLayout, sample_types};
 use crate::config::is_forced;
@@ -161,7 +162,7 @@ fn interrupt_entries(names: &KernelNames) -> Result<Range<u64>, Error> {
             .find(|(_, name)| *name == wanted)
             .map(|(address, _)| address)
     };
-    let entries = address("asm_common_interrupt").zip(address("__irqentry_text_end"));
+    let entries = address(FIRST_INTERRUPT_ENTRY).zip(address("__irqentry_text_end"));
     entries.map(|(start, end)| start..end).ok_or_else(|| {
         let cause = names
             .advice()

@@ -13,17 +13,11 @@ use std::process::Command;
 use object::elf;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 
+use crate::arch::MULTIARCH;
+
 const MOST_FILES: usize = 256;
 const LONGEST_NAME: u64 = 4096;
 const LARGEST_DYNAMIC_SECTION: u64 = 1 << 16;
-const LIBRARY_FOLDERS: [&str; 6] = [
-    "/usr/local/lib",
-    "/lib/x86_64-linux-gnu",
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib64",
-    "/lib64",
-    "/usr/lib",
-];
 
 /// The command's program, its interpreter and the libraries that they link.
 pub(crate) fn files_of_command(command: &Command) -> Vec<PathBuf> {
@@ -33,7 +27,7 @@ pub(crate) fn files_of_command(command: &Command) -> Vec<PathBuf> {
         value.map_or_else(Vec::new, |value| env::split_paths(&value).collect())
     };
     let (programs, mut libraries) = (folders("PATH"), folders("LD_LIBRARY_PATH"));
-    libraries.extend(LIBRARY_FOLDERS.map(PathBuf::from));
+    libraries.extend(library_folders());
 
     let directory = command.get_current_dir().unwrap_or(Path::new(""));
     let mut files = Vec::from_iter(find(command.get_program(), &programs, directory));
@@ -48,6 +42,18 @@ pub(crate) fn files_of_command(command: &Command) -> Vec<PathBuf> {
         next += 1;
     }
     files
+}
+
+/// Where the dynamic loader usually looks.
+fn library_folders() -> [PathBuf; 6] {
+    [
+        "/usr/local/lib".into(),
+        Path::new("/lib").join(MULTIARCH),
+        Path::new("/usr/lib").join(MULTIARCH),
+        "/usr/lib64".into(),
+        "/lib64".into(),
+        "/usr/lib".into(),
+    ]
 }
 
 fn find(name: &OsStr, folders: &[PathBuf], directory: &Path) -> Option<PathBuf> {

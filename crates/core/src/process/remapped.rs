@@ -7,16 +7,15 @@ use std::sync::{Arc, OnceLock};
 
 use rootward_elf::{ElfFile, FileOffset, Segment, Source};
 use rootward_kernel::MappedCode;
-use rootward_unwind::state::BLOCK_SIZE;
+use rustix::param::page_size;
 
 use super::Mapping;
 use super::maps_scan::{MapsScan, Neighbour, is_alive, overlap};
+use crate::arch::probes::BREAKPOINT;
 use crate::modules::{MappedBy, ModuleFile};
 use crate::process::KnownFiles;
 use crate::{lock, monotonic_ns};
 
-/// Uprobes and debuggers put this byte into text.
-const BREAKPOINT: u8 = 0xcc;
 const BLOCK: u64 = 1 << 16;
 
 /// The file that some memory is a copy of.
@@ -125,7 +124,7 @@ fn text_of(elf: &ElfFile, code: &MappedCode) -> impl Iterator<Item = Range<u64>>
 /// Segments can share a page of the file, so one mapping may allow several biases.
 fn load_biases(elf: &ElfFile, code: &MappedCode) -> impl Iterator<Item = u64> {
     let mapped = elf.loaded_segments().filter(|segment| {
-        let first_page = segment.offset.0 & !(BLOCK_SIZE as u64 - 1);
+        let first_page = segment.offset.0 & !(page_size() as u64 - 1);
         (first_page..segment.offset.0.saturating_add(segment.size)).contains(&code.offset)
     });
     let base = code.range.start.wrapping_sub(code.offset);
@@ -148,7 +147,7 @@ fn base_of_copy(elf: &ElfFile, bias: u64, range: &Range<u64>, memory: &File) -> 
     let base = base_of(inside.iter().find(|segment| segment.executable)?);
 
     // Anything else in the mapping would be taken for this file's code, so there must be nothing.
-    let page = BLOCK_SIZE as u64;
+    let page = page_size() as u64;
     let mut explained = range.start;
     for segment in inside {
         let held = addresses(segment);
@@ -169,12 +168,11 @@ fn holds_text(elf: &ElfFile, base: u64, addresses: Range<u64>, memory: &File) ->
         let Ok(text) = elf.source().read(offset, copy.len() as u64, BLOCK) else {
             return false;
         };
-        let mut differing = copy
-            .iter()
-            .zip(&text)
-            .filter(|(copied, original)| copied != original);
+        let [copied, original] = [copy, &text].map(|it| it.as_chunks().0);
+        let mut differing =
+            (copied.iter().zip(original)).filter(|(copied, original)| copied != original);
         copy == text
-            || (differing.clone().count() <= copy.len() / 64
+            || (differing.clone().count() <= copied.len() / 64
                 && differing.all(|(&copied, _)| copied == BREAKPOINT))
     })
 }

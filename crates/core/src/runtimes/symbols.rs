@@ -7,6 +7,8 @@ use object::{LittleEndian as LE, Pod};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
 use rootward_kernel::abi::{NAME_TLS_BY_MODULE, NAME_TLS_BY_OFFSET, NAME_TLS_FIXED};
 
+use crate::arch::tls;
+
 const SECTION_LIMIT: u64 = 1 << 30;
 
 struct Table {
@@ -56,8 +58,8 @@ impl<'a> Symbols<'a> {
     /// How BPF finds a thread-local variable: one of the `NAME_TLS_*` kinds, and its constant.
     pub(super) fn thread_local(&self, name: &str) -> Result<(u32, u64), String> {
         let offset = self.value("thread-local variable", name, true)?;
-        let fixed = self.block_below_thread_pointer();
-        let fixed = fixed.map(|below| (NAME_TLS_FIXED, offset.wrapping_sub(below)));
+        let fixed = self.block_from_thread_pointer();
+        let fixed = fixed.map(|block| (NAME_TLS_FIXED, offset.wrapping_add_signed(block)));
         fixed.or_else(|| self.by_relocation(offset)).ok_or_else(|| {
             format!("{name} cannot be found in a thread; build with -ftls-model=initial-exec")
         })
@@ -100,9 +102,9 @@ impl<'a> Symbols<'a> {
         )
     }
 
-    /// How far below the thread pointer an executable's TLS block starts. `None` for a shared
+    /// How far from the thread pointer an executable's TLS block starts. `None` for a shared
     /// library, whose block lies wherever the dynamic loader puts it.
-    fn block_below_thread_pointer(&self) -> Option<u64> {
+    fn block_from_thread_pointer(&self) -> Option<i64> {
         let mut segments = self.elf.segments().iter();
         let block = segments.find(|it| it.kind == elf::PT_TLS.0)?;
         // Of files with a dynamic section, only executables have DT_DEBUG, static PIEs included.
@@ -118,11 +120,7 @@ impl<'a> Symbols<'a> {
         }) {
             return None;
         }
-        let (start, size) = (block.address.0, block.memory_size);
-        let end = start
-            .checked_add(size)?
-            .checked_next_multiple_of(block.align.max(1))?;
-        Some(end - start)
+        tls::executable_block(block)
     }
 
     /// Locates a library's thread-local variable through a GOT entry that the loader fills in. The
@@ -143,8 +141,8 @@ impl<'a> Symbols<'a> {
                 .get(LE)
                 .wrapping_add_signed(relocation.r_addend.get(LE));
             let (kind, offset) = match relocation.r_type(LE, false) {
-                elf::R_X86_64_TPOFF64 => (NAME_TLS_BY_OFFSET, offset.wrapping_sub(its_offset)),
-                elf::R_X86_64_DTPMOD64 if is_glibc => (NAME_TLS_BY_MODULE, offset),
+                tls::OFFSET_RELOCATION => (NAME_TLS_BY_OFFSET, offset.wrapping_sub(its_offset)),
+                tls::MODULE_RELOCATION if is_glibc => (NAME_TLS_BY_MODULE, offset),
                 _ => return None,
             };
             Some((kind, entry | u64::from(offset as u32)))

@@ -1,13 +1,10 @@
 //! One instruction, and where control goes after it.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
-
-use super::Returns;
 use super::image::Image;
+use super::{Instruction, Returns};
 use crate::ElfAddress;
+use crate::arch::NativeInstruction;
 
-/// `rt_sigreturn`, `exit` and `exit_group`.
-const FINAL_SYSTEM_CALLS: [u32; 3] = [15, 60, 231];
 /// The longest run of no-ops that counts as one instruction's padding.
 const PADDING_LIMIT: u64 = 256;
 
@@ -36,29 +33,29 @@ pub enum Flow {
 
 /// An instruction other than a no-op.
 #[derive(Clone, Copy, Debug)]
-pub struct Node {
+pub struct Node<I = NativeInstruction> {
     /// The instruction, with its ELF address as the instruction pointer.
-    pub instruction: Instruction,
+    pub instruction: I,
     /// Where control goes next.
     pub flow: Flow,
     /// How many bytes of no-ops lead up to it.
     pub padding: u16,
 }
 
-impl Node {
+impl<I: Instruction> Node<I> {
     /// Where its padding starts.
     pub fn start(&self) -> ElfAddress {
-        ElfAddress(self.instruction.ip() - u64::from(self.padding))
+        ElfAddress(self.instruction.address() - u64::from(self.padding))
     }
 
     /// Where the instruction itself starts.
     pub fn address(&self) -> ElfAddress {
-        ElfAddress(self.instruction.ip())
+        ElfAddress(self.instruction.address())
     }
 
     /// The address just after it.
     pub fn end(&self) -> ElfAddress {
-        ElfAddress(self.instruction.next_ip())
+        ElfAddress(self.instruction.end())
     }
 
     /// Whether control can go on to the next instruction.
@@ -66,7 +63,7 @@ impl Node {
         match self.flow {
             Flow::Next | Flow::Branch(_) => true,
             Flow::Call(_, returns) => returns != Returns::Never,
-            Flow::SystemCall(number) => !number.is_some_and(|n| FINAL_SYSTEM_CALLS.contains(&n)),
+            Flow::SystemCall(number) => !number.is_some_and(|n| I::FINAL_SYSTEM_CALLS.contains(&n)),
             _ => false,
         }
     }
@@ -82,52 +79,41 @@ impl Node {
     /// Whether this looks like a function's first instruction: padded, aligned and typical of a
     /// prologue. A call just before such an instruction does not return.
     pub(super) fn opens_function(&self) -> bool {
-        let instruction = &self.instruction;
         self.padding > 0
-            && self.address().0.is_multiple_of(16)
-            && match instruction.mnemonic() {
-                Mnemonic::Endbr64 => true,
-                Mnemonic::Push => instruction.op0_kind() == OpKind::Register,
-                Mnemonic::Sub => instruction.op0_register() == Register::RSP,
-                _ => false,
-            }
+            && self.address().0.is_multiple_of(I::FUNCTION_ALIGNMENT)
+            && self.instruction.is_typical_of_entry()
     }
 }
 
 /// Reads instructions that follow one another.
-pub(super) struct Cursor {
+pub(crate) struct Cursor {
     pub address: u64,
-    /// The constant last put in eax, which is the number of any system call that follows.
-    eax: Option<u32>,
+    /// The number of any system call that follows.
+    system_call: Option<u32>,
 }
 
 impl Cursor {
     pub fn at(address: u64) -> Self {
-        Self { address, eax: None }
+        Self {
+            address,
+            system_call: None,
+        }
     }
 
     /// Decodes the next node, presuming that any call returns. The cursor does not move past
     /// invalid bytes.
-    pub fn next(&mut self, image: &mut Image) -> Option<Node> {
+    pub fn next<I: Instruction>(&mut self, image: &mut Image) -> Option<Node<I>> {
         let start = self.address;
         loop {
-            let instruction = image.instruction(self.address)?;
-            self.address = instruction.next_ip();
-            let padding = instruction.ip() - start;
-            if instruction.mnemonic() == Mnemonic::Nop && padding < PADDING_LIMIT {
+            let instruction: I = image.instruction(self.address)?;
+            self.address = instruction.end();
+            let padding = instruction.address() - start;
+            if instruction.is_nop() && padding < PADDING_LIMIT {
                 continue;
             }
-            let flow = self.flow(&instruction);
-            self.eax = match (
-                instruction.code(),
-                instruction.op0_register().full_register(),
-            ) {
-                (Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r8_imm8, Register::RAX) => {
-                    Some(instruction.immediate(1) as u32)
-                }
-                (_, Register::RAX) => None,
-                _ => self.eax.filter(|_| flow == Flow::Next),
-            };
+            let flow = instruction.flow(self.system_call);
+            let kept = self.system_call.filter(|_| flow == Flow::Next);
+            self.system_call = instruction.system_call_number(kept);
             return Some(Node {
                 instruction,
                 flow,
@@ -135,28 +121,4 @@ impl Cursor {
             });
         }
     }
-
-    fn flow(&self, instruction: &Instruction) -> Flow {
-        let target = ElfAddress(instruction.near_branch_target());
-        match (instruction.mnemonic(), instruction.flow_control()) {
-            (Mnemonic::Syscall, _) => Flow::SystemCall(self.eax),
-            (Mnemonic::Ret, _) => Flow::Return,
-            (Mnemonic::Hlt | Mnemonic::Int3, _) => Flow::Trap,
-            (_, FlowControl::Return | FlowControl::Exception) => Flow::Trap,
-            (Mnemonic::Xbegin, _) | (_, FlowControl::ConditionalBranch) => Flow::Branch(target),
-            (_, FlowControl::UnconditionalBranch) => Flow::Jump(target),
-            (_, FlowControl::IndirectBranch) => {
-                slot(instruction).map_or(Flow::IndirectJump, Flow::JumpThroughSlot)
-            }
-            (_, FlowControl::IndirectCall) => Flow::Call(None, Returns::Presumably),
-            (Mnemonic::Call, _) => Flow::Call(Some(target), Returns::Presumably),
-            _ => Flow::Next,
-        }
-    }
-}
-
-/// The fixed address that the instruction's memory operand names.
-pub(super) fn slot(instruction: &Instruction) -> Option<ElfAddress> {
-    let address = ElfAddress(instruction.ip_rel_memory_address());
-    instruction.is_ip_rel_memory_operand().then_some(address)
 }

@@ -1,8 +1,9 @@
 //! Instructions and the edges between them.
 
 use super::symbols::Symbols;
-use super::{Flow, Node};
+use super::{Flow, Instruction, Node};
 use crate::ElfAddress;
+use crate::arch::NativeInstruction;
 
 /// The evidence for an edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,17 +28,17 @@ pub struct Edge {
 }
 
 /// The control flow of some code. Calls are not edges.
-#[derive(Debug, Default)]
-pub struct Graph {
-    nodes: Vec<Node>,
+#[derive(Debug)]
+pub struct Graph<I = NativeInstruction> {
+    nodes: Vec<Node<I>>,
     entries: Vec<Option<ElfAddress>>,
     outgoing: EdgesByNode,
     incoming: EdgesByNode,
 }
 
-impl Graph {
+impl<I: Instruction> Graph<I> {
     /// The instructions, by ascending address.
-    pub fn nodes(&self) -> &[Node] {
+    pub fn nodes(&self) -> &[Node<I>] {
         &self.nodes
     }
 
@@ -69,10 +70,12 @@ impl Graph {
     }
 
     /// A graph with entries, but no edges until [`Self::link`].
-    pub(super) fn of_nodes(nodes: Vec<Node>, symbols: &Symbols) -> Self {
+    pub(super) fn of_nodes(nodes: Vec<Node<I>>, symbols: &Symbols) -> Self {
         let mut graph = Self {
             nodes,
-            ..Self::default()
+            entries: Vec::new(),
+            outgoing: EdgesByNode::default(),
+            incoming: EdgesByNode::default(),
         };
         let mut entries = vec![None; graph.nodes.len()];
         for (index, node) in graph.nodes.iter().enumerate() {

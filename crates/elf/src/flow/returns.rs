@@ -1,12 +1,11 @@
 //! Finds whether a call returns. The code after a call that does not is often another function's.
 
-use iced_x86::{Mnemonic, Register};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::decode::{Cursor, slot};
+use super::decode::Cursor;
 use super::image::Image;
 use super::symbols::Symbols;
-use super::{Flow, Node};
+use super::{Flow, Instruction, Node};
 
 /// How many instructions the searches for one graph may read.
 const BUDGET: u32 = 200_000;
@@ -18,7 +17,7 @@ const DEPTH_LIMIT: usize = 24;
 /// Whether a call returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Returns {
-    /// The callee has a path to a `ret`.
+    /// The callee has a path to a return.
     Yes,
     /// The callee could not be analysed, as when it is in another file, and nothing suggests that
     /// it never returns.
@@ -54,15 +53,15 @@ pub(super) struct Search<'a> {
 
 impl Search<'_> {
     /// Fills in whether the node, if it is a call, returns.
-    pub fn settle(&mut self, image: &mut Image, node: &mut Node) {
+    pub fn settle<I: Instruction>(&mut self, image: &mut Image, node: &mut Node<I>) {
         let Flow::Call(target, _) = node.flow else {
             return;
         };
-        let next = Cursor::at(node.end().0).next(image);
+        let next = Cursor::at(node.end().0).next::<I>(image);
         let returns = match target {
             _ if next.is_none_or(|next| next.opens_function()) => Returns::Never,
-            Some(target) => self.function(image, target.0),
-            None => slot(&node.instruction).map_or(Returns::Presumably, |s| self.import(s.0)),
+            Some(target) => self.function::<I>(image, target.0),
+            None => (node.instruction.slot()).map_or(Returns::Presumably, |s| self.import(s.0)),
         };
         node.flow = Flow::Call(target, returns);
     }
@@ -74,7 +73,7 @@ impl Search<'_> {
         }
     }
 
-    fn function(&mut self, image: &mut Image, entry: u64) -> Returns {
+    fn function<I: Instruction>(&mut self, image: &mut Image, entry: u64) -> Returns {
         if let Some(&verdict) = self.verdicts.get(&entry) {
             return verdict;
         }
@@ -87,7 +86,7 @@ impl Search<'_> {
         }
         let met_before = std::mem::take(&mut self.met_recursion);
         self.chain.push(entry);
-        let verdict = self.explore(image, entry);
+        let verdict = self.explore::<I>(image, entry);
         self.chain.pop();
         // `Never` is not final, and so not cached, if the budget ran out or a path led to a
         // function that is still being searched.
@@ -101,7 +100,7 @@ impl Search<'_> {
 
     /// Searches a function for a path to a return. Paths through calls are tried last, since each
     /// costs a search of its own.
-    fn explore(&mut self, image: &mut Image, entry: u64) -> Returns {
+    fn explore<I: Instruction>(&mut self, image: &mut Image, entry: u64) -> Returns {
         let mut seen = FxHashSet::default();
         let (mut paths, mut calls) = (vec![entry], Vec::new());
         loop {
@@ -117,10 +116,10 @@ impl Search<'_> {
             let mut left_stack = false;
             while self.budget > 0 && seen.insert(cursor.address) {
                 self.budget -= 1;
-                let Some(node) = cursor.next(image) else {
+                let Some(node) = cursor.next::<I>(image) else {
                     break;
                 };
-                left_stack |= switches_stack(&node);
+                left_stack |= node.instruction.switches_stack();
                 paths.extend(node.jump_target().map(|target| target.0));
                 match node.flow {
                     _ if seen.len() > SIZE_LIMIT => return Returns::Presumably,
@@ -137,13 +136,4 @@ impl Search<'_> {
             }
         }
     }
-}
-
-/// Whether the instruction loads a new stack pointer, as `longjmp` and the exception unwinder do
-/// before their last jump.
-fn switches_stack(node: &Node) -> bool {
-    let instruction = &node.instruction;
-    instruction.mnemonic() == Mnemonic::Mov
-        && instruction.op0_register() == Register::RSP
-        && instruction.op1_register() != Register::RBP
 }

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use iced_x86::{Mnemonic, Register};
 use rustc_hash::FxHashMap;
 
-use super::decode::{Cursor, slot};
+use super::decode::Cursor;
 use super::image::Image;
 use super::returns::Search;
 use super::symbols::Symbols;
-use super::{Flow, Node};
+use super::{Flow, Instruction, Landmark, Node};
 
 /// How many instructions outside the span are decoded for one jump, and for all jumps together.
 const EXCURSION_LIMIT: usize = 2000;
@@ -20,33 +19,27 @@ const OUTSIDE_LIMIT: usize = 40_000;
 pub(super) struct Landmarks {
     /// Addresses that no instruction straddles.
     pub starts: BTreeSet<u64>,
-    /// Addresses that the code loads with `lea`, or uses as the base of an indexed access.
+    /// Addresses that the code takes, or uses as the base of an indexed access.
     pub references: BTreeSet<u64>,
 }
 
 impl Landmarks {
-    /// Only 32-bit displacements count. When data is decoded as code, those seldom point into the
-    /// span, whereas 8-bit ones usually do.
-    pub fn find(image: &mut Image, symbols: &Symbols, span: &Range<u64>) -> Self {
+    pub fn find<I: Instruction>(image: &mut Image, symbols: &Symbols, span: &Range<u64>) -> Self {
         let mut starts = symbols.functions_in(span).to_vec();
         starts.extend(image.elf.sections().iter().map(|section| section.address.0));
         starts.push(image.elf.entry().0);
         let mut references = Vec::new();
         let mut address = span.start;
         while address < span.end {
-            let Some(instruction) = image.instruction(address) else {
+            let Some(instruction) = image.instruction::<I>(address) else {
                 address += 1;
                 continue;
             };
-            address = instruction.next_ip();
-            if instruction.is_call_near() || instruction.is_jmp_near() {
-                starts.push(instruction.near_branch_target());
-            } else if instruction.mnemonic() == Mnemonic::Lea {
-                references.extend(slot(&instruction).map(|address| address.0));
-            } else if instruction.memory_base() == Register::None
-                && instruction.memory_index() != Register::None
-            {
-                references.push(instruction.memory_displacement64());
+            address = instruction.end();
+            match instruction.landmark() {
+                Some(Landmark::Code(target)) => starts.push(target),
+                Some(Landmark::Reference(target)) => references.push(target),
+                None => {}
             }
         }
         starts.extend(&references);
@@ -60,13 +53,13 @@ impl Landmarks {
 
 /// Decodes the span from end to end. A straight run of instructions that ends in invalid bytes, or
 /// straddles one of `starts`, is taken for data and dropped.
-pub(super) fn sweep(
+pub(super) fn sweep<I: Instruction>(
     image: &mut Image,
     search: &mut Search,
     span: &Range<u64>,
     starts: &BTreeSet<u64>,
-) -> Vec<Node> {
-    let mut nodes: Vec<Node> = Vec::new();
+) -> Vec<Node<I>> {
+    let mut nodes: Vec<Node<I>> = Vec::new();
     let mut kept = 0;
     let mut starts = starts.iter().copied().peekable();
     let mut cursor = Cursor::at(span.start);
@@ -76,7 +69,7 @@ pub(super) fn sweep(
             cursor = Cursor::at(cursor.address + 1);
             continue;
         }
-        let node = cursor.next(image);
+        let node = cursor.next::<I>(image);
         let address = node.map_or(cursor.address, |node| node.address().0);
         while starts.next_if(|&start| start <= address).is_some() {}
         let next_start = starts.peek().copied().unwrap_or(u64::MAX);
@@ -84,7 +77,7 @@ pub(super) fn sweep(
             nodes.truncate(kept);
             let resume = match image.array(address) {
                 Some([0]) => address + 1,
-                _ => (address | 15).saturating_add(1),
+                _ => (address | (I::FUNCTION_ALIGNMENT - 1)).saturating_add(1),
             };
             cursor = Cursor::at(resume.min(next_start));
             continue;
@@ -99,11 +92,11 @@ pub(super) fn sweep(
 }
 
 /// Adds a path to a return from each place where control leaves the span, and sorts the nodes.
-pub(super) fn follow_exits(
+pub(super) fn follow_exits<I: Instruction>(
     image: &mut Image,
     search: &mut Search,
     span: &Range<u64>,
-    nodes: &mut Vec<Node>,
+    nodes: &mut Vec<Node<I>>,
 ) {
     let Some(last) = nodes.last() else { return };
     let swept = span.start..last.end().0.max(span.end);
@@ -125,7 +118,7 @@ pub(super) fn follow_exits(
                     break;
                 }
                 reader.insert(cursor.address, excursion);
-                let Some(mut node) = cursor.next(image) else {
+                let Some(mut node) = cursor.next::<I>(image) else {
                     break;
                 };
                 search.settle(image, &mut node);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use object::{LittleEndian as LE, Pod, elf};
 use rustc_hash::FxHashSet;
 
-use crate::{ElfFile, Section};
+use crate::{ElfFile, Relocation, Section};
 
 /// Larger symbol and relocation tables are skipped, which only makes the graph less certain.
 const TABLE_LIMIT: u64 = 64 << 20;
@@ -65,7 +65,7 @@ fn dead_end_slots(elf: &ElfFile, symbols: &[elf::Sym64<LE>]) -> FxHashSet<u64> {
     for section in [".rela.plt", ".rela.dyn"] {
         for relocation in records::<elf::Rela64<LE>>(&bytes_of(elf, elf.section(section))) {
             let kind = relocation.r_type(LE, false);
-            if kind != elf::R_X86_64_JUMP_SLOT && kind != elf::R_X86_64_GLOB_DAT {
+            if elf.architecture().and_then(|it| it.relocation(kind)) != Some(Relocation::Import) {
                 continue;
             }
             let name = (symbols.get(relocation.r_sym(LE, false) as usize))

@@ -3,16 +3,16 @@
 
 use gimli::{
     CfaRule, EvaluationResult, Location, Piece, Register, RegisterRule, UnwindExpression, Value,
-    X86_64,
 };
 
-use super::reduce::PRESERVED;
 use super::section::Row;
+use crate::arch::cfi::{PC, PRESERVED, SP};
+use crate::arch::registers::REGISTER_COUNT;
 
 /// Bounds the evaluation of a DWARF expression, which can loop.
 const OPERATION_LIMIT: u32 = 1000;
 
-type Registers = [Option<u64>; 17];
+type Registers = [Option<u64>; REGISTER_COUNT];
 
 pub(super) fn step(
     row: &Row<'_>,
@@ -30,18 +30,18 @@ pub(super) fn step(
         }
         CfaRule::Expression(expression) => frame.compute(expression, None)?,
     };
-    let mut caller = [None; 17];
-    for register in (0..X86_64::RA.0).map(Register) {
+    let mut caller = [None; REGISTER_COUNT];
+    for register in (0..PC.0).map(Register) {
         caller[usize::from(register.0)] = match row.columns.register(register) {
-            None | Some(RegisterRule::SameValue) if register == X86_64::RSP => Some(cfa),
+            None | Some(RegisterRule::SameValue) if register == SP => Some(cfa),
             None if PRESERVED.contains(&register) => frame.register(register),
             None => None,
             Some(column) => frame.restore(register, column, cfa),
         };
     }
     let returns = row.columns.register(row.return_column)?;
-    caller[usize::from(X86_64::RA.0)] = Some(frame.restore(row.return_column, returns, cfa)?);
-    caller[usize::from(X86_64::RSP.0)].map(|_| caller)
+    caller[usize::from(PC.0)] = Some(frame.restore(row.return_column, returns, cfa)?);
+    caller[usize::from(SP.0)].map(|_| caller)
 }
 
 struct Frame<'a> {

@@ -1,13 +1,13 @@
 //! Rules from Go's function table (Go 1.18 on). Stripping leaves it, and unlike Go's CFI it marks
 //! the functions that are outermost or that switch stacks.
 
-use gimli::X86_64;
 use rootward_elf::go::{Function, Pclntab};
 use rootward_elf::{ElfAddress, ElfFile};
 
 use super::FUNCTION_LIMIT;
 use super::span::{CodeMap, Fixed, Origin, Span};
-use crate::rule::{RULE_OFFSET, RULE_UNKNOWN, Rule, SAVED_COUNT, SAVED_LOST};
+use crate::arch::cfi::{GO_ENTRIES, go_rule};
+use crate::rule::{RULE_UNKNOWN, Rule};
 
 const FUNCTION_ROW_LIMIT: usize = 1 << 18;
 
@@ -75,7 +75,10 @@ impl GoFunctions {
         let function = self.0.function(index as usize)?;
         let (mut runs, mut address) = (function.frame_sizes(), function.address);
         for (frame_size, end) in runs.by_ref().take(FUNCTION_ROW_LIMIT) {
-            visit(address, frame_rule(frame_size));
+            visit(
+                address,
+                go_rule(frame_size).unwrap_or(Fixed::DeadEnd.rule()),
+            );
             address = function.address.checked_add(end)?;
         }
         visit(address, Rule::of_kind(RULE_UNKNOWN));
@@ -99,22 +102,9 @@ fn fixed_rule(function: Function<'_>) -> Option<Fixed> {
         // A signal handler fakes the call (`sigctxt.pushCall`), so the return address may follow
         // any instruction.
         Some(Fixed::DeadEnd)
-    } else if function.is_outermost() || is_any(&["_rt0_amd64", "_rt0_amd64_linux"]) {
+    } else if function.is_outermost() || is_any(&GO_ENTRIES) {
         Some(Fixed::Root)
     } else {
         function.writes_stack_pointer().then_some(Fixed::DeadEnd)
-    }
-}
-
-/// Go preserves no register but the frame pointer, and no Go frame needs that to find its caller.
-fn frame_rule(frame_size: i32) -> Rule {
-    match frame_size.checked_add(8) {
-        Some(cfa_offset @ 8..) => Rule {
-            cfa_register: X86_64::RSP.0 as u8,
-            cfa_offset,
-            saved: [SAVED_LOST; SAVED_COUNT],
-            ..Rule::of_kind(RULE_OFFSET)
-        },
-        _ => Fixed::DeadEnd.rule(),
     }
 }

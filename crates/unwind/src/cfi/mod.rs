@@ -3,11 +3,10 @@
 mod evaluate;
 mod go;
 mod greenlet;
-mod landing;
 mod libc;
 mod reduce;
-mod section;
-mod span;
+pub(crate) mod section;
+pub(crate) mod span;
 
 use std::fmt;
 use std::sync::OnceLock;
@@ -21,6 +20,8 @@ pub use self::go::{FoundGoFunction, find_go_functions};
 use self::reduce::reduce;
 use self::section::{Context, FrameSection};
 use self::span::{CodeMap, Origin, Span};
+use crate::arch::landing;
+use crate::arch::registers::REGISTER_COUNT;
 use crate::rule::{RULE_UNKNOWN, Rule};
 use crate::table::{Builder, Table};
 
@@ -105,9 +106,9 @@ impl Cfi {
     pub fn evaluate(
         &self,
         offset: FileOffset,
-        registers: &[Option<u64>; 17],
+        registers: &[Option<u64>; REGISTER_COUNT],
         read: &mut dyn FnMut(u64) -> Option<u64>,
-    ) -> Option<[Option<u64>; 17]> {
+    ) -> Option<[Option<u64>; REGISTER_COUNT]> {
         let spans = self.spans();
         let span = spans[..spans.partition_point(|span| span.offset <= offset.0)].last()?;
         let (section, entry) = match span.origin {

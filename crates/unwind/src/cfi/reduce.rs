@@ -1,22 +1,13 @@
 //! Converts one of gimli's CFI rows to the equivalent compact rule.
 
-use gimli::{CfaRule, Operation, Register, RegisterRule, UnwindExpression, X86_64};
+use gimli::{CfaRule, Operation, Register, RegisterRule, UnwindExpression};
 
 use super::section::{Bytes, Row};
+use crate::arch::cfi::{ENTRY_DEPTH, FP, PC, PRESERVED, SP};
 use crate::rule::{
     RULE_COMPLEX, RULE_DEREF, RULE_DEREF_INDEXED, RULE_OFFSET, RULE_PLT, RULE_RETURNS_BY_REGISTER,
-    RULE_ROOT, RULE_SAVES_FROM_FRAME_POINTER, Rule, SAVED_COUNT, SAVED_LOST, SAVED_UNCHANGED,
+    RULE_ROOT, RULE_SAVES_FROM_FRAME_POINTER, Rule, SAVED_LOST, SAVED_UNCHANGED,
 };
-
-/// The registers that a callee preserves, in the order of [`Rule::saved`].
-pub(super) const PRESERVED: [Register; SAVED_COUNT] = [
-    X86_64::RBX,
-    X86_64::RBP,
-    X86_64::R12,
-    X86_64::R13,
-    X86_64::R14,
-    X86_64::R15,
-];
 
 /// The most operations in any DWARF expression that a rule can express.
 const LONGEST_SHAPE: usize = 9;
@@ -46,7 +37,7 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
     let mut saves_from_cfa = false;
     for (register, column) in row.columns.registers() {
         let Some(slot) = PRESERVED.iter().position(|preserved| preserved == register) else {
-            if *register == X86_64::RSP && *column != RegisterRule::ValOffset(0) {
+            if *register == SP && *column != RegisterRule::ValOffset(0) {
                 return None;
             }
             continue;
@@ -60,7 +51,7 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
                 slot_offset(*offset)?
             }
             RegisterRule::Expression(expression) => match operations(row, expression)?[..] {
-                [Op::Base(X86_64::RBP, offset)] => {
+                [Op::Base(FP, offset)] => {
                     rule.flags |= RULE_SAVES_FROM_FRAME_POINTER;
                     slot_offset(offset)?
                 }
@@ -73,12 +64,12 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
     (!is_mixed).then(|| mend_realigned(rule))
 }
 
-/// Corrects GCC's CFI for functions that realign the stack. It locates saved registers from rbp,
-/// even after the epilogue has restored rbp. The CFA shows where that is so: the body loads it from
-/// memory, whereas the prologue and epilogue have it in a register.
+/// Corrects GCC's CFI for functions that realign the stack. It locates saved registers from the
+/// frame pointer, even after the epilogue has restored that. The CFA shows where this is so: the
+/// body loads it from memory, whereas the prologue and epilogue have it in a register.
 fn mend_realigned(mut rule: Rule) -> Rule {
     if rule.kind == RULE_OFFSET && rule.flags & RULE_SAVES_FROM_FRAME_POINTER != 0 {
-        let is_returning = (u16::from(rule.cfa_register), rule.cfa_offset) == (X86_64::RSP.0, 8);
+        let is_returning = (u16::from(rule.cfa_register), rule.cfa_offset) == (SP.0, ENTRY_DEPTH);
         rule.flags &= !RULE_SAVES_FROM_FRAME_POINTER;
         rule.saved = rule.saved.map(|saved| match saved {
             SAVED_UNCHANGED => saved,
@@ -116,7 +107,7 @@ fn cfa_shape(operations: &[Op]) -> Option<Rule> {
         },
         [
             Base(register, offset),
-            Base(X86_64::RA, 0),
+            Base(PC, 0),
             Constant(15),
             And,
             Constant(threshold @ 0..16),
@@ -141,7 +132,7 @@ fn based(kind: u8, register: Register, offset: i64) -> Option<Rule> {
 }
 
 fn integer_register(register: Register) -> Option<u8> {
-    (register.0 < X86_64::RA.0).then_some(register.0 as u8)
+    (register.0 < PC.0).then_some(register.0 as u8)
 }
 
 fn slot_offset(offset: i64) -> Option<i16> {

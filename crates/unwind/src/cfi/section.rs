@@ -17,11 +17,11 @@ const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 const CIE_LIMIT: usize = 256;
 const FDE_LIMIT: usize = 1 << 20;
 
-pub(super) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
-pub(super) type Context = UnwindContext<usize, Storage>;
+pub(crate) type Bytes<'a> = EndianSlice<'a, LittleEndian>;
+pub(crate) type Context = UnwindContext<usize, Storage>;
 
 /// Room for every integer and vector register, and for deeper `remember_state` than gimli's own.
-pub(super) struct Storage;
+pub(crate) struct Storage;
 
 impl UnwindContextStorage<usize> for Storage {
     type Rules = [(Register, RegisterRule<usize>); 64];
@@ -29,7 +29,7 @@ impl UnwindContextStorage<usize> for Storage {
 }
 
 /// One of gimli's rows, with what is needed to read it.
-pub(super) struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub columns: &'a UnwindTableRow<usize, Storage>,
     pub return_column: Register,
     pub encoding: gimli::Encoding,
@@ -44,7 +44,7 @@ impl Row<'_> {
 }
 
 #[derive(Default)]
-pub(super) struct FrameSection {
+pub(crate) struct FrameSection {
     bytes: Vec<u8>,
     /// Where `.eh_frame` is loaded. `.debug_frame` is not.
     address: Option<u64>,

@@ -13,7 +13,7 @@ const PIECE_LIMIT: usize = 4;
 
 /// A run of code whose rules have one origin.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(crate) struct Span {
     pub offset: u64,
     pub address: u64,
     pub size: u64,
@@ -21,7 +21,7 @@ pub(super) struct Span {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(crate) enum Origin {
     /// The FDE at this offset of `.eh_frame`.
     EhFrame(u32),
     /// The FDE at this offset of `.debug_frame`.
@@ -33,7 +33,7 @@ pub(super) enum Origin {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fixed {
+pub(crate) enum Fixed {
     Root,
     BeforeRoot,
     Signal,
@@ -99,7 +99,7 @@ impl Span {
 /// Joins layers of spans, the most trusted first, into one ordered list with no overlap.
 ///
 /// Within a layer a span ends where the next starts, as for a search of `.eh_frame_hdr`.
-pub(super) fn overlay(layers: impl IntoIterator<Item = Vec<Span>>) -> Vec<Span> {
+pub(crate) fn overlay(layers: impl IntoIterator<Item = Vec<Span>>) -> Vec<Span> {
     let mut joined: Vec<Span> = Vec::new();
     for mut layer in layers.into_iter().filter(|layer| !layer.is_empty()) {
         layer.sort_unstable_by_key(|span| (span.offset, span.size));
@@ -143,7 +143,7 @@ struct CodeSegment {
 }
 
 /// A file's executable segments, in order of address.
-pub(super) struct CodeMap(Vec<CodeSegment>);
+pub(crate) struct CodeMap(Vec<CodeSegment>);
 
 impl CodeMap {
     pub fn of(file: &ElfFile) -> Self {

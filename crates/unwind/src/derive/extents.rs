@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use rootward_elf::ElfAddress;
-use rootward_elf::flow::iced_x86::{Mnemonic, Register};
-use rootward_elf::flow::{Flow, Graph};
+use rootward_elf::arch::NativeInstruction;
+use rootward_elf::flow::{Flow, Graph, Instruction};
 
-use super::effect::RSP;
 use super::forward::Finding;
+use crate::arch::cfi::{ENTRY_DEPTH, SP};
+use crate::arch::derive::{follows_trap, is_computed};
 use crate::rule::{RULE_OFFSET, SAVED_COUNT, SAVED_UNCHANGED};
 
 /// Each function, from its entry to the last instruction that it reaches before what may be the
@@ -20,10 +21,14 @@ pub fn functions(graph: &Graph, findings: &[Option<Finding>]) -> Vec<Range<ElfAd
     for (index, (node, finding)) in graph.nodes().iter().zip(findings).enumerate() {
         let Some(finding) = finding else { continue };
         let is_frameless = finding.rule.is_some_and(|rule| {
-            (rule.kind, rule.cfa_register, rule.cfa_offset) == (RULE_OFFSET, RSP, 8)
+            (rule.kind, rule.cfa_register, rule.cfa_offset)
+                == (RULE_OFFSET, SP.0 as u8, ENTRY_DEPTH)
                 && rule.saved == [SAVED_UNCHANGED; SAVED_COUNT]
         });
-        let is_aligned = node.address().0.is_multiple_of(16);
+        let is_aligned = node
+            .address()
+            .0
+            .is_multiple_of(NativeInstruction::FUNCTION_ALIGNMENT);
         let is_unreached = finding.origin == index;
         let is_unlisted_entry = is_unreached
             && is_frameless
@@ -51,24 +56,4 @@ pub fn functions(graph: &Graph, findings: &[Option<Finding>]) -> Vec<Range<ElfAd
         }
     }
     functions
-}
-
-/// Whether the node directly follows a `hlt`. musl aborts with an inline `hlt`, and the compiler
-/// emits dead code after it that could pass for a function.
-fn follows_trap(graph: &Graph, index: usize) -> bool {
-    let (before, node) = (
-        &graph.nodes()[index.saturating_sub(1)],
-        &graph.nodes()[index],
-    );
-    before.instruction.mnemonic() == Mnemonic::Hlt && before.end() == node.address()
-}
-
-/// Whether an indirect jump is a switch, which adds to or indexes its target. A tail call jumps to
-/// a pointer just as it was loaded.
-fn is_computed(graph: &Graph, jump: usize) -> bool {
-    let instruction = &graph.nodes()[jump].instruction;
-    let before = &graph.nodes()[jump.saturating_sub(1)].instruction;
-    instruction.memory_index() != Register::None
-        || (matches!(before.mnemonic(), Mnemonic::Add | Mnemonic::Lea)
-            && before.op0_register() == instruction.op0_register())
 }

@@ -4,10 +4,7 @@
 use rootward_elf::flow::{Edge, EdgeKind, Flow, Graph};
 use rustc_hash::FxHashMap;
 
-use super::backward::Outlook;
-use super::effect::{Effect, Effects, SCRATCH, along};
-use super::prologue;
-use super::state::State;
+use crate::arch::derive::{Effects, Outlook, State, along, starts_function};
 use crate::rule::Rule;
 
 /// How often a node may be visited, on average. Real code needs under three visits.
@@ -99,7 +96,7 @@ impl<'a> Pass<'a> {
             Some(outlook) => outlook
                 .is_frameless()
                 .then(|| State::expected_by(outlook, index)),
-            None => prologue::starts_at(self.graph, self.effects, self.outlooks, index)
+            None => starts_function(self.graph, self.effects, self.outlooks, index)
                 .then(State::at_entry),
         }
     }
@@ -137,7 +134,7 @@ impl<'a> Pass<'a> {
     fn visit(&mut self, origin: usize, index: usize, state: &mut State) -> bool {
         // A call's rule is also used while the callee runs, so it cannot rely on scratch registers.
         if let Flow::Call(..) = self.graph.nodes()[index].flow {
-            state.apply(Effect::Clobber(SCRATCH), index);
+            state.forget_scratch(index);
         }
         let outlook = self.sure_outlook(index);
         if let Some(outlook) = &self.outlooks[index] {

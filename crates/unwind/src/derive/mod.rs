@@ -1,16 +1,13 @@
 //! Rules from machine code, for code that has no CFI.
 //!
-//! One pass reasons back from each `ret`, and one forward from each function's entry. The first
+//! One pass reasons back from each return, and one forward from each function's entry. The first
 //! gives the second its starting points where no entry is known, and checks it everywhere else.
 //! Where they disagree, or neither reaches the code, its rule is `RULE_DECLINED`.
 
 mod backward;
-mod effect;
 mod extents;
 mod forward;
 mod outermost;
-mod prologue;
-mod state;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -18,6 +15,8 @@ use std::ops::Range;
 use rootward_elf::flow::{Code, Flow, Graph};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Segment};
 
+use crate::arch::cfi::SAVED_FP;
+use crate::arch::derive::{Effects, starts_signal_return};
 use crate::rule::{
     RULE_DECLINED, RULE_IS_DERIVED, RULE_IS_PLANTED, RULE_IS_ROOT_IN_CHILD, RULE_ROOT, RULE_SIGNAL,
     Rule, SAVED_LOST,
@@ -84,7 +83,7 @@ impl Deriver {
         let (start, end) = (address(range.start), address(range.end));
 
         let graph = self.code.graph(span.clone());
-        let effects = effect::Effects::of_graph(&graph);
+        let effects = Effects::of_graph(&graph);
         let outlooks = backward::outlooks(&graph, &effects);
         let is_outermost = outermost::nodes(&graph, &outlooks, self.elf.entry());
         let findings = forward::findings(&graph, &effects, &outlooks, &is_outermost);
@@ -138,7 +137,7 @@ fn derived(kind: u8) -> Rule {
 fn declined(may_use_frame_pointer: bool) -> Rule {
     let mut rule = derived(RULE_DECLINED);
     if !may_use_frame_pointer {
-        rule.saved[1] = SAVED_LOST;
+        rule.saved[SAVED_FP] = SAVED_LOST;
     }
     rule
 }
@@ -173,7 +172,7 @@ fn rows(
         }
     };
     let signal = Rule::of_kind(RULE_SIGNAL);
-    let is_trampoline = |index| outermost::starts_signal_return(graph, index);
+    let is_trampoline = |index| starts_signal_return(graph, index);
     for (index, node) in graph.nodes().iter().enumerate() {
         let mut rule = match findings[index] {
             _ if is_trampoline(index) || is_trampoline(index.saturating_sub(1)) => signal,

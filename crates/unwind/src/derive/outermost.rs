@@ -1,16 +1,9 @@
-//! Code that has no caller: where a process or a thread starts, and where a signal handler ends.
+//! Code that has no caller: where a process or a thread starts.
 
-use rootward_elf::flow::iced_x86::{Mnemonic, Register};
-use rootward_elf::flow::{EdgeKind, Flow, Graph};
+use rootward_elf::flow::{EdgeKind, Graph};
 use rootward_elf::{ElfAddress, ElfFile};
 
-use super::backward::Outlook;
-
-const SYS_RT_SIGRETURN: u32 = 15;
-const SYS_CLONE: u32 = 56;
-const SYS_CLONE3: u32 = 435;
-/// How many instructions after a `clone` are searched for the branch between child and parent.
-const PARTING_LIMIT: usize = 4;
+use crate::arch::derive::{Outlook, child_of_clone, is_glibcs_clone, parting};
 
 /// For each node, whether it runs in the outermost frame.
 ///
@@ -49,51 +42,4 @@ pub fn before_parting(graph: &Graph, elf: &ElfFile) -> Vec<usize> {
         Some(index + 1..=is_thread.then(|| parting(graph, index))??)
     });
     clones.flatten().collect()
-}
-
-/// Whether `call` is the `syscall` of a clone whose number is loaded just before the gap. glibc
-/// ends its CFI between those two instructions, and the child's code has CFI of its own.
-fn is_glibcs_clone(elf: &ElfFile, call: ElfAddress) -> bool {
-    let offset = elf.offset_of(ElfAddress(call.0.wrapping_sub(5)));
-    let code = offset.and_then(|offset| elf.source().read(offset, 7, 7).ok());
-    matches!(code.as_deref(), Some(&[0xb8, a, b, c, d, 0x0f, 0x05])
-        if [SYS_CLONE, SYS_CLONE3].contains(&u32::from_le_bytes([a, b, c, d])))
-}
-
-/// The branch that tests a system call's result for zero.
-fn parting(graph: &Graph, call: usize) -> Option<usize> {
-    let nodes = graph.nodes();
-    (call + 1..nodes.len()).take(PARTING_LIMIT).find(|&index| {
-        matches!(
-            nodes[index].instruction.mnemonic(),
-            Mnemonic::Je | Mnemonic::Jne
-        )
-    })
-}
-
-/// If the node is a `clone` system call, the child's first node, provided that it clears rbp, as
-/// the ABI asks of an outermost frame.
-fn child_of_clone(graph: &Graph, index: usize) -> Option<usize> {
-    let nodes = graph.nodes();
-    if !matches!(
-        nodes[index].flow,
-        Flow::SystemCall(Some(SYS_CLONE | SYS_CLONE3))
-    ) {
-        return None;
-    }
-    let branch = &nodes[parting(graph, index)?];
-    let child = graph.index_of(match branch.instruction.mnemonic() {
-        Mnemonic::Je => branch.jump_target()?,
-        _ => branch.end(),
-    })?;
-    let first = &nodes[child].instruction;
-    (first.mnemonic() == Mnemonic::Xor && first.op0_register().full_register() == Register::RBP)
-        .then_some(child)
-}
-
-/// Whether the node starts `mov $15, %eax; syscall`.
-pub fn starts_signal_return(graph: &Graph, index: usize) -> bool {
-    matches!(&graph.nodes()[index..], [number, call, ..]
-        if call.flow == Flow::SystemCall(Some(SYS_RT_SIGRETURN))
-            && number.instruction.op0_register().full_register() == Register::RAX)
 }

@@ -4,25 +4,24 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rootward_elf::flow::Code;
-use rootward_elf::flow::iced_x86::{self, Decoder, DecoderOptions, Instruction};
-use rootward_elf::{ElfAddress, FileOffset};
+use rootward_elf::FileOffset;
+use rootward_elf::flow::{Instruction as _, SPAN_LIMIT};
 use rootward_kernel::branches::KernelText;
 use rootward_kernel::is_kernel_address;
 use rootward_symbols::{CodeSegment, FileNames, Frame, KernelFrame, KernelNames, Subject};
 use rustc_hash::FxHashMap;
 
-use super::{LONGEST_INSTRUCTION, Text, Thunk};
+use super::{Text, Thunk};
+use crate::arch::Instruction;
+use crate::arch::kernel::{TEXT_ADDRESS, hide_ftrace_call};
 use crate::branches::CodePlace;
 use crate::modes::probe::{copies, no_such_function};
 use crate::{Error, ErrorKind, Naming};
 
-/// A function's call of ftrace comes first, or after an `endbr64` of this size.
-const LANDING_PAD: u64 = 4;
 /// Where vmlinux has its code.
 const KERNEL_TEXT: CodeSegment = CodeSegment {
     offset: FileOffset(0),
-    address: ElfAddress(0xffff_ffff_8100_0000),
+    address: TEXT_ADDRESS,
     size: 1 << 30,
 };
 
@@ -94,37 +93,28 @@ impl KernelCode {
 
     fn decode(&self, addresses: Range<u64>) -> Vec<Instruction> {
         let bytes = self.reader.read(addresses.clone()).unwrap_or_default();
-        let decoder = Decoder::with_ip(64, &bytes, addresses.start, DecoderOptions::NONE);
-        decoder
-            .into_iter()
-            .take_while(|it| !it.is_invalid())
-            .collect()
+        Instruction::decode_all(&bytes, addresses.start).collect()
     }
 }
 
 impl Text for KernelCode {
     fn extent(&self, address: u64) -> Option<Range<u64>> {
         let (&start, &end) = self.ends.range(..=address).next_back()?;
-        (address < end && end - start <= Code::SPAN_LIMIT).then_some(start..end)
+        (address < end && end - start <= SPAN_LIMIT).then_some(start..end)
     }
 
     fn instructions(&mut self, part: &Range<u64>, _from: u64) -> Vec<(u64, Instruction)> {
         let mut instructions = self.decode(part.clone());
-        for opening in instructions.iter_mut().take(2) {
-            // This is ftrace's call to another tracer's trampoline, so treat it as a no-op.
-            if opening.is_call_near()
-                && [0, LANDING_PAD].contains(&(opening.ip() - part.start))
-                && self.names.name(opening.near_branch_target()).module != "[kernel]"
-            {
-                opening.set_code(iced_x86::Code::Nopd);
-                opening.set_op0_kind(iced_x86::OpKind::Register);
-            }
-        }
-        instructions.into_iter().map(|it| (it.ip(), it)).collect()
+        let is_trampoline = |callee| self.names.name(callee).module != "[kernel]";
+        hide_ftrace_call(&mut instructions, is_trampoline);
+        instructions
+            .into_iter()
+            .map(|it| (it.address(), it))
+            .collect()
     }
 
     fn instruction(&self, address: u64) -> Option<Instruction> {
-        self.decode(address..address.checked_add(LONGEST_INSTRUCTION)?)
+        self.decode(address..address.checked_add(Instruction::LONGEST as u64)?)
             .first()
             .copied()
     }

@@ -5,14 +5,13 @@ mod user;
 
 use std::ops::Range;
 
-use rootward_elf::flow::iced_x86::{Instruction, Register};
+use rootward_kernel::branches::abi::BranchSite;
 
 pub(super) use self::kernel::KernelCode;
 pub(super) use self::user::UserCode;
 use super::CodePlace;
-use super::site::REGISTERS;
-
-const LONGEST_INSTRUCTION: u64 = 15;
+use crate::arch::Instruction;
+use crate::arch::branches::{is_return_thunk, thunk_operand};
 
 /// Machine code to decode. Addresses are run-time ones for the kernel, and ELF ones for a file.
 pub(super) trait Text: Send {
@@ -44,20 +43,15 @@ pub(super) trait Text: Send {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Thunk {
     Return,
-    Indirect(Register),
+    /// It branches to the value of this operand.
+    Indirect(BranchSite),
 }
 
 impl Thunk {
     fn named(symbol: &str) -> Option<Self> {
-        if symbol.ends_with("_return_thunk") && !symbol.starts_with("__pfx_") {
-            return Some(Self::Return);
+        match is_return_thunk(symbol) {
+            true => Some(Self::Return),
+            false => thunk_operand(symbol).map(Self::Indirect),
         }
-        let prefixes = ["__x86_indirect_", "__llvm_retpoline_"];
-        let rest = prefixes
-            .iter()
-            .find_map(|start| symbol.strip_prefix(start))?;
-        let spelling = rest.rsplit('_').next()?;
-        let (register, _) = REGISTERS.iter().find(|(_, known)| *known == spelling)?;
-        Some(Self::Indirect(*register))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, Instruction, OpKind};
-use rootward_elf::flow::{Code, EdgeKind, Graph, Node};
+use rootward_elf::flow::{Code, EdgeKind, Graph, Instruction as _, Node, SPAN_LIMIT};
 use rootward_elf::{ElfAddress, FileOffset};
 use rootward_symbols::{Defined, FileNames, Piece};
 use rustc_hash::FxHashMap;
 
-use super::{LONGEST_INSTRUCTION, Text, Thunk};
+use super::{Text, Thunk};
+use crate::arch::Instruction;
+use crate::arch::branches::addresses_in;
 use crate::branches::CodePlace;
 use crate::branches::source_lines::SourceLines;
 use crate::modes::probe::{Function, ProbedFile};
@@ -75,8 +76,7 @@ impl UserCode {
 impl Text for UserCode {
     fn extent(&self, address: u64) -> Option<Range<u64>> {
         let is_followed = !self.unfollowed.iter().any(|it| it.contains(&address));
-        (self.names.extent(address))
-            .filter(|it| is_followed && it.end - it.start <= Code::SPAN_LIMIT)
+        (self.names.extent(address)).filter(|it| is_followed && it.end - it.start <= SPAN_LIMIT)
     }
 
     fn instructions(&mut self, part: &Range<u64>, from: u64) -> Vec<(u64, Instruction)> {
@@ -96,10 +96,10 @@ impl Text for UserCode {
     }
 
     fn instruction(&self, address: u64) -> Option<Instruction> {
-        let mut bytes = [0; LONGEST_INSTRUCTION as usize];
+        let mut bytes = [0; Instruction::LONGEST];
         let offset = FileOffset(self.probe_place(address)?);
         self.file.elf.source().read_into(offset, &mut bytes).ok()?;
-        Some(Decoder::with_ip(64, &bytes, address, DecoderOptions::NONE).decode())
+        Instruction::decode(&bytes, address)
     }
 
     fn cold_parts(&self, function: u64) -> &[u64] {
@@ -145,18 +145,6 @@ fn holds_only_code(graph: &Graph, inside: &[usize], part: &Range<u64>) -> bool {
         .zip(starts)
         .all(|(node, start)| node.start().0 <= start)
         && !nodes().any(|node| points_inside(node) || jumps_astray(node))
-}
-
-/// The operands that may be addresses, leaving aside a branch's target.
-fn addresses_in(instruction: &Instruction) -> impl Iterator<Item = u64> {
-    /// Programs that are not position-independent are linked here or above.
-    const LOWEST_FIXED_ADDRESS: u64 = 0x20_0000;
-    let operands = (0..).zip(instruction.op_kinds());
-    let values = operands.filter_map(|(index, kind)| match kind {
-        OpKind::Memory => Some(instruction.memory_displacement64()),
-        _ => instruction.try_immediate(index).ok(),
-    });
-    values.filter(|&value| value >= LOWEST_FIXED_ADDRESS || instruction.is_ip_rel_memory_operand())
 }
 
 /// For each node, whether direct edges lead to it.

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 
-use rootward_elf::flow::iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, Register,
-};
+use rootward_elf::flow::Instruction as _;
+use rootward_profile::BranchKind;
 use rootward_symbols::{Piece, split_clone};
+
+use crate::arch::Instruction;
+use crate::arch::branches::{direct_target, kind_of, only_goes_on};
 
 /// How much of a function's start is decoded: enough to reach a wrapper's call, or the end of a Go
 /// function's stack check.
@@ -73,27 +75,8 @@ fn are_kin(one: &Variant, other: &Variant) -> bool {
             && rest.get(1..) == other.as_bytes().get(before.len() + 1..)
 }
 
-fn instructions(opening: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
-    Decoder::with_ip(64, opening, address, DecoderOptions::NONE).into_iter()
-}
-
 /// The target of the code's first branch, if that is a direct call or an unconditional jump.
 fn first_callee(opening: &[u8], address: u64) -> Option<u64> {
-    let turn = instructions(opening, address).find(|it| it.flow_control() != FlowControl::Next)?;
-    (turn.is_call_near() || turn.is_jmp_short_or_near()).then(|| turn.near_branch_target())
-}
-
-/// The address just past a Go function's stack check, which each call passes once. The entry runs
-/// again after the stack grows or the goroutine is preempted (see `stacksplit()` in Go's
-/// cmd/internal/obj/x86).
-pub(super) fn after_go_stack_check(opening: &[u8], address: u64) -> Option<u64> {
-    let is_check = |it: &Instruction| {
-        it.mnemonic() == Mnemonic::Cmp
-            && it.memory_base() == Register::R14
-            && matches!(it.op0_register(), Register::RSP | Register::R12)
-    };
-    let mut first = instructions(opening, address).take(8);
-    first.find(is_check)?;
-    let jump = first.next().filter(|it| it.mnemonic() == Mnemonic::Jbe)?;
-    Some(jump.next_ip())
+    let turn = Instruction::decode_all(opening, address).find(|it| !only_goes_on(it))?;
+    direct_target(&turn).filter(|_| matches!(kind_of(&turn), BranchKind::Call | BranchKind::Jump))
 }

@@ -4,13 +4,15 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, EncodingKind};
+use rootward_elf::flow::Instruction as _;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Source};
 use rootward_kernel::{ProbeSite, UserSite};
 use rootward_symbols::{Defined, FileNames, Piece, Subject};
 
-use super::entries::{OPENING_BYTES, Variant, after_go_stack_check, counted_once};
+use super::entries::{OPENING_BYTES, Variant, counted_once};
 use super::{search, usdt};
+use crate::arch::Instruction;
+use crate::arch::probes::{MISREAD, after_go_stack_check, is_misread};
 use crate::support::suggestions;
 use crate::target::OpenTarget;
 use crate::{Error, Naming};
@@ -18,7 +20,6 @@ use crate::{Error, Naming};
 const MOST_SITES: usize = 1024;
 /// Several symbols may stand at one site.
 const MOST_VARIANTS: usize = 4 * MOST_SITES;
-const LONGEST_INSTRUCTION: usize = 15;
 
 /// Where the calls of a function begin.
 pub(crate) struct Function {
@@ -162,25 +163,23 @@ impl ProbedFile {
         Ok(ProbeSite::User(self.file, sites, repairs))
     }
 
-    /// Refuses VEX and EVEX instructions. Uprobes go by the opcode and ignore such a prefix, and so
-    /// emulate some of them as jumps (see `branch_setup_xol_ops()`).
+    /// Refuses an instruction that uprobes would take for another.
     fn check_instruction(&self, offset: u64) -> Result<(), Error> {
         let source = self.elf.source();
         let size = source
             .size()
             .unwrap_or(0)
             .saturating_sub(offset)
-            .min(LONGEST_INSTRUCTION as u64);
+            .min(Instruction::LONGEST as u64);
         let bytes = source
             .read(FileOffset(offset), size, size)
             .unwrap_or_default();
-        let instruction = Decoder::new(64, &bytes, DecoderOptions::NONE).decode();
-        if !instruction.is_invalid() && instruction.encoding() == EncodingKind::Legacy {
+        if Instruction::decode(&bytes, 0).is_some_and(|it| !is_misread(&it)) {
             return Ok(());
         }
         Err(Error::input(format!(
-            "the instruction at {}+{offset:#x} is an AVX (VEX or EVEX) or unknown one, and a uprobe \
-             there can corrupt the program: probe a caller instead",
+            "the instruction at {}+{offset:#x} is {MISREAD} or unknown one, and a uprobe there can \
+             corrupt the program: probe a caller instead",
             self.path.display()
         )))
     }

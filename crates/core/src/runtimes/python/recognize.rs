@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use memchr::memmem;
-use rootward_elf::flow::iced_x86::{Code, Decoder, FlowControl, Instruction, Register};
+use rootward_elf::arch::x86_64::iced_x86::{Code, Decoder, FlowControl, Instruction, Register};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_kernel::python_abi::PythonLayout;
 use rootward_symbols::FunctionBounds;

@@ -5,8 +5,6 @@ use crate::flow::image::Image;
 /// No closure has this many fields. The check rejects most instruction bytes that could pass for a
 /// table, since they read as larger numbers.
 const FIELDS_LIMIT: u64 = 4096;
-/// How many arguments go in general registers.
-const REGISTER_ARGUMENTS: u64 = 5;
 
 /// The kind of code that follows an info table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +69,8 @@ pub(super) fn read(image: &mut Image, code: u64) -> Option<InfoTable> {
                 pattern @ 26..=28 => u64::from(pattern) - 20,
                 _ => 0,
             };
-            let stack_arguments = words.saturating_sub(REGISTER_ARGUMENTS);
+            let in_registers = image.elf.architecture()?.stg().register_arguments();
+            let stack_arguments = words.saturating_sub(in_registers);
             Some(InfoTable::Function { stack_arguments })
         }
         15..=22 => Some(InfoTable::Thunk),

@@ -5,7 +5,6 @@
 
 mod info;
 mod origins;
-mod trace;
 
 pub use info::InfoTable;
 pub use origins::{Origin, Origins};
@@ -33,6 +32,27 @@ pub struct Position {
     /// How many words above the stack pointer are the procedure's own, if the code shows that.
     /// Arguments that came on the stack may follow them.
     pub own_words: Option<i64>,
+}
+
+/// Reads one architecture's instructions as GHC uses them.
+pub(crate) trait Reader {
+    /// How many arguments go in general registers.
+    fn register_arguments(&self) -> u64;
+
+    /// The constant that a C function loads, near its start, as a call's first argument.
+    fn first_argument(&self, image: &mut Image, function: u64) -> Option<u64>;
+
+    /// Follows the Haskell stack pointer from the info tables in `roots` to `goal`, through the
+    /// code from the procedure's entry to `end`.
+    fn position(
+        &self,
+        image: &mut Image,
+        procedure: Procedure,
+        end: u64,
+        roots: &[(u64, InfoTable)],
+        goal: u64,
+        is_runtime: bool,
+    ) -> Option<Position>;
 }
 
 /// A file that GHC compiled.
@@ -76,7 +96,8 @@ impl<'a> StgCode<'a> {
             entry: ElfAddress(entry),
             table: Some(table),
         };
-        trace::position(&mut self.0, procedure, end, &roots, address.0, is_runtime)
+        let reader = self.0.elf.architecture()?.stg();
+        reader.position(&mut self.0, procedure, end, &roots, address.0, is_runtime)
     }
 
     /// The tables at or before `address`, nearest first. They end with the first one that does not

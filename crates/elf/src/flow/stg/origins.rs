@@ -3,18 +3,12 @@
 //! Each module has a constructor in `.init_array` that registers its map with the runtime. The maps
 //! are found through those, so stripped files work too.
 
-use iced_x86::{Mnemonic, Register};
-
-use crate::flow::Flow;
-use crate::flow::decode::{Cursor, slot};
 use crate::flow::image::Image;
 use crate::{ElfAddress, ElfFile, FileOffset};
 
 /// The most tables that are kept of one file.
 const TABLES_LIMIT: u64 = 16 << 20;
 const CONSTRUCTORS_LIMIT: u64 = 1 << 20;
-/// A constructor loads its map's address within this many instructions.
-const PROLOGUE: usize = 6;
 /// The sizes of GHC 9.6's entries, which start with their table's address, and of their header.
 const INLINE_ENTRY: u64 = 40;
 const INLINE_HEADER: u64 = 24;
@@ -68,7 +62,9 @@ impl Origins {
         // Maps do not overlap, so the file's size bounds their total number of entries.
         let mut room = (elf.source().size().unwrap_or(0) / SHORT_ENTRY).min(TABLES_LIMIT);
         for &constructor in list.unwrap_or_default().as_chunks().0 {
-            let header = first_argument(&mut image, u64::from_le_bytes(constructor));
+            let constructor = u64::from_le_bytes(constructor);
+            let header = (elf.architecture())
+                .and_then(|it| it.stg().first_argument(&mut image, constructor));
             let map = header.and_then(|header| Map::read(&mut image, header));
             let Some(map) = map.filter(|map| map.count <= room) else {
                 continue;
@@ -155,25 +151,4 @@ impl Map {
 
 fn word(image: &mut Image, address: u64) -> Option<u64> {
     image.array(address).map(u64::from_le_bytes)
-}
-
-/// The constant that a function loads, in its first few instructions, as a call's first argument.
-fn first_argument(image: &mut Image, function: u64) -> Option<u64> {
-    let mut cursor = Cursor::at(function);
-    for _ in 0..PROLOGUE {
-        let node = cursor.next(image).filter(|node| node.flow == Flow::Next)?;
-        let instruction = node.instruction;
-        // Unoptimised code loads it into rax first.
-        if matches!(
-            instruction.op0_register().full_register(),
-            Register::RDI | Register::RAX
-        ) {
-            return match instruction.mnemonic() {
-                Mnemonic::Lea => slot(&instruction).map(|address| address.0),
-                Mnemonic::Mov => instruction.try_immediate(1).ok(),
-                _ => None,
-            };
-        }
-    }
-    None
 }

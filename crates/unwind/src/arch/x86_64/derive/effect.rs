@@ -1,6 +1,6 @@
 //! What an instruction does to the general registers and the stack, in four kinds of step.
 
-use rootward_elf::flow::iced_x86::{
+use rootward_elf::arch::x86_64::iced_x86::{
     Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 use rootward_elf::flow::{Edge, Flow, Graph, Node};

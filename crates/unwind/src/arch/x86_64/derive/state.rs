@@ -1,7 +1,8 @@
 //! What is known of the registers and the stack at an instruction, and the rule that follows.
 
-use super::backward::{Outlook, RETURN_ADDRESS, Source};
-use super::effect::{Effect, PRESERVED, RBP, REGISTER_COUNT, RSP, Reg, Sum, overwrites};
+use super::effect::{Effect, PRESERVED, RBP, REGISTER_COUNT, RSP, Reg, SCRATCH, Sum, overwrites};
+use super::outlook::{Outlook, RETURN_ADDRESS, Source};
+use crate::arch::cfi::SAVED_FP;
 use crate::rule::{
     RULE_DEREF, RULE_IS_DERIVED, RULE_OFFSET, RULE_RETURNS_BY_REGISTER,
     RULE_SAVES_FROM_FRAME_POINTER, Rule, SAVED_COUNT, SAVED_LOST, SAVED_UNCHANGED,
@@ -9,8 +10,6 @@ use crate::rule::{
 
 /// The index of the CFA among the values that are worth keeping track of in memory.
 const CFA: usize = RETURN_ADDRESS + 1;
-/// The index of rbp among the caller's values.
-const CALLERS_RBP: usize = 1;
 
 /// A symbolic value: an unknown origin plus a constant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,7 +139,7 @@ impl State {
     /// Whether rbp points at the caller's rbp, just under the return address.
     pub fn has_frame_pointer(&self) -> bool {
         self.cfa_above(RBP) == Some(16)
-            && self.slots[CALLERS_RBP].map(|slot| slot.address) == self.value(Sum(RBP, 0))
+            && self.slots[SAVED_FP].map(|slot| slot.address) == self.value(Sum(RBP, 0))
     }
 
     /// Whether the code ahead expects the CFA somewhere else.
@@ -188,6 +187,11 @@ impl State {
                 }
             }
         }
+    }
+
+    /// Forgets the registers that a callee may change.
+    pub fn forget_scratch(&mut self, node: usize) {
+        self.apply(Effect::Clobber(SCRATCH), node);
     }
 
     fn set(&mut self, register: Reg, value: Option<Value>, node: usize) {
@@ -274,7 +278,7 @@ impl State {
             rule.flags |= RULE_RETURNS_BY_REGISTER;
         }
         let mut base = Value::of(CFA);
-        if let Some(slot) = self.slots[CALLERS_RBP]
+        if let Some(slot) = self.slots[SAVED_FP]
             && slot.address.origin != base.origin
             && Some(slot.address) == self.value(Sum(RBP, 0))
         {

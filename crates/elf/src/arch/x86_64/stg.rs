@@ -1,20 +1,22 @@
-//! Follows the Haskell stack pointer, rbp, through one procedure.
+//! GHC's code, which keeps the Haskell stack pointer in rbp.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, Register};
 
-use super::{InfoTable, Position, Procedure};
 use crate::ElfAddress;
-use crate::flow::Flow;
-use crate::flow::decode::{Cursor, slot};
+use crate::flow::decode::Cursor;
 use crate::flow::image::Image;
+use crate::flow::stg::{InfoTable, Position, Procedure, Reader};
+use crate::flow::{Flow, Instruction as _};
 
 /// The most instructions and jump table entries that are read for one address.
 const BUDGET: usize = 50_000;
 /// The most procedures without an info table that are skipped in the search for an address.
 const BARE_LIMIT: usize = 128;
+/// A constructor loads its map's address within this many instructions.
+const PROLOGUE: usize = 6;
 
 /// A branch target that is yet to be followed. A jump table's length is unknown, so reading may run
 /// on into the next table. Leads are therefore ordered by index, since low ones are surest.
@@ -35,50 +37,81 @@ struct Trace<'a, 'b> {
     is_runtime: bool,
 }
 
-pub(super) fn position(
-    image: &mut Image,
-    mut procedure: Procedure,
-    end: u64,
-    roots: &[(u64, InfoTable)],
-    goal: u64,
-    is_runtime: bool,
-) -> Option<Position> {
-    let mut trace = Trace {
-        image,
-        span: procedure.entry.0..end,
-        leads: BTreeSet::new(),
-        reached: BTreeMap::new(),
-        spent: 0,
-        is_runtime,
-    };
-    for &(address, table) in roots {
-        let own_bytes = match table {
-            InfoTable::Return { words, .. } => words.map(|words| words as i64 * 8),
-            _ => Some(0),
-        };
-        trace.add(0, address, own_bytes);
+pub(crate) struct Stg;
+
+impl Reader for Stg {
+    fn register_arguments(&self) -> u64 {
+        5
     }
-    for _ in 0..BARE_LIMIT {
-        while let Some(lead) = trace.leads.pop_first() {
-            if let Some(own_bytes) = trace.follow(&lead, goal) {
-                return Some(Position {
-                    procedure,
-                    own_words: own_bytes.map(|bytes| bytes / 8),
-                });
+
+    fn first_argument(&self, image: &mut Image, function: u64) -> Option<u64> {
+        let mut cursor = Cursor::at(function);
+        for _ in 0..PROLOGUE {
+            let node = cursor
+                .next::<Instruction>(image)
+                .filter(|node| node.flow == Flow::Next)?;
+            let instruction = node.instruction;
+            // Unoptimised code loads it into rax first.
+            if matches!(
+                instruction.op0_register().full_register(),
+                Register::RDI | Register::RAX
+            ) {
+                return match instruction.mnemonic() {
+                    Mnemonic::Lea => instruction.slot().map(|address| address.0),
+                    Mnemonic::Mov => instruction.try_immediate(1).ok(),
+                    _ => None,
+                };
             }
         }
-        // No info table led to the goal, so it is in a procedure without one, such as
-        // `stg_ap_p_fast`.
-        let entry = trace.reached.range(..=goal).next_back()?.1;
-        let entry = Some(entry.next_multiple_of(8)).filter(|&entry| entry <= goal)?;
-        procedure = Procedure {
-            entry: ElfAddress(entry),
-            table: None,
-        };
-        trace.span.start = entry;
-        trace.add(0, entry, Some(0));
+        None
     }
-    None
+
+    fn position(
+        &self,
+        image: &mut Image,
+        mut procedure: Procedure,
+        end: u64,
+        roots: &[(u64, InfoTable)],
+        goal: u64,
+        is_runtime: bool,
+    ) -> Option<Position> {
+        let mut trace = Trace {
+            image,
+            span: procedure.entry.0..end,
+            leads: BTreeSet::new(),
+            reached: BTreeMap::new(),
+            spent: 0,
+            is_runtime,
+        };
+        for &(address, table) in roots {
+            let own_bytes = match table {
+                InfoTable::Return { words, .. } => words.map(|words| words as i64 * 8),
+                _ => Some(0),
+            };
+            trace.add(0, address, own_bytes);
+        }
+        for _ in 0..BARE_LIMIT {
+            while let Some(lead) = trace.leads.pop_first() {
+                if let Some(own_bytes) = trace.follow(&lead, goal) {
+                    return Some(Position {
+                        procedure,
+                        own_words: own_bytes.map(|bytes| bytes / 8),
+                    });
+                }
+            }
+            // No info table led to the goal, so it is in a procedure without one, such as
+            // `stg_ap_p_fast`.
+            let entry = trace.reached.range(..=goal).next_back()?.1;
+            let entry = Some(entry.next_multiple_of(8)).filter(|&entry| entry <= goal)?;
+            procedure = Procedure {
+                entry: ElfAddress(entry),
+                table: None,
+            };
+            trace.span.start = entry;
+            trace.add(0, entry, Some(0));
+        }
+        None
+    }
 }
 
 impl Trace<'_, '_> {
@@ -99,7 +132,7 @@ impl Trace<'_, '_> {
         let mut address_taken = None;
         while !self.reached.contains_key(&cursor.address) && self.spent < BUDGET {
             self.spent += 1;
-            let node = cursor.next(self.image)?;
+            let node = cursor.next::<Instruction>(self.image)?;
             if (node.start().0..node.end().0).contains(&goal) {
                 return Some(own_bytes);
             }
@@ -107,7 +140,7 @@ impl Trace<'_, '_> {
             let instruction = &node.instruction;
             own_bytes = own_bytes.and_then(|bytes| bytes.checked_sub(rise(instruction)?));
             if instruction.mnemonic() == Mnemonic::Lea {
-                address_taken = slot(instruction).or(address_taken);
+                address_taken = instruction.slot().or(address_taken);
             }
             if let Some(target) = node.jump_target() {
                 // The runtime's procedures may lack an info table, so a tail call to one looks like

@@ -1,10 +1,10 @@
 //! Recognizing the start of a function that has no known caller and no `ret`.
 
-use rootward_elf::flow::iced_x86::{Instruction, Mnemonic, Register};
+use rootward_elf::arch::x86_64::iced_x86::{Instruction, Mnemonic, Register};
 use rootward_elf::flow::{EdgeKind, Flow, Graph};
 
-use super::backward::Outlook;
 use super::effect::{Effects, SCRATCH, whole};
+use super::outlook::Outlook;
 use super::state::State;
 
 /// How many instructions are tried.
@@ -14,7 +14,7 @@ const LENGTH_LIMIT: usize = 100;
 ///
 /// The ABI requires rsp to be a multiple of 16 at a call, so at an entry it is off by 8. Code that
 /// moves it by an odd number of words before its first call must have begun at an entry.
-pub fn starts_at(
+pub fn starts_function(
     graph: &Graph,
     effects: &Effects,
     outlooks: &[Option<Outlook>],

@@ -1,6 +1,6 @@
 //! Snapshots as a CPU would leave them after a known call, made into paths.
 
-use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, Instruction};
+use rootward_elf::arch::x86_64::iced_x86::{Decoder, DecoderOptions, Instruction};
 use zerocopy::FromZeros;
 
 use super::*;

@@ -4,11 +4,11 @@
 //! that catches, and only then moves the stack pointer. In between, its CFI gives false callers.
 
 use gimli::{CfaRule, X86_64};
-use rootward_elf::flow::iced_x86::{Decoder, DecoderOptions, FlowControl};
+use rootward_elf::arch::x86_64::iced_x86::{Decoder, DecoderOptions, FlowControl};
 use rootward_elf::{ElfFile, FileOffset};
 
-use super::section::{Context, FrameSection};
-use super::span::{CodeMap, Fixed, Origin, Span};
+use crate::cfi::section::{Context, FrameSection};
+use crate::cfi::span::{CodeMap, Fixed, Origin, Span};
 
 /// `DW_CFA_def_cfa rcx, 8`, which ends a `__builtin_eh_return`.
 const CFA_IN_RCX: &[u8] = &[0x0c, 2, 8];
@@ -17,7 +17,7 @@ const CANDIDATE_LIMIT: usize = 64;
 const SIZE_LIMIT: u64 = 16 << 10;
 
 /// The spans of such code, in which a walk must stop.
-pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, code: &CodeMap) -> Vec<Span> {
+pub(crate) fn find(file: &ElfFile, eh_frame: &FrameSection, code: &CodeMap) -> Vec<Span> {
     let mut context = Context::new_in();
     let candidates = eh_frame.entries_holding(CFA_IN_RCX).take(CANDIDATE_LIMIT);
     let handovers = candidates.filter_map(|entry| {

@@ -1,0 +1,9 @@
+//! x86-64.
+
+pub(crate) mod branches;
+pub(crate) mod kernel;
+pub(crate) mod probes;
+pub(crate) mod tls;
+
+/// The folder under `/lib` and `/usr/lib` in which Debian keeps this architecture's libraries.
+pub(crate) const MULTIARCH: &str = "x86_64-linux-gnu";
