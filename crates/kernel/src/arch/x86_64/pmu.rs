@@ -11,8 +11,8 @@ pub(crate) const EXAMPLE_TERMS: &str = "cpu/event=0xc0,umask=0x1/";
 pub(crate) const NO_WATCHPOINT_LEFT: &str = "all four debug registers are in use";
 pub(crate) const BRANCH_HARDWARE: &str =
     "they need a hardware event, and Intel's LBR or AMD Zen 4 or later";
-pub(crate) const WATCHPOINT_RULES: &str = "x86 watches 1, 2, 4 or 8 aligned bytes for `w` or `rw`, or an instruction for `x` with no \
-     length";
+pub(crate) const WATCHPOINT_RULES: &str = "x86 watches 1, 2, 4 or 8 aligned bytes for `w` or `rw`, \
+                                           or an instruction for `x` with no length";
 
 /// Whether a PMU's samples name an instruction from before their interrupt, whatever `precise_ip`
 /// is. Those of AMD's IBS do.
