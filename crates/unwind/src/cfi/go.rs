@@ -7,9 +7,16 @@ use rootward_elf::{ElfAddress, ElfFile};
 use super::FUNCTION_LIMIT;
 use super::span::{CodeMap, Fixed, Origin, Span};
 use crate::arch::cfi::{GO_ENTRIES, go_rule};
-use crate::rule::{RULE_UNKNOWN, Rule};
+use crate::rule::{RULE_INTERRUPTS_CALLER, RULE_UNKNOWN, Rule};
 
 const FUNCTION_ROW_LIMIT: usize = 1 << 18;
+/// A signal handler fakes the calls of these (`sigctxt.pushCall`), so their return address is the
+/// instruction that the signal interrupted.
+const CALLED_BY_SIGNAL: [&str; 3] = [
+    "runtime.asyncPreempt",
+    "runtime.sigpanic",
+    "runtime.sigpanic0",
+];
 
 pub(super) fn is_go(file: &ElfFile) -> bool {
     let names = [".gopclntab", ".go.buildinfo", ".note.go.buildid"];
@@ -73,12 +80,14 @@ impl GoFunctions {
     /// Visits a function's rows by address. What was visited is void if this gives `None`.
     pub fn visit_rows(&self, index: u32, mut visit: impl FnMut(u64, Rule)) -> Option<()> {
         let function = self.0.function(index as usize)?;
+        let flags = match CALLED_BY_SIGNAL.iter().any(|name| function.is_named(name)) {
+            true => RULE_INTERRUPTS_CALLER,
+            false => 0,
+        };
         let (mut runs, mut address) = (function.frame_sizes(), function.address);
         for (frame_size, end) in runs.by_ref().take(FUNCTION_ROW_LIMIT) {
-            visit(
-                address,
-                go_rule(frame_size).unwrap_or(Fixed::DeadEnd.rule()),
-            );
+            let rule = go_rule(frame_size).map(|rule| Rule { flags, ..rule });
+            visit(address, rule.unwrap_or(Fixed::DeadEnd.rule()));
             address = function.address.checked_add(end)?;
         }
         visit(address, Rule::of_kind(RULE_UNKNOWN));
@@ -94,14 +103,6 @@ fn fixed_rule(function: Function<'_>) -> Option<Fixed> {
     } else if is_any(&["runtime.sigtramp"]) {
         // Outermost to Go's own tracebacks, but a signal frame lies beyond it.
         None
-    } else if is_any(&[
-        "runtime.asyncPreempt",
-        "runtime.sigpanic",
-        "runtime.sigpanic0",
-    ]) {
-        // A signal handler fakes the call (`sigctxt.pushCall`), so the return address may follow
-        // any instruction.
-        Some(Fixed::DeadEnd)
     } else if function.is_outermost() || is_any(&GO_ENTRIES) {
         Some(Fixed::Root)
     } else {

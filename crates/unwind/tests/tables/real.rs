@@ -140,7 +140,15 @@ fn go_has_its_rules_however_it_is_linked_and_stripped() {
                 (RULE_DECLINED, SAVED_LOST)
             );
         }
-        assert_eq!(rule("sigtramp").kind, RULE_OFFSET);
+        let kind_and_flags = |name| (rule(name).kind, rule(name).flags);
+        assert_eq!(kind_and_flags("sigtramp"), (RULE_OFFSET, 0));
+        for name in ["asyncPreempt", "sigpanic", "sigpanic0"] {
+            assert_eq!(
+                kind_and_flags(name),
+                (RULE_OFFSET, RULE_INTERRUPTS_CALLER),
+                "{name}"
+            );
+        }
         assert_eq!(
             table.rows().filter(|row| row.1.kind == RULE_SIGNAL).count(),
             2
