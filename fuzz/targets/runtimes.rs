@@ -1,11 +1,10 @@
-//! What runtimes, locators and probes look for in an ELF file. What is none is Python's memory.
+//! What runtimes, locators and probes look for in an ELF file. Any other input is the
+//! memory that runtimes' steps walk.
 
 #![no_main]
 
-use std::fs::File;
-
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
-use rootward::{Interpreter, Locator, Recorder, fuzzing};
+use rootward::{Locator, Recorder, fuzzing};
 use rootward_elf::ElfFile;
 use rootward_fuzz::{mutate_in_place, names_of, places, write};
 
@@ -16,10 +15,10 @@ fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
 fuzz_target!(|bytes: &[u8]| {
     let path = write("program", bytes);
     let Ok(elf) = ElfFile::parse(bytes.to_vec()) else {
-        fuzzing::python_memory(&File::open(path).unwrap());
+        fuzzing::walk_noise(bytes);
         return;
     };
-    let mut recorder = Recorder::new().interpreter(Interpreter::Python);
+    let mut recorder = Recorder::new();
     if let Ok(locator) = Locator::from_object("locator", bytes) {
         recorder = recorder.locator(locator);
         rootward_kernel::fuzzing::blame(bytes, "; return ROOTWARD_AGAIN;\n1: exit\nrefused");
@@ -28,6 +27,6 @@ fuzz_target!(|bytes: &[u8]| {
     fuzzing::usdt(&elf);
     fuzzing::linking(&path);
     if elf.section(".init_array").is_some() {
-        fuzzing::ghc_places(&elf, &mut names_of(&elf, "/program"), &places(&elf, 12));
+        fuzzing::runtime_places(&elf, &mut names_of(&elf, "/program"), &places(&elf, 12));
     }
 });

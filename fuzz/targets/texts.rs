@@ -28,13 +28,9 @@ fuzz_target!(|input: &[u8]| {
         b'd' => _ = rootward_symbols::demangle(text),
         b'e' => event(text),
         b'f' => package(bytes),
-        b'g' => fuzzing::ghc_symbol(text),
         b'i' => fuzzing::linking(&write("script", bytes)),
-        b'j' => fuzzing::jit_listing(&SCRATCH.join("listing"), bytes, true),
         b'k' => kallsyms(bytes),
         b'l' => fuzzing::locator_map(write("map", bytes).to_str().unwrap()),
-        b'm' => fuzzing::jit_listing(&SCRATCH.join("listing"), bytes, false),
-        b'n' => fuzzing::jit_texts(text),
         b'o' => fuzzing::proc_maps(bytes),
         b'p' => _ = text.parse::<Probe>(),
         b'r' => rootward_kernel::fuzzing::records(bytes),
@@ -47,8 +43,7 @@ fuzz_target!(|input: &[u8]| {
             )
         }
         b'v' => rootward_kernel::fuzzing::blame(&[], text),
-        b'y' => fuzzing::python_lines(bytes),
-        _ => {}
+        _ => fuzzing::runtime_bytes(*kind, &SCRATCH.join("listing"), bytes),
     }
 });
 

@@ -128,6 +128,7 @@ impl Process for Target<'_> {
         let mappings = [(FILE, Some(file)), (GENERATED, None)].map(|(start, file)| Code {
             range: start..start + self.file.len() as u64,
             file,
+            claims: Vec::new(),
         });
         let found = mappings.into_iter().find(|it| it.range.contains(&address));
         found.ok_or(Ending::OutsideCode)

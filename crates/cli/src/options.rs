@@ -7,9 +7,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::ensure;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use rootward::{Download, Interpreter, Locator, Mode, Naming, Recorder, Target, User, printable};
+use rootward::{Download, Locator, Mode, Naming, Recorder, Runtimes, Target, User, printable};
 
 use crate::signals::Interruptions;
 use crate::{signals, terminal, times};
@@ -38,10 +38,18 @@ pub struct Walking {
     /// Never bring a stack's absent pages into memory; cut the stack there instead
     #[arg(long)]
     pub no_page_in: bool,
-    /// Show an interpreter's own frames among the native ones; JIT code needs no flag
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    #[arg(value_parser = PossibleValuesParser::new(["python"]).map(|_| Interpreter::Python))]
-    pub runtime: Vec<Interpreter>,
+    /// The runtimes whose own frames are shown: all that the target holds, none, or just these
+    #[arg(
+        long,
+        value_name = "NAME[,NAME]",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    #[arg(default_value = "auto", value_parser = runtime_names())]
+    pub runtime: Vec<String>,
+    /// Keep the frames of a runtime's plumbing, which only relays calls between its functions
+    #[arg(long)]
+    pub native: bool,
     /// Find a runtime's frames with this stack locator: BPF C source, or an object; repeatable
     #[arg(long, value_name = "FILE")]
     pub locator: Vec<PathBuf>,
@@ -109,9 +117,9 @@ impl Walking {
         quiet: bool,
         interruptions: &Interruptions,
     ) -> anyhow::Result<Recorder> {
-        for &interpreter in &self.runtime {
-            recorder = recorder.interpreter(interpreter);
-        }
+        recorder = recorder
+            .runtimes(self.runtime.join(",").parse()?)
+            .native(self.native);
         for path in &self.locator {
             recorder = recorder.locator(Locator::open(path)?);
         }
@@ -163,6 +171,10 @@ impl Names {
             naming.on_download(show_download)
         })
     }
+}
+
+fn runtime_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(["auto", "none"].into_iter().chain(Runtimes::names()))
 }
 
 /// The value of `-n`, where 0 stands for all.

@@ -4,7 +4,6 @@ pub use crate::branches::fuzzing::branch_paths;
 pub use crate::modes::probe::fuzz_usdt as usdt;
 pub use crate::modules::fuzz_linking as linking;
 pub use crate::process::fuzz_maps as proc_maps;
-pub use crate::process::jit::fuzzing::{jit_listing, jit_texts};
 pub use crate::runtimes::fuzzing::*;
 
 /// Shows a file to each of the recorder's runtimes.

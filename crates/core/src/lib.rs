@@ -52,7 +52,7 @@ pub use config::{Download, Naming};
 pub use doctor::{Check, Verdict, diagnose};
 pub use modes::probe::Probe;
 pub use pipeline::Progress;
-pub use runtimes::Locator;
+pub use runtimes::{Locator, Runtimes};
 pub use summary::{
     Finished, Frames, HotFunction, Overhead, Party, Reason, Sampling, Summary, UnnamedFile, Wait,
     Waits,

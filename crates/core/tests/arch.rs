@@ -4,15 +4,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// The paths under `crates` that have yet to be put behind the seam.
-const SKIPPED: [&str; 5] = [
-    "core/src/runtimes",
-    "kernel/bpf",
-    "kernel/include",
-    "kernel/src/locators.rs",
-    "unwind/walker",
-];
-
 /// These count anywhere, in any letter case.
 const FRAGMENTS: &str = "x86 amd64 x64_ endbr sysvec common_interrupt entry_syscall retpoline \
     cpu_core cpu_atom next_ip mnemonic near_branch ip_rel asm!";
@@ -24,7 +15,7 @@ const FIELDS: &str = "ax bx cx dx si di bp ip cs orig_ax";
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
-        _ if path.ends_with("arch") => Vec::new(),
+        _ if path.ends_with("arch") || path.ends_with("tests") => Vec::new(),
         Ok(entries) => Vec::from_iter(entries.flat_map(|it| sources(it.unwrap().path()))),
         Err(_)
             if path
@@ -79,9 +70,6 @@ fn only_arch_folders_name_an_architecture() {
     let mut found = Vec::new();
     for file in &files {
         let path = file.strip_prefix(crates).unwrap();
-        if SKIPPED.iter().any(|skipped| path.starts_with(skipped)) {
-            continue;
-        }
         let text = fs::read_to_string(file).unwrap();
         let lines = text.lines().take_while(|line| *line != "mod tests {");
         found.extend(lines.zip(1..).filter_map(|(line, number)| {

@@ -11,8 +11,12 @@ fn code_of(file: &Path) -> String {
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
+        // A runtime's live tests are a part of the command's.
+        _ if path.ends_with("tests") => Vec::new(),
         Ok(entries) => Vec::from_iter(entries.flat_map(|it| sources(it.unwrap().path()))),
-        Err(_) => vec![path],
+        Err(_) => {
+            Vec::from_iter(Some(path).filter(|it| it.extension().is_some_and(|it| it == "rs")))
+        }
     }
 }
 

@@ -9,14 +9,10 @@
 // The kernel's limit on nested uretprobes, MAX_URETPROBE_DEPTH.
 #define RW_MOST_RETURN_PROBES 64
 
-RW_INLINE Ending rw_env_read(Walk *walk, void *into, uint32_t size, uint64_t address) {
-    if (rw_likely(!bpf_probe_read_user(into, size, (void *)address)))
-        return ENDING_STEPPED;
-    // Only a read's last word can cross into another page, so that word is the one to fault in.
-    struct rw_scratch *scratch = rw_scratch_at(walk->process);
-    if (scratch)
-        scratch->absent = address + size - sizeof(uint64_t);
-    return ENDING_PAGE_ABSENT;
+// Sets what a runtime's steps need to know of the thread.
+RW_INLINE void rw_note_thread(Cursor *cursor, struct task_struct *task) {
+    cursor->thread_pointer = rw_thread_pointer(task);
+    cursor->address_space = rw_address_space(rw_number((uint64_t)task->mm));
 }
 
 // Code that has not run since fork may not be paged in. User space can then read it from the file.
@@ -26,6 +22,19 @@ RW_INLINE Ending rw_env_code_before(Walk *walk, uint64_t *into, uint64_t address
     if (bpf_probe_read_user(into, sizeof(*into), (void *)(address - sizeof(*into) + missing)))
         return ENDING_MAPPING_UNREAD;
     *into <<= 8 * missing & 63;
+    return ENDING_STEPPED;
+}
+
+// A JIT's mapping gets a new key whenever it grows. What a runtime has claimed of it stays valid,
+// so such a mapping is accepted before user space has listed it.
+RW_INLINE Ending rw_take_generated(Walk *walk, const struct rw_lookup *lookup, bool is_listed) {
+    uint64_t address_space = rw_address_space(lookup->mm);
+    uint32_t *claims = bpf_map_lookup_elem(&rw_claims, &address_space);
+    if (!claims && !is_listed)
+        return ENDING_UNKNOWN_FILE;
+    walk->mapping = (Mapping){lookup->vma.start, lookup->vma.end - lookup->vma.start,
+                              FRAME_ANONYMOUS, claims ? *claims : 0};
+    walk->mapping.rules |= is_listed ? 0 : MAPPING_IS_UNLISTED;
     return ENDING_STEPPED;
 }
 
@@ -50,21 +59,16 @@ RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
         entry = bpf_map_lookup_elem(&rw_directory, &key);
     }
     if (!entry)
-        return ENDING_UNKNOWN_FILE;
+        return vma->inode ? ENDING_UNKNOWN_FILE : rw_take_generated(walk, &scratch->lookup, false);
     // An evicted entry is reused at once, and this walk may have been preempted, so validate it.
     uint64_t first_frame = *(volatile uint64_t *)&entry->first_frame;
     uint64_t rules = *(volatile uint64_t *)&entry->rules;
     if (rw_unlikely(entry->check != key + first_frame + rules * DIRECTORY_CHECK_FACTOR))
         return ENDING_MAPPING_UNREAD;
-    walk->mapping.start = vma->start;
-    walk->mapping.size = vma->end - vma->start;
-    walk->mapping.rules = rules;
-    if (first_frame == FRAME_ANONYMOUS) {
-        walk->mapping.frame_bias = FRAME_ANONYMOUS;
-        scratch->key_salt = RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
-    } else {
-        walk->mapping.frame_bias = first_frame + vma->offset - vma->start;
-    }
+    if (first_frame == FRAME_ANONYMOUS)
+        return rw_take_generated(walk, &scratch->lookup, true);
+    walk->mapping =
+        (Mapping){vma->start, vma->end - vma->start, first_frame + vma->offset - vma->start, rules};
     return ENDING_STEPPED;
 }
 

@@ -5,6 +5,13 @@
 #include "counts.h"
 #include "semaphores.h"
 #include "stack_key.h"
+#include "successors.h"
+
+RW_SUCCESSOR_OF(rw_on_sample);
+RW_SUCCESSOR_OF(rw_on_event);
+RW_SUCCESSOR_OF(rw_on_tracepoint);
+RW_SUCCESSOR_OF(rw_on_kprobe);
+RW_SUCCESSOR_OF(rw_on_fentry);
 
 // Not inlined, so that the record takes no BPF stack during the walk.
 RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total) {
@@ -52,6 +59,7 @@ RW_INLINE bool rw_in_target(void) { return rw_is_target(bpf_get_current_task_btf
 // Attached per CPU and filtered here, since per-task events miss much of a short process's time.
 SEC("?perf_event")
 int rw_on_sample(struct bpf_perf_event_data *sample) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_sample, sample);
     if (!rw_in_target())
         return 0;
     rw_note_missed_ticks(sample->sample_period);
@@ -69,6 +77,7 @@ int rw_on_sample(struct bpf_perf_event_data *sample) {
 // BPF program runs, so user space compares the sum of the periods seen here with the event's count.
 SEC("?perf_event")
 int rw_on_event(struct bpf_perf_event_data *sample) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_event, sample);
     Tally *tally = rw_own_tally();
     if (!tally)
         return 0;
@@ -82,14 +91,14 @@ int rw_on_event(struct bpf_perf_event_data *sample) {
     uint64_t key = rootward_stack_key(sample);
     if (key == KEY_EXCLUDED)
         return 0;
-    tally->exact += sample->regs.flags & FLAG_EXACT ? ticks : 0;
+    tally->exact += rw_is_exact(&sample->regs) ? ticks : 0;
     return rw_count_sample(key, ticks, period);
 }
 
 SEC("?uprobe.s")
 int rw_on_uprobe(void *context) {
     rootward_use_task_stack();
-    if (rw_in_target())
+    if (rw_takes_uprobe_hit() && rw_in_target())
         rw_count_here(rootward_user_stack_key_sleepable(), 1, 0);
     return 0;
 }
@@ -103,6 +112,7 @@ RW_INLINE int rw_count_kernel_hit(void *context) {
 // To trace one system call, this attaches to the tracepoint for all of them and filters by number.
 SEC("?raw_tp")
 int rw_on_tracepoint(void *context) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_tracepoint, context);
     const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     if (rw_config.syscall != ANY_SYSCALL && !rw_is_in_syscall(user, rw_config.syscall))
         return 0;
@@ -110,7 +120,13 @@ int rw_on_tracepoint(void *context) {
 }
 
 SEC("?kprobe")
-int rw_on_kprobe(void *context) { return rw_count_kernel_hit(context); }
+int rw_on_kprobe(void *context) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_kprobe, context);
+    return rw_count_kernel_hit(context);
+}
 
 SEC("?fentry")
-int rw_on_fentry(void *context) { return rw_count_kernel_hit(context); }
+int rw_on_fentry(void *context) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_fentry, context);
+    return rw_count_kernel_hit(context);
+}

@@ -13,8 +13,7 @@ RW_FUNCTION __u64 rootward__frame_at(__u64 address) {
         return 0;
     rw_ready_scratch(scratch, slot, bpf_get_current_task_btf());
     uint64_t frame = 0;
-    if (!rw_env_mapping(&scratch->walk, address))
-        frame = scratch->walk.mapping.frame_bias + address;
+    Ending ending = rw_place(&scratch->walk, &frame, address);
     rw_release_scratch(scratch);
-    return frame;
+    return ending ? 0 : frame;
 }

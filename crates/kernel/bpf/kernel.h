@@ -14,6 +14,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#include "machine_types.h"
+
 #define PF_FORKNOEXEC 0x00000040
 #define PF_KTHREAD 0x00200000
 #define TASK_DEAD 0x80
@@ -26,12 +28,6 @@
 #define VM_MIXEDMAP 0x10000000
 // This flag's bit differs between releases. All are tested: no stack has any of them otherwise.
 #define VM_UFFD_MINOR (1ull << 37 | 1ull << 38 | 1ull << 41)
-
-// These do not change, and the verifier wants plain offsets into a program's context.
-struct pt_regs {
-    unsigned long r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
-    unsigned long orig_ax, ip, cs, flags, sp, ss;
-};
 
 struct bpf_perf_event_data {
     struct pt_regs regs;
@@ -124,11 +120,6 @@ struct uprobes_state {
     struct xol_area *xol_area;
 };
 
-typedef struct {
-    uint64_t ctx_id;
-    void *vdso;
-} mm_context_t;
-
 struct mm_struct {
     struct maple_tree mm_mt;
     unsigned long start_stack;
@@ -186,10 +177,6 @@ struct cgroup {
 
 struct css_set {
     struct cgroup *dfl_cgrp;
-};
-
-struct thread_struct {
-    unsigned long fsbase;
 };
 
 struct sched_entity {

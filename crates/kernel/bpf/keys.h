@@ -42,7 +42,8 @@ RW_FUNCTION int rw_send_walk(struct rw_scratch *scratch, uint32_t kind) {
 
 RW_INLINE bool rw_user_space_can_go_on(Ending ending) {
     return ending == ENDING_UNKNOWN_FILE || ending == ENDING_UNKNOWN_CODE ||
-           ending == ENDING_COMPLEX_RULE || ending == ENDING_MAPPING_UNREAD;
+           ending == ENDING_COMPLEX_RULE || ending == ENDING_MAPPING_UNREAD ||
+           ending == ENDING_RUNTIME_UNREADY;
 }
 
 RW_INLINE uint64_t rw_user_key(struct rw_scratch *scratch) {
@@ -60,22 +61,24 @@ RW_INLINE uint64_t rw_user_key(struct rw_scratch *scratch) {
         // Even with no room for the stack's pages, the registers let user space find the leaf.
         bool lacks_leaf = !scratch->walk.cursor.frame_count && !scratch->walk.pending_frame;
         if (rw_snapshot_fits() || (lacks_leaf && rw_sixteenths_of_ring_used() < 14)) {
-            record->key = scratch->resumed_key ?: rw_provisional_key(scratch);
+            record->key = rw_snapshot_key(scratch);
             rw_send_stack(scratch);
             return rw_send_walk(scratch, RECORD_SNAPSHOT) ? record->key : KEY_LOST_RING;
         }
         record->ending = ENDING_SNAPSHOT_DROPPED;
     }
     if (rw_unlikely(waits))
-        scratch->absent = scratch->walk.cursor.registers[REGISTER_SP];
+        scratch->walk.absent = scratch->walk.cursor.registers[REGISTER_SP];
     if (rw_unlikely(waits || record->ending == ENDING_PAGE_ABSENT))
         record->rest = rw_park(scratch);
     if (!record->rest && rw_keep_pending(&scratch->walk))
         record->ending = ENDING_TOO_DEEP;
 
-    uint64_t hash = rw_mix(scratch->walk.hash, scratch->key_salt << 8 | record->ending);
-    if (rw_unlikely(scratch->key_salt))
-        hash = rw_mix(hash, bpf_ktime_get_ns() >> GENERATION_SHIFT);
+    uint64_t hash = rw_mix(scratch->walk.hash, record->ending);
+    // An address of generated code means something only in one process, and for a while.
+    if (rw_unlikely(scratch->walk.frame_bits & FRAME_ANONYMOUS))
+        hash = rw_mix(rw_mix(hash, rw_address_space(scratch->lookup.mm)),
+                      bpf_ktime_get_ns() >> GENERATION_SHIFT);
     record->key = scratch->resumed_key ?: rw_key_of(rw_mix(hash, record->rest), record->rest);
     uint64_t key = record->key, *seen = rw_seen_entry(key);
     if (!seen || *seen == key)
@@ -104,7 +107,7 @@ RW_FUNCTION uint64_t rw_join_kernel_stack(int slot, uint64_t count, uint64_t use
     count = *(volatile uint32_t *)&scratch->kernel.record.frame_count;
     if (count > KERNEL_FRAMES)
         return user_key;
-    bpf_probe_read_kernel(&scratch->kernel.frames, count * sizeof(uint64_t), frames);
+    bpf_probe_read_kernel(scratch->kernel.frames, count * sizeof(uint64_t), frames);
     if (!rw_send(&scratch->kernel, sizeof(KernelRecord) + count * sizeof(uint64_t), false))
         return KEY_LOST_RING;
     if (!(key & KEY_PROVISIONAL))

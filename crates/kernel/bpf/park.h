@@ -13,6 +13,8 @@
 // User space could not finish a very deep stack, so it leaves a walk that ran out of time to its
 // own thread for this long.
 #define RW_OVERDUE_GRACE_NS 1000000000
+// The most pages that one walk waits for.
+#define RW_MOST_RESUMES 16384
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -85,7 +87,7 @@ RW_INLINE bool rw_can_resume(void) {
 RW_INLINE bool rw_resumes_before_user_mode(const struct rw_scratch *scratch) {
     const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     return scratch->may_sleep || rw_config.deferral == DEFERRAL_TASK_WORK ||
-           (int64_t)user->orig_ax >= 0;
+           rw_entered_by_syscall(user);
 }
 
 RW_INLINE bool rw_same_runtime_state(const RuntimeCursor *one, const RuntimeCursor *other) {
@@ -104,7 +106,7 @@ RW_FUNCTION uint64_t rw_parked_alike(struct rw_scratch *scratch) {
     for (uint32_t way = 0; way < RW_PARKING_WAYS; way++) {
         uint64_t key = 0;
         Parked *parked = rw_own_parked(way, &key);
-        if (parked && parked->absent == scratch->absent &&
+        if (parked && parked->absent == scratch->walk.absent &&
             parked->cursor.registers[REGISTER_SP] == registers[REGISTER_SP] &&
             parked->cursor.registers[REGISTER_PC] == registers[REGISTER_PC] &&
             rw_same_runtime_state(&parked->cursor.runtime, &scratch->walk.cursor.runtime))
@@ -129,8 +131,7 @@ RW_FUNCTION uint64_t rw_park_anew(struct rw_scratch *scratch, uint64_t stack_end
     parked->will_resume = scratch->may_sleep;
     rw_task_numbers(task, &parked->pid, &parked->tid);
     parked->time_ns = bpf_ktime_get_ns() + (scratch->is_overdue ? RW_OVERDUE_GRACE_NS : 0);
-    parked->address_space = RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
-    parked->absent = scratch->absent;
+    parked->absent = scratch->walk.absent;
     parked->is_guarded = !rw_resumes_before_user_mode(scratch);
     parked->stack_end = stack_end;
     parked->trampoline = scratch->walk.trampoline;
@@ -143,9 +144,9 @@ RW_FUNCTION uint64_t rw_park_anew(struct rw_scratch *scratch, uint64_t stack_end
 
 // Returns the key that the rest of the stack will have, or 0 if the stack is truncated here.
 RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
-    if (!scratch || !rw_config.pages_in)
+    if (!scratch || !rw_config.pages_in || scratch->walk.cursor.resume_count >= RW_MOST_RESUMES)
         return 0;
-    uint64_t absent = scratch->absent, sp = scratch->walk.cursor.registers[REGISTER_SP];
+    uint64_t absent = scratch->walk.absent, sp = scratch->walk.cursor.registers[REGISTER_SP];
     if (absent == scratch->paged_in || !rw_is_plain_memory(&scratch->lookup, absent) ||
         !(scratch->may_sleep || rw_can_resume()))
         return 0;
@@ -153,17 +154,19 @@ RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
         if (scratch->walk.cursor.flags & CURSOR_IN_RUNTIME)
             return 0;
         // Mark every runtime's state as lost, so that the resumed walk enters none of them.
-        scratch->walk.cursor.runtime.met = ~0u;
-        scratch->walk.cursor.runtime.number = 0;
+        RuntimeCursor *runtime = &scratch->walk.cursor.runtime;
+        runtime->met = ~0u;
+        runtime->number = 0;
+        for (int index = 0; index < OTHER_RUNTIMES; index++)
+            runtime->others[index].number = 0;
     }
     uint64_t key = rw_parked_alike(scratch);
     if (key)
         return key;
     // Read saved registers now: the frames that hold them may be gone when the walk resumes.
     rw_load_saved_registers(&scratch->walk);
-    scratch->absent = absent;
-    scratch->walk.cursor.is_on_fiber =
-        rw_is_on_fiber(&scratch->lookup, bpf_get_current_task_btf(), sp);
+    scratch->walk.absent = absent;
+    rw_complete_cursor(&scratch->walk.cursor, &scratch->lookup, bpf_get_current_task_btf());
     return rw_park_anew(scratch, rw_readable_stack_end(&scratch->lookup, sp));
 }
 
@@ -176,14 +179,14 @@ RW_INLINE bool rw_unpark(struct rw_scratch *scratch, uint64_t address, uint64_t 
             continue;
         scratch->walk.cursor = parked->cursor;
         scratch->walk.cursor.frame_count = 0;
+        scratch->walk.cursor.resume_count++;
         scratch->walk.trampoline = parked->trampoline;
         scratch->resumed_key = key;
         scratch->paged_in = address;
         bool returned = sp_now > parked->cursor.registers[REGISTER_SP] && sp_now > address &&
                         sp_now < parked->stack_end;
-        bool same_program =
-            scratch->lookup.mm &&
-            parked->address_space == RW_READ(mm_struct, scratch->lookup.mm, context.ctx_id);
+        bool same_program = scratch->lookup.mm &&
+                            parked->cursor.address_space == rw_address_space(scratch->lookup.mm);
         return rw_take_parked(parked, key) && same_program && !returned;
     }
     return false;

@@ -29,9 +29,11 @@ RW_INLINE int rw_drop_context_marker(struct rootward__frames *frames, int kernel
 
 // This runs before the walk, which usually starts in the same mapping and so reuses the lookup.
 RW_INLINE void rw_note_user_leaf(struct rw_scratch *scratch, SampleRecord *sample, uint64_t ip) {
-    Ending ending = rw_change_mapping(&scratch->walk, ip);
+    uint64_t frame = 0;
+    Ending ending = rw_place(&scratch->walk, &frame, ip);
     sample->leaf_kind = ending ? LEAF_ADDRESS : LEAF_FRAME;
-    sample->leaf = ending ? ip : ip + scratch->walk.mapping.frame_bias;
+    sample->leaf = ending ? ip : frame;
+    scratch->walk.frame_bits |= ending ? 0 : frame;
     if (ending == ENDING_UNKNOWN_FILE)
         sample->vma = scratch->lookup.vma;
 }
@@ -62,7 +64,7 @@ RW_FUNCTION int rootward__note_sample(int slot, int kernel_bytes, __u64 ip, __u6
         return kernel_bytes;
     // The verifier forbids one instruction to load through two kinds of pointer, so stop the
     // compiler from merging this load with the one below.
-    uint64_t landed_in_user = user->ip;
+    uint64_t landed_in_user = rw_saved_pc(user);
     RW_OPAQUE(landed_in_user);
     if (ip == (in_kernel ? frames->addresses[0] : landed_in_user))
         return kernel_bytes;

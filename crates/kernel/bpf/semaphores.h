@@ -4,6 +4,7 @@
 #pragma once
 
 #include "targets.h"
+#include "task_registers.h"
 
 #define RW_SEMAPHORE_WAIT_NS 50000000
 
@@ -32,7 +33,7 @@ int rw_repair_semaphore(struct pt_regs *registers) {
     uint64_t cookie = bpf_get_attach_cookie(registers);
     uint32_t pid = 0;
     SemaphoreRequest request = {
-        .address = registers->ip + (int32_t)(cookie >> 32),
+        .address = rw_saved_pc(registers) + (int32_t)(cookie >> 32),
         .until_ns = bpf_ktime_get_ns() + RW_SEMAPHORE_WAIT_NS,
         .count = (uint16_t)cookie,
     };

@@ -4,7 +4,7 @@
 
 #include "kernel.h"
 
-#include "environment.h"
+#include "common.h"
 #include "kernel_types.h"
 #include "rootward.h"
 

@@ -50,8 +50,8 @@ int rw_list_sleepers(struct bpf_iter__task *context) {
     if (sent->has_user_stack) {
         sleeper->lookup.mm = rw_number((uint64_t)task->mm);
         sent->ending = rw_load_registers(&sent->cursor, user);
-        sent->cursor.is_on_fiber = rw_is_on_fiber(&sleeper->lookup, task, user->sp);
-        sent->stack_end = rw_readable_stack_end(&sleeper->lookup, user->sp);
+        rw_complete_cursor(&sent->cursor, &sleeper->lookup, task);
+        sent->stack_end = rw_readable_stack_end(&sleeper->lookup, rw_saved_sp(user));
     }
     bpf_seq_write(context->meta->seq, sent, sizeof(*sent));
     return 0;

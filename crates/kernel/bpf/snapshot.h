@@ -13,7 +13,7 @@
 // The cost charged for each page of a snapshot. It doubles with each eighth of the buffer in use.
 #define RW_PAGE_SURCHARGE_NS 5000
 
-struct rw_page_record {
+struct rw_block_record {
     MemoryRecord record;
     uint8_t bytes[BLOCK_SIZE];
 };
@@ -22,12 +22,12 @@ struct rw_page_record {
 RW_INLINE bool rw_snapshot_fits(void) { return rw_sixteenths_of_ring_used() < 12; }
 
 // Returns whether there was room. An absent page is left out.
-RW_FUNCTION int rw_send_page(uint64_t key, uint64_t address) {
+RW_FUNCTION int rw_send_block(uint64_t key, uint64_t address) {
     // A discarded record takes room in the ring too, so look before reserving one.
     uint8_t byte;
     if (bpf_probe_read_user(&byte, sizeof(byte), (void *)address))
         return true;
-    struct rw_page_record *page =
+    struct rw_block_record *page =
         rw_snapshot_fits() ? bpf_ringbuf_reserve(&rw_records, sizeof(*page), 0) : NULL;
     if (!page)
         return false;
@@ -75,14 +75,14 @@ RW_INLINE void rw_load_saved_registers(Walk *walk) {
 }
 
 RW_INLINE uint64_t rw_stack_end(struct rw_lookup *lookup, uint64_t sp) {
-    uint64_t end = sp + (SNAPSHOT_PAGES - 1) * BLOCK_SIZE;
+    uint64_t end = sp + (SNAPSHOT_BLOCKS - 1) * BLOCK_SIZE;
     uint64_t first_frame = RW_READ(mm_struct, lookup->mm, start_stack);
     if (sp <= first_frame && first_frame < end)
         return first_frame + 8;
     if (!rw_state.snapshots_only && !rw_find_vma(lookup, sp) && lookup->vma.end < end)
         return lookup->vma.end;
     // glibc and musl put a thread's control block at the top of its stack.
-    uint64_t thread_pointer = bpf_get_current_task_btf()->thread.fsbase;
+    uint64_t thread_pointer = rw_thread_pointer(bpf_get_current_task_btf());
     return rw_state.snapshots_only && sp < thread_pointer && thread_pointer < end ? thread_pointer
                                                                                   : end;
 }
@@ -106,7 +106,7 @@ RW_INLINE bool rw_is_on_fiber(struct rw_lookup *lookup, struct task_struct *task
     if (top - sp < RW_STACK_GAP)
         return top - sp < RW_ROOT_MARKS;
     if (task->pid != task->tgid || task->flags & PF_FORKNOEXEC)
-        top = task->thread.fsbase;
+        top = rw_thread_pointer(task);
     return !rw_leads_up_to(lookup, sp, top);
 }
 
@@ -115,16 +115,30 @@ RW_FUNCTION int rw_rest_fits_snapshot(struct rw_scratch *scratch) {
     if (!scratch || scratch->walk.cursor.runtime.met)
         return false;
     uint64_t sp = scratch->walk.cursor.registers[REGISTER_SP];
-    return rw_stack_end(&scratch->lookup, sp) - sp < (SNAPSHOT_PAGES - 1) * BLOCK_SIZE;
+    return rw_stack_end(&scratch->lookup, sp) - sp < (SNAPSHOT_BLOCKS - 1) * BLOCK_SIZE;
 }
 
-static long rw_send_next_page(uint32_t index, struct rw_scratch **context) {
-    UserRecord *record = &(*context)->record;
-    if (!rw_send_page(record->key, record->stack_end))
+static long rw_send_next_block(uint32_t index, struct rw_scratch **context) {
+    struct rw_scratch *scratch = *context;
+    if (!scratch->blocks_left || !rw_send_block(scratch->record.key, scratch->next_block))
         return 1;
-    record->stack_end += BLOCK_SIZE;
-    (*context)->steps++;
+    scratch->next_block += BLOCK_SIZE;
+    scratch->blocks_left--;
+    scratch->walk.steps++;
     return 0;
+}
+
+// Sends the blocks that hold a range, or with a size of 0 the stack from `start` up. Returns the
+// address after the last that there was room for.
+RW_FUNCTION uint64_t rw_send_range(struct rw_scratch *scratch, uint64_t start, uint64_t size) {
+    if (!scratch)
+        return 0;
+    uint64_t end = size ? start + size : rw_stack_end(&scratch->lookup, start);
+    scratch->next_block = (start - (size ? 0 : RED_ZONE)) & -(uint64_t)BLOCK_SIZE;
+    uint64_t blocks = (end - scratch->next_block + BLOCK_SIZE - 1) / BLOCK_SIZE;
+    struct rw_scratch *context = scratch;
+    bpf_loop(blocks < SNAPSHOT_BLOCKS ? blocks : SNAPSHOT_BLOCKS, rw_send_next_block, &context, 0);
+    return scratch->next_block;
 }
 
 // Snapshots pile up while unwind tables are being built. The fuller the ring or user space's
@@ -139,28 +153,44 @@ RW_FUNCTION int rw_charge_for_room(uint64_t pages) {
     return 0;
 }
 
-// Sends the stack above the cursor, and notes in the record what was sent.
-RW_FUNCTION int rw_send_stack(struct rw_scratch *scratch) {
+// Completes a cursor that is about to leave its hook, for user space or to be parked.
+RW_INLINE void rw_complete_cursor(Cursor *cursor, struct rw_lookup *lookup,
+                                  struct task_struct *task) {
+    rw_note_thread(cursor, task);
+    cursor->is_on_fiber = rw_is_on_fiber(lookup, task, cursor->registers[REGISTER_SP]);
+}
+
+RW_FUNCTION int rw_describe_snapshot(struct rw_scratch *scratch) {
     if (!scratch)
         return 0;
-    Walk *walk = &scratch->walk;
-    UserRecord *record = &scratch->record;
-    uint64_t pc = walk->cursor.registers[REGISTER_PC];
-    uint64_t sp = walk->cursor.registers[REGISTER_SP];
-
-    rw_load_saved_registers(walk);
-    walk->cursor.is_on_fiber = rw_is_on_fiber(&scratch->lookup, bpf_get_current_task_btf(), sp);
+    Cursor *cursor = &scratch->walk.cursor;
+    rw_load_saved_registers(&scratch->walk);
+    rw_complete_cursor(cursor, &scratch->lookup, bpf_get_current_task_btf());
     scratch->lookup.vma.key = 0;
     if (!rw_state.snapshots_only)
-        rw_find_vma(&scratch->lookup, pc - 1 + (walk->cursor.flags & CURSOR_AT_INSTRUCTION));
-    record->vma = scratch->lookup.vma;
+        rw_find_vma(&scratch->lookup,
+                    cursor->registers[REGISTER_PC] - 1 + (cursor->flags & CURSOR_AT_INSTRUCTION));
+    scratch->record.vma = scratch->lookup.vma;
+    return 0;
+}
 
-    record->stack_start = record->stack_end = (sp - RED_ZONE) & -(uint64_t)BLOCK_SIZE;
-    uint64_t size = rw_stack_end(&scratch->lookup, sp) - record->stack_start;
-    struct rw_scratch *context = scratch;
-    bpf_loop((size + BLOCK_SIZE - 1) / BLOCK_SIZE, rw_send_next_page, &context, 0);
+// Sends the stack above the cursor and the ranges that runtimes have asked for, and notes in the
+// record what was sent. It is inlined to save a nested call.
+RW_INLINE void rw_send_stack(struct rw_scratch *scratch) {
+    Walk *walk = &scratch->walk;
+    UserRecord *record = &scratch->record;
+    rw_describe_snapshot(scratch);
+    scratch->blocks_left = SNAPSHOT_BLOCKS;
+    // Runtimes go first, since a stack on the heap seems to have no end and would take every block.
+    volatile uint64_t *count = &walk->room.captured_count;
+#pragma nounroll
+    for (uint64_t index = 0; walk->snapshot_key && index < CAPTURED_RANGES && index < *count;
+         index++)
+        rw_send_range(scratch, walk->room.captured[index].start, walk->room.captured[index].size);
+    uint64_t sp = walk->cursor.registers[REGISTER_SP];
+    record->stack_start = (sp - RED_ZONE) & -(uint64_t)BLOCK_SIZE;
+    record->stack_end = rw_send_range(scratch, sp, 0);
     if (walk->trampoline)
         rw_send_taken_returns(record->key, walk->trampoline);
-    rw_charge_for_room((record->stack_end - record->stack_start) / BLOCK_SIZE);
-    return 0;
+    rw_charge_for_room(SNAPSHOT_BLOCKS - scratch->blocks_left);
 }

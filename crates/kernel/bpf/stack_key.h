@@ -9,7 +9,7 @@
 RW_FUNCTION int rootward_is_target(void) { return rw_is_target(bpf_get_current_task_btf()); }
 
 // The address that one of the current task's parked walks waits for, or 0.
-RW_FUNCTION __u64 rootward__absent_address(void) {
+RW_FUNCTION __u64 rw_absent_address(void) {
     for (uint32_t way = 0; way < RW_PARKING_WAYS; way++) {
         uint64_t key = 0;
         Parked *parked = rw_own_parked(way, &key);
@@ -26,7 +26,7 @@ RW_FUNCTION __u64 rootward__absent_address(void) {
 }
 
 // Loads the walk that waited for `address` into a scratch slot. Returns the slot, or -1.
-RW_FUNCTION int rootward__resume(__u64 address) {
+RW_FUNCTION int rw_resume(__u64 address) {
     struct task_struct *task = bpf_get_current_task_btf();
     const struct pt_regs *user = (void *)bpf_task_pt_regs(task);
     int slot = rootward__claim();
@@ -37,11 +37,26 @@ RW_FUNCTION int rootward__resume(__u64 address) {
     }
     rw_ready_scratch(scratch, slot, task);
     scratch->may_sleep = scratch->has_user_stack = true;
-    scratch->walk.room.lines_read = 0;
-    if (rw_unpark(scratch, address, user->sp))
+    if (rw_unpark(scratch, address, rw_saved_sp(user)) && rootward__allow_steps(slot))
         return slot;
     rw_release_scratch(scratch);
     return -1;
+}
+
+// One loop both faults pages in and steps, since a second would take another nested call.
+__hidden RW_FUNCTION long rootward__page_in_or_step(__u32 index, int *slot) {
+    struct rw_scratch *scratch = rw_scratch_at(*slot);
+    if (!scratch) {
+        uint64_t address = rw_absent_address(), word;
+        if (!address)
+            return 1;
+        bpf_copy_from_user(&word, sizeof(word), (void *)address);
+        *slot = rw_resume(address);
+    } else if (rw_take_step(scratch) || scratch->walk.steps >= STEP_LIMIT) {
+        rootward__key(*slot, 0);
+        *slot = -1;
+    }
+    return 0;
 }
 
 // Each object is built with and without this part. Kernels without task work would count it towards

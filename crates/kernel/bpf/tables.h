@@ -27,6 +27,14 @@ struct {
         });
 } rw_chunks SEC(".maps");
 
+// Address space -> the position of the first descriptor that claims its generated code.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, CLAIMED_PROCESSES);
+    __type(key, uint64_t);
+    __type(value, uint32_t);
+} rw_claims SEC(".maps");
+
 #define RW_WORDS(type) (sizeof(type) / sizeof(uint32_t))
 #define RW_ROW_RULE_BITS (32 - TABLE_PAGE_BITS)
 #define RW_HEADER_WORD(table, field) rw_word((table) + offsetof(TableHeader, field) / 4)
@@ -81,16 +89,37 @@ RW_INLINE uint32_t rw_find_derived_rule(uint32_t list, uint64_t offset) {
 // The position of the descriptor of the mapping's file, or 0.
 RW_INLINE uint32_t rw_descriptor_of(const Mapping *mapping) { return rw_word(mapping->rules + 2); }
 
-RW_FUNCTION int rw_is_claimed(uint32_t descriptor, uint64_t offset, int has_cfi) {
+RW_INLINE uint64_t rw_two_words(uint32_t position) {
+    return rw_word(position) | (uint64_t)rw_word(position + 1) << 32;
+}
+
+// `place` is a file offset, or an address of generated code.
+RW_FUNCTION int rw_is_claimed(uint32_t descriptor, uint64_t place, int has_cfi) {
     if (!has_cfi && rw_word(RW_DESCRIPTOR_WORD(descriptor, claims_without_cfi)))
         return true;
+#pragma nounroll
     for (uint32_t index = 0; index < CLAIM_LIMIT; index++) {
-        uint32_t claim = RW_DESCRIPTOR_WORD(descriptor, claims) + index * RW_WORDS(Claim);
-        uint32_t size = rw_word(claim + 1);
-        if (!size || offset - rw_word(claim) < size)
+        uint32_t claim = RW_DESCRIPTOR_WORD(descriptor, claims) + index * RW_WORDS(Extent);
+        uint64_t size = rw_two_words(claim + offsetof(Extent, size) / 4);
+        if (!size || place - rw_two_words(claim) < size)
             return size != 0;
     }
     return false;
+}
+
+RW_FUNCTION uint32_t rw_claimant_of_generated(uint32_t descriptor, uint64_t address) {
+    for (int count = 0; count < CLAIMANT_LIMIT && descriptor; count++) {
+        if (rw_is_claimed(descriptor, address, false))
+            return descriptor;
+        descriptor = rw_word(RW_DESCRIPTOR_WORD(descriptor, next));
+    }
+    return 0;
+}
+
+RW_INLINE uint32_t rw_env_claimant(Walk *walk, uint64_t frame) {
+    return frame & FRAME_ANONYMOUS
+               ? rw_claimant_of_generated(walk->mapping.rules, frame - FRAME_ANONYMOUS)
+               : rw_descriptor_of(&walk->mapping);
 }
 
 RW_INLINE Ending rw_env_rule(Walk *walk, Rule *into, uint64_t frame) {

@@ -4,25 +4,18 @@
 
 #include "frames.h"
 #include "shared.h"
+#include "slots.h"
+#include "task_registers.h"
 
 // CO-RE does not relocate how a node is encoded, so user space tests this lookup before using it.
 #define MAPLE_NODE_MASK 0xffull
 #define MAPLE_LEAF 1
 #define MAPLE_ALLOCATION_RANGE 3
-#define MAPLE_MOST_PIVOTS 15
 #define MAPLE_ALLOCATION_PIVOTS 9
 #define MAPLE_MOST_LEVELS 8
 
 // The kernel sets this bit of a ctime when somebody reads it.
 #define CTIME_QUERIED (1u << 31)
-
-struct rw_lookup {
-    Vma vma;
-    uint64_t mm;
-    // The tree entry reached so far, and the first address of its slot.
-    uint64_t entry, slot_start;
-    uint64_t pivots[MAPLE_MOST_PIVOTS];
-};
 
 // Goes down one level. Returns the type of the node that it left, or 0 if that is no node.
 RW_INLINE int rw_descend(struct rw_lookup *lookup, uint64_t address) {
@@ -89,14 +82,14 @@ RW_INLINE Ending rw_read_vma(struct rw_lookup *lookup, uint64_t address) {
     vma->inode = 0;
     uint64_t key = MAPPING_VDSO;
     if (file) {
-        vma->offset = RW_READ(vm_area_struct, area, vm_pgoff) * BLOCK_SIZE;
+        vma->offset = RW_READ(vm_area_struct, area, vm_pgoff) * rw_config.page_size;
         vma->inode = RW_READ(file, file, f_inode);
         key = rw_file_key(vma->inode);
         if (rw_file_is_being_remapped(file) ||
-            vma->offset != RW_READ(vm_area_struct, area, vm_pgoff) * BLOCK_SIZE)
+            vma->offset != RW_READ(vm_area_struct, area, vm_pgoff) * rw_config.page_size)
             return ENDING_MAPPING_UNREAD;
     } else if (vma->start != RW_READ(mm_struct, lookup->mm, context.vdso)) {
-        key = rw_mix(rw_mix(0, area), RW_READ(mm_struct, lookup->mm, context.ctx_id));
+        key = rw_mix(rw_mix(0, area), rw_address_space(lookup->mm));
         key = rw_mix(rw_mix(key, vma->start), vma->end);
     }
     if (vma->start != lookup->slot_start || address >= vma->end ||

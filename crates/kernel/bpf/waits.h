@@ -6,7 +6,13 @@
 #pragma once
 
 #include "counts.h"
+#include "successors.h"
 #include "wakers.h"
+
+RW_SUCCESSOR_OF(rw_walk_on_switch);
+RW_SUCCESSOR_OF(rw_on_scheduled);
+RW_SUCCESSOR_OF(rw_on_switch_finished);
+RW_SUCCESSOR_OF(rw_walk_on_waking);
 
 #define RW_CLOSED_BY_HOOK 1
 #define RW_CLOSED_BY_ITERATOR 2
@@ -259,7 +265,10 @@ SEC("?tp_btf/sched_switch")
 int rw_on_switch(uint64_t *arguments) { return rw_switch(arguments, false); }
 
 SEC("?tp_btf/sched_switch")
-int rw_walk_on_switch(uint64_t *arguments) { return rw_switch(arguments, true); }
+int rw_walk_on_switch(uint64_t *arguments) {
+    RW_YIELD_TO_SUCCESSOR(rw_walk_on_switch, arguments);
+    return rw_switch(arguments, true);
+}
 
 // Runs just after a thread is switched in. Only a thread can read its own user stack, and
 // sched_switch still runs in the previous thread.
@@ -278,10 +287,16 @@ RW_INLINE int rw_walk_sleeper(void *context) {
 }
 
 SEC("?tp_btf/sched_exit_tp")
-int rw_on_scheduled(void *context) { return rw_walk_sleeper(context); }
+int rw_on_scheduled(void *context) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_scheduled, context);
+    return rw_walk_sleeper(context);
+}
 
 SEC("?kprobe")
-int rw_on_switch_finished(void *context) { return rw_walk_sleeper(context); }
+int rw_on_switch_finished(void *context) {
+    RW_YIELD_TO_SUCCESSOR(rw_on_switch_finished, context);
+    return rw_walk_sleeper(context);
+}
 
 RW_INLINE int rw_wake(uint64_t *arguments, bool walks) {
     struct task_struct *task = (void *)arguments[0];
@@ -305,4 +320,7 @@ SEC("?tp_btf/sched_waking")
 int rw_on_waking(uint64_t *arguments) { return rw_wake(arguments, false); }
 
 SEC("?tp_btf/sched_waking")
-int rw_walk_on_waking(uint64_t *arguments) { return rw_wake(arguments, true); }
+int rw_walk_on_waking(uint64_t *arguments) {
+    RW_YIELD_TO_SUCCESSOR(rw_walk_on_waking, arguments);
+    return rw_wake(arguments, true);
+}

@@ -5,8 +5,6 @@
 #include "stack_key.h"
 
 #define RW_MOST_PATH_WORDS 512
-// The kernel's code, and its modules', lies from here up.
-#define RW_KERNEL_CODE 0xffffffff80000000
 
 // One buffer for each CPU is enough: the hook that uses it is never preempted or nested.
 struct {
@@ -38,7 +36,7 @@ RW_FUNCTION uint64_t rw_kernel_path(uint64_t from, uint64_t size) {
 RW_INLINE uint64_t rw_waking_place(void *context) {
     struct task_struct *task = bpf_get_current_task_btf();
     const struct pt_regs *user = (void *)bpf_task_pt_regs(task);
-    if (!(task->flags & PF_KTHREAD) && (int64_t)user->orig_ax < 0)
+    if (!(task->flags & PF_KTHREAD) && !rw_entered_by_syscall(user))
         return 0;
     // A hook's context lies on the stack.
     uint64_t from = rw_number((uint64_t)context);
@@ -46,7 +44,8 @@ RW_INLINE uint64_t rw_waking_place(void *context) {
     if (!place)
         return 0;
     place = rw_mix(rw_mix(place, task->pid), rw_state.generation);
-    return rw_mix(rw_mix(rw_mix(place, user->sp), user->ip), user->di);
+    return rw_mix(rw_mix(rw_mix(place, rw_saved_sp(user)), rw_saved_pc(user)),
+                  rw_first_argument(user));
 }
 
 // The stack key from the last time that this thread woke another, if that was at `place`. Else 0.

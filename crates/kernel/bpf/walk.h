@@ -2,9 +2,7 @@
 // Starts a walk of the current task, and runs it within a budget of time.
 #pragma once
 
-#include "current.h"
-#include "registers_x86_64.h"
-#include "runtimes/all.h"
+#include "capture.h"
 
 // Deep walks that may not sleep get half of a CPU's time, and may overdraw that by this much.
 #define RW_DEEP_BURST_NS 10000000
@@ -18,37 +16,47 @@
 RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
     if (!scratch)
         return false;
-    scratch->next_clock = scratch->steps + RW_STEPS_BETWEEN_CLOCKS;
+    scratch->next_clock = scratch->walk.steps + RW_STEPS_BETWEEN_CLOCKS;
+    if (scratch->walk.is_capturing && !rw_snapshot_fits())
+        return false;
     if (scratch->may_sleep)
         return true;
     if (scratch->spent_until_ns > scratch->began_ns + RW_DEEP_BURST_NS)
         return false;
     uint64_t most =
         scratch->walk.cursor.runtime.met ? RW_LONGEST_WALK_NS : RW_LONGEST_NATIVE_WALK_NS;
-    scratch->is_overdue =
-        scratch->steps >= RW_STEPS_ALWAYS_ALLOWED && bpf_ktime_get_ns() - scratch->began_ns > most;
+    scratch->is_overdue = scratch->walk.steps >= RW_STEPS_ALWAYS_ALLOWED &&
+                          bpf_ktime_get_ns() - scratch->began_ns > most;
     return !scratch->is_overdue;
 }
 
-static long rw_take_step(uint32_t index, struct rw_scratch **context) {
-    struct rw_scratch *scratch = *context;
-    bool late = ++scratch->steps > scratch->next_clock && !rw_has_time(scratch);
+// Returns whether the walk has ended, and then stores how in the record.
+RW_INLINE bool rw_take_step(struct rw_scratch *scratch) {
+    bool late = ++scratch->walk.steps > scratch->next_clock && !rw_has_time(scratch);
     Ending ending = late ? ENDING_OUT_OF_TIME : rw_step_anywhere(&scratch->walk);
     if (rw_likely(!ending))
-        return 0;
-    scratch->record.ending = ending;
-    return 1;
+        return false;
+    if (rw_config.runtimes && (scratch->walk.is_capturing || rw_user_space_can_go_on(ending)))
+        ending = rw_capture_next(scratch, ending);
+    if (ending)
+        scratch->record.ending = ending;
+    return ending;
 }
 
-// Walks on from the cursor and stores how that ended in the record, unless it has ended already.
-RW_FUNCTION int rootward__walk(int slot) {
+// It is hidden so that libbpf makes it static, as a callback must be.
+__hidden RW_FUNCTION long rootward__step(__u32 index, int *slot) {
+    struct rw_scratch *scratch = rw_scratch_at(*slot);
+    return !scratch || rw_take_step(scratch);
+}
+
+// Readies the slot for steps, and returns how many it may take: none if its walk has ended already.
+__attribute__((always_inline)) int rootward__allow_steps(int slot) {
     struct rw_scratch *scratch = rw_scratch_at(slot);
     if (!scratch || !scratch->has_user_stack || scratch->record.ending)
         return 0;
     scratch->record.ending = ENDING_TOO_DEEP;
     scratch->next_clock = RW_STEPS_BETWEEN_CLOCKS;
-    bpf_loop(STEP_LIMIT, rw_take_step, &scratch, 0);
-    return 0;
+    return STEP_LIMIT;
 }
 
 // A function under a uretprobe has returned to the trampoline, and not yet to its caller.
@@ -68,7 +76,7 @@ RW_FUNCTION Ending rw_leave_probe(Walk *walk, uint64_t probes, uint64_t mm) {
     uint64_t area = RW_READ(mm_struct, mm, uprobes_state.xol_area);
     uint64_t *pc = &walk->cursor.registers[REGISTER_PC];
     walk->trampoline = area ? RW_READ(xol_area, area, vaddr) : 0;
-    if (!area || *pc - walk->trampoline >= BLOCK_SIZE)
+    if (!area || *pc - walk->trampoline >= rw_config.page_size)
         return rw_follows_breakpoint(*pc) ? ENDING_INSIDE_PROBE : ENDING_STEPPED;
     if (!RW_READ(uprobe_task, probes, active_uprobe))
         return rw_leave_trampoline(&walk->cursor, probes, *pc - walk->trampoline);
@@ -80,7 +88,7 @@ RW_FUNCTION Ending rw_leave_probe(Walk *walk, uint64_t probes, uint64_t mm) {
 
 // Inside exec, the saved registers are the old program's and the mappings may be the new one's.
 RW_INLINE bool rw_has_user_stack(struct task_struct *task, const struct pt_regs *user) {
-    return task->mm && !(task->flags & PF_KTHREAD) && user->sp &&
+    return task->mm && !(task->flags & PF_KTHREAD) && rw_saved_sp(user) &&
            !BPF_CORE_READ_BITFIELD(task, in_execve);
 }
 
@@ -91,7 +99,7 @@ RW_INLINE void rw_ready_scratch(struct rw_scratch *scratch, int slot, struct tas
     walk->trampoline = 0;
     walk->cursor.frame_count = 0;
     scratch->record.ending = ENDING_STEPPED;
-    scratch->key_salt = scratch->resumed_key = scratch->paged_in = 0;
+    walk->snapshot_key = scratch->resumed_key = scratch->paged_in = 0;
     scratch->lookup.mm = rw_number((uint64_t)task->mm);
 }
 

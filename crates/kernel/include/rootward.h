@@ -3,6 +3,8 @@
 // and bpf_helpers.h. The rootward library links in the rest, and later turns keys into stacks.
 #pragma once
 
+#include "rootward/arch.h"
+
 // Whether the current task belongs to the target that user space named.
 extern int rootward_is_target(void);
 
@@ -79,11 +81,15 @@ extern int rootward__note_sample(int slot, int kernel_bytes, __u64 ip, __u64 fla
 extern __u64 rootward__sample_key(int slot, int kernel_bytes, int branch_bytes);
 extern int rootward__claim(void);
 extern int rootward__begin(int slot, int may_sleep);
-extern int rootward__walk(int slot);
+extern int rootward__allow_steps(int slot);
+extern __hidden long rootward__step(__u32 index, int *slot);
 extern __u64 rootward__key(int slot, int kernel_bytes);
 extern __hidden int rootward__arrange_finish(void);
-extern __u64 rootward__absent_address(void);
-extern int rootward__resume(__u64 address);
+extern __hidden long rootward__page_in_or_step(__u32 index, int *slot);
+
+static __always_inline void rootward__walk(int slot) {
+    bpf_loop(rootward__allow_steps(slot), rootward__step, &slot, 0);
+}
 
 static __always_inline int rootward__take_kernel_frames(void *context, int slot) {
     struct rootward__frames *frames = bpf_map_lookup_elem(&rootward__kernel_frames, &slot);
@@ -99,20 +105,12 @@ static __always_inline __u64 rootward__finish(int slot, int kernel_bytes, int ma
     return key;
 }
 
-static __attribute__((unused)) long rootward__page_in_one(__u32 round, void *unused) {
-    __u64 address = rootward__absent_address(), word;
-    if (!address)
-        return 1;
-    bpf_copy_from_user(&word, sizeof(word), (void *)address);
-    int slot = rootward__resume(address);
-    rootward__walk(slot);
-    rootward__key(slot, 0);
-    return 0;
-}
-
 // Finishes the current task's deferred walks by faulting in the pages that they need. It sleeps.
 static __always_inline void rootward__page_in(void) {
-    bpf_loop(16384, rootward__page_in_one, 0, 0);
+    int slot = -1;
+    bpf_loop(1 << 23, rootward__page_in_or_step, &slot, 0);
+    // The loop may have run out in the midst of a walk.
+    rootward__key(slot, 0);
 }
 
 static __always_inline __u64 rootward__key_in_hook(void *context) {
@@ -132,11 +130,12 @@ static __always_inline __u64 rootward__finish_sample(void *context, int slot, in
     return key;
 }
 
-// The context starts with x86-64's pt_regs. It is read by index, since headers disagree on the
+// The context starts with the kernel's pt_regs. It is read by index, since headers disagree on the
 // names of its fields.
 static __always_inline __u64 rootward__key_in_sample(void *context) {
     const volatile __u64 *registers = context;
-    __u64 ip = registers[16], flags = registers[18], sp = registers[19];
+    __u64 ip = registers[ROOTWARD__SAMPLED_PC], flags = registers[ROOTWARD__SAMPLED_FLAGS];
+    __u64 sp = registers[ROOTWARD__SAMPLED_SP];
     int slot = rootward__claim(), bytes = 0;
     struct rootward__sample *sample = bpf_map_lookup_elem(&rootward__samples, &slot);
     if (sample)

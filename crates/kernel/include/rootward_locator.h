@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Stack locators: BPF functions that find the frames of a runtime that keeps its stack elsewhere.
-// docs/locators.md is the manual. This header needs no other.
+// docs/locators.md is the manual. No header of the kernel or of libbpf is needed.
 #pragma once
+
+// The numbers of registers.
+#include "rootward/arch.h"
 
 // The walk that a locator is a part of. Pass it on as it is.
 typedef unsigned int rootward_walk;
@@ -47,18 +50,6 @@ enum {
     ROOTWARD_ROOT,
     // Truncate the stack here: the runtime's memory is not as expected.
     ROOTWARD_LOST,
-};
-
-// Registers, by DWARF number. Only these can be recovered in frames other than the leaf.
-enum {
-    ROOTWARD_RBX = 3,
-    ROOTWARD_RBP = 6,
-    ROOTWARD_RSP = 7,
-    ROOTWARD_R12 = 12,
-    ROOTWARD_R13 = 13,
-    ROOTWARD_R14 = 14,
-    ROOTWARD_R15 = 15,
-    ROOTWARD_RIP = 16,
 };
 
 // The results below need no error checks. A function that fails returns 0, and this call of the

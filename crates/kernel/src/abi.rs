@@ -44,8 +44,12 @@ pub struct Config {
     pub tick_allowance_ns: u64,
     /// How many scratch slots all CPUs share, for walks that interrupt or preempt another.
     pub spare_slots: u32,
-    /// Unused.
-    pub padding: u32,
+    /// The size of the machine's pages.
+    pub page_size: u32,
+    /// A bit for the number of each runtime whose steps are linked in.
+    pub runtimes: u32,
+    /// 0 for the programs that were loaded first, then one more for each later set.
+    pub program_set: u32,
     /// One of the `FOLLOW_*` values.
     pub follow: u32,
     /// Read kernel memory through helpers, as Linux 6.1 must, even where there is a faster way.
@@ -92,8 +96,8 @@ pub const SEEN_KEYS: u32 = 131072;
 pub const GENERATION_SHIFT: u32 = 28;
 /// The most kernel frames that the kernel gives by default.
 pub const KERNEL_FRAMES: usize = 127;
-/// The most pages of stack in a snapshot.
-pub const SNAPSHOT_PAGES: u32 = 256;
+/// The most blocks of memory in a snapshot.
+pub const SNAPSHOT_BLOCKS: u32 = 256;
 
 /// Unwind tables are stored in chunks of `1 << CHUNK_BITS` 32-bit words.
 pub const CHUNK_BITS: u32 = 20;
@@ -124,39 +128,26 @@ pub const NAME_FRAME_BY_MAP: u32 = 7;
 /// A label.
 pub const NAME_LABEL: u32 = 8;
 
-/// How many runtime functions Go's descriptor lists, at the indexes below. Each has two constants:
-/// its ELF address, then a word with its size (the low 16 bits), its frame's size and its mark. The
-/// mark is an offset whose meaning depends on the function.
-pub const GO_FUNCTIONS: usize = 9;
-/// `systemstack`.
-pub const GO_SYSTEMSTACK: usize = 0;
-/// `morestack`.
-pub const GO_MORESTACK: usize = 1;
-/// `mcall`.
-pub const GO_MCALL: usize = 2;
-/// `asmcgocall`. Its mark is where in its frame it saves the goroutine.
-pub const GO_CGOCALL: usize = 3;
-/// `cgocallback`.
-pub const GO_CALLBACK: usize = 4;
-/// `crosscall2`.
-pub const GO_CROSSCALL: usize = 5;
-/// `schedule`.
-pub const GO_SCHEDULE: usize = 6;
-/// `nanotime1`. From its mark on, r12 holds the stack pointer that its prologue left.
-pub const GO_NANOTIME: usize = 7;
-/// `time.now`, likewise.
-pub const GO_NOW: usize = 8;
-/// The index of the constant with the offset of `g` from the thread pointer.
-pub const GO_G_OFFSET: usize = 18;
-/// The index of the constant with the ELF address of that offset, if the dynamic loader chooses the
-/// offset. Otherwise the constant is 0.
-pub const GO_G_OFFSET_AT: usize = 19;
-/// The index of the constant with the offset of `curg` in `m`.
-pub const GO_M_CURRENT: usize = 20;
-/// The position of the 8-bit frame size in a function's second constant.
-pub const GO_FRAME_SIZE_SHIFT: u32 = 16;
-/// The position of the 16-bit mark in that constant.
-pub const GO_MARK_SHIFT: u32 = 32;
+/// How many processes can have generated code that a runtime claims.
+pub const CLAIMED_PROCESSES: u32 = 4096;
+/// How many [`RuntimeHint`]s there are.
+pub const RUNTIME_HINTS: u32 = 8192;
+/// A hint's index is its address space plus its runtime's number times this, modulo their count.
+pub const HINT_STRIDE: u32 = 523;
+
+/// Says that a process has a runtime's file, so that the runtime can capture for its snapshots.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, IntoBytes, Immutable)]
+pub struct RuntimeHint {
+    /// The process.
+    pub address_space: u64,
+    /// What is added to an ELF address of the file to give an address in the process.
+    pub load_bias: u64,
+    /// The position of the file's descriptor.
+    pub descriptor: u32,
+    /// The runtime's number.
+    pub runtime: u32,
+}
 
 /// The mapping key of the vDSO.
 pub const MAPPING_VDSO: u64 = 1;
@@ -299,8 +290,6 @@ pub struct Parked {
     pub tid: u32,
     /// When user space starts its timeout for the thread to resume the walk, by `CLOCK_MONOTONIC`.
     pub time_ns: u64,
-    /// The kernel's number for the address space, which an exec changes.
-    pub address_space: u64,
     /// The address that could not be read.
     pub absent: u64,
     /// Whether the thread returns to user mode before the walk resumes. The rest of its stack is
@@ -396,6 +385,10 @@ pub struct State {
     pub generation: u64,
     /// An `EXCLUDES_*` flag, if BPF must filter samples by mode because the PMU cannot.
     pub excluded: u64,
+    /// The set of programs that is taking over the uprobe from the one before, or 0.
+    pub handing_over_to: u64,
+    /// Always 0, which the verifier cannot know.
+    pub zero: u64,
     /// The events that found room neither in the count map nor in the ring.
     pub overflow: Weight,
 }
@@ -448,15 +441,11 @@ pub const RECORD_MEMORY: u32 = 3;
 pub const RECORD_SNAPSHOT: u32 = 4;
 /// A [`WeightRecord`].
 pub const RECORD_WEIGHT: u32 = 5;
-/// A [`MemoryRecord`] whose bytes are a runtime's text, padded with zeros, under the text's key.
-pub const RECORD_TEXT: u32 = 6;
 /// A [`SampleRecord`](crate::sample_abi::SampleRecord).
 pub const RECORD_SAMPLE: u32 = 7;
 /// A [`MemoryRecord`] with a piece of a runtime's data, under that data's key. Its `address` is the
 /// piece's offset.
-pub const RECORD_BYTES: u32 = 16;
-/// The most bytes in one such piece.
-pub const BYTES_AT_ONCE: usize = 1024;
+pub const RECORD_BYTES: u32 = 8;
 
 /// Weight that the count map had no room for.
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::panic::resume_unwind;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{
     ErrorKind, Link, Map, MapCore, Object, ObjectBuilder, OpenObject, PrintLevel, ProgramInput,
@@ -11,12 +11,13 @@ use libbpf_rs::{
 
 use zerocopy::IntoBytes;
 
-use crate::abi::State;
+use crate::abi::{Config, State};
 use crate::error::{During, Error};
+use crate::library::linked;
 use crate::memory_map::MemoryMap;
-use crate::switches::switched;
+use crate::successors::Newest;
 use crate::syscall_exit::Relocated;
-use crate::{Deferral, Follow, LocatorObject, ProbeSite, Settings, locators, preconditions};
+use crate::{Deferral, Follow, ProbeSite, Settings, locators, lock, preconditions};
 
 /// The compiled object of this name: the build with task work if `$deferral` needs it.
 macro_rules! object {
@@ -35,6 +36,9 @@ pub(crate) use object;
 /// prefix, since the kernel truncates program names.
 const HOUSEKEEPERS: [&str; 3] = ["rw_on_syscall_exit", "rw_on_page_fault", "rw_forget_waking"];
 
+/// The map that holds a set of programs' [`Config`].
+pub(crate) const CONFIG_MAP: &str = ".rodata.rootward";
+
 /// libbpf's recent warnings. They are global because libbpf has one log callback per process.
 static LAST_WARNINGS: Mutex<String> = Mutex::new(String::new());
 
@@ -51,13 +55,11 @@ pub(crate) use state;
 /// when this process ends, even if it is killed.
 pub struct Bpf {
     object: Object,
-    pub(crate) deferral: Option<Deferral>,
-    pub(crate) locators: Vec<LocatorObject>,
-    pub(crate) python: bool,
+    pub(crate) newest: Mutex<Newest>,
     pub(crate) state: MemoryMap,
     /// Held while a program's argument or result is in a shared variable, so that calls do not mix.
     pub(crate) question: Mutex<()>,
-    pub(crate) syscall_exit_hook: Option<OwnedFd>,
+    pub(crate) syscall_exit_hook: Mutex<Option<Arc<OwnedFd>>>,
     _following: Vec<Link>,
 }
 
@@ -65,25 +67,18 @@ impl Bpf {
     /// Loads the programs and tests the mapping lookup. Nothing is sampled yet.
     pub fn load(settings: &Settings) -> Result<Self, Error> {
         Self::check_preconditions()?;
-        preconditions::check_memory()?;
-        let ours = switched(object!("rootward", settings.deferral), settings.python);
-        let linked = locators::link_into(&ours, &settings.locators)?;
-        let mut open =
-            open_object(&linked).map_err(|error| blame_locators(settings).unwrap_or(error))?;
-        settings.apply(&mut open)?;
-        let loaded = load_programs(open, settings.deferral);
-        let (object, syscall_exit_hook) = loaded.map_err(|error| refusal(&error, settings))?;
+        locators::check(&settings.locators)?;
+        let config = settings.config();
+        let (object, syscall_exit_hook) = load_set(settings, &config, None)?;
 
         let variables = find_map(&object, ".data.rootward");
         let state = MemoryMap::shared(variables.as_fd(), size_of::<State>());
         let mut bpf = Self {
             state: state.during("map the BPF variables")?,
             object,
-            deferral: settings.deferral,
-            locators: settings.locators.clone(),
-            python: settings.python,
+            newest: Mutex::new(Newest::first(settings.clone(), config)),
             question: Mutex::new(()),
-            syscall_exit_hook,
+            syscall_exit_hook: Mutex::new(syscall_exit_hook.map(Arc::new)),
             _following: Vec::new(),
         };
         bpf.test_lookup(settings.snapshots_only)?;
@@ -96,7 +91,7 @@ impl Bpf {
 
     /// How many instructions the verifier went through for the largest program.
     pub fn most_verified_instructions(&self) -> u32 {
-        let programs = self.loaded_programs();
+        let programs = self.loaded_programs().into_iter();
         programs.map(|it| it.verified_insns).max().unwrap_or(0)
     }
 
@@ -107,21 +102,23 @@ impl Bpf {
             let is_named = |it: &&str| it.as_bytes().starts_with(name.unwrap_or_default());
             !HOUSEKEEPERS.iter().any(is_named)
         };
-        let programs = self.loaded_programs().filter(is_for_events);
+        let programs = self.loaded_programs().into_iter().filter(is_for_events);
         programs.map(|it| it.recursion_misses).sum()
     }
 
-    fn loaded_programs(&self) -> impl Iterator<Item = libbpf_sys::bpf_prog_info> {
+    fn loaded_programs(&self) -> Vec<libbpf_sys::bpf_prog_info> {
         let loaded = self.object.progs().filter(|program| program.autoload());
-        let hook = self.syscall_exit_hook.iter().map(AsRawFd::as_raw_fd);
-        let descriptors = loaded.map(|it| it.as_fd().as_raw_fd()).chain(hook);
-        descriptors.map(|descriptor| {
+        let hook = lock(&self.syscall_exit_hook).clone();
+        let descriptors = loaded
+            .map(|it| it.as_fd().as_raw_fd())
+            .chain(hook.as_ref().map(AsRawFd::as_raw_fd));
+        Vec::from_iter(descriptors.map(|descriptor| {
             let mut info = libbpf_sys::bpf_prog_info::default();
             let mut size = size_of_val(&info) as u32;
             // SAFETY: `info` is as large as `size` says, and its null pointers ask for no arrays.
             unsafe { libbpf_sys::bpf_prog_get_info_by_fd(descriptor, &mut info, &mut size) };
             info
-        })
+        }))
     }
 
     pub(crate) fn maps(&self) -> impl Iterator<Item = Map<'_>> {
@@ -133,8 +130,7 @@ impl Bpf {
     }
 
     pub(crate) fn program(&self, name: &str) -> ProgramMut<'_> {
-        let program = self.object.progs_mut().find(|p| p.name() == name);
-        program.expect("the program is compiled into the object")
+        find_program(&self.object, name)
     }
 
     pub(crate) fn attach(&self, name: &str) -> Result<Link, Error> {
@@ -156,6 +152,32 @@ impl Bpf {
 pub(crate) fn find_map<'a>(object: &'a Object, name: &str) -> Map<'a> {
     let map = object.maps().find(|map| map.name() == name);
     map.expect("the map is compiled into the object")
+}
+
+pub(crate) fn find_program<'a>(object: &'a Object, name: &str) -> ProgramMut<'a> {
+    let program = object.progs_mut().find(|p| p.name() == name);
+    program.expect("the program is compiled into the object")
+}
+
+/// Loads a set of programs, and its hook at syscall exit if it needs one. Any
+/// set but the first uses the maps of `first`.
+pub(crate) fn load_set(
+    settings: &Settings,
+    config: &Config,
+    first: Option<&Bpf>,
+) -> Result<(Object, Option<OwnedFd>), Error> {
+    preconditions::check_memory()?;
+    let linked = linked(&[object!("rootward", settings.deferral)], settings)
+        .map_err(|error| locators::blame_for_linking(&settings.locators, error))?;
+    let mut open =
+        open_object(&linked).map_err(|error| blame_locators(settings).unwrap_or(error))?;
+    settings.apply(&mut open, config)?;
+    for mut map in open.maps_mut().filter(|map| map.name() != CONFIG_MAP) {
+        if let Some(shared) = first.and_then(|it| it.maps().find(|it| it.name() == map.name())) {
+            map.reuse_fd(shared.as_fd()).during("share a BPF map")?;
+        }
+    }
+    load_programs(open, settings.deferral).map_err(|error| refusal(&error, settings))
 }
 
 fn load_programs(
@@ -195,7 +217,7 @@ pub(crate) fn libbpf_warnings() -> String {
 }
 
 fn take_warnings() -> String {
-    std::mem::take(&mut *LAST_WARNINGS.lock().unwrap_or_else(PoisonError::into_inner))
+    std::mem::take(&mut *lock(&LAST_WARNINGS))
 }
 
 /// Attributes a libbpf failure to the locators, if there are any: our own programs are
@@ -205,7 +227,7 @@ fn blame_locators(settings: &Settings) -> Option<Error> {
 }
 
 fn keep_warning(_level: PrintLevel, message: String) {
-    let mut warnings = LAST_WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut warnings = lock(&LAST_WARNINGS);
     if warnings.len() > 1 << 20 {
         let end = warnings.len() - (1 << 19);
         let end = (end..).find(|&at| warnings.is_char_boundary(at));

@@ -25,7 +25,6 @@ mod parking;
 mod perf;
 mod preconditions;
 mod probe;
-pub mod python_abi;
 mod rate_limit;
 mod records;
 mod release;
@@ -34,7 +33,7 @@ mod sampler;
 mod semaphores;
 mod settings;
 mod side_band;
-mod switches;
+mod successors;
 mod syscall_exit;
 mod tables;
 mod tally;
@@ -50,6 +49,7 @@ pub use child::{Credentials, prepare_child};
 pub use counts::Counts;
 pub use cpus::{Hotplug, online_cpus};
 pub use error::Error;
+pub use library::RuntimeObject;
 pub use locators::{LocatorObject, compile_locator};
 pub use parking::Parking;
 pub use probe::{AttachedProbe, ProbeSite, SemaphoreRepair, UserSite};
@@ -73,6 +73,12 @@ pub fn is_kernel_address(address: u64) -> bool {
 pub fn monotonic_ns() -> u64 {
     let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 /// Entry points for `fuzz/`.

@@ -1,5 +1,6 @@
-//! Linking rootward's functions into other people's programs.
+//! Links runtimes and locators into our programs, and all of those into other people's.
 
+use std::borrow::Cow;
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr;
@@ -8,14 +9,24 @@ use libbpf_rs::MapCore;
 
 use crate::bpf::{libbpf_warnings, listen_to_libbpf, object};
 use crate::error::{During, Error};
-use crate::switches::switched;
-use crate::{Bpf, LocatorObject};
+use crate::{Bpf, Deferral, Settings, lock};
+
+/// A built-in runtime's steps, compiled for BPF.
+#[derive(Clone, Copy, Debug)]
+pub struct RuntimeObject {
+    /// The runtime's number.
+    pub number: u32,
+    /// The object for any kernel.
+    pub plain: &'static [u8],
+    /// The object for kernels with task work.
+    pub task_work: &'static [u8],
+}
 
 impl Bpf {
     /// A compiled BPF object, with all that `rootward.h` declares linked in.
     pub fn link_library(&self, object: &[u8]) -> Result<Vec<u8>, Error> {
-        let ours = switched(object!("library", self.deferral), self.python);
-        linked(&[object, &ours], &self.locators)
+        let settings = &lock(&self.newest).settings;
+        Ok(linked(&[object, object!("library", settings.deferral)], settings)?.into())
     }
 
     /// Every map, by name. A linked object must use these in place of its own.
@@ -28,21 +39,34 @@ impl Bpf {
     }
 }
 
-/// Links the objects into one. The locators replace our stubs for them.
-pub(crate) fn linked(objects: &[&[u8]], locators: &[LocatorObject]) -> Result<Vec<u8>, Error> {
+/// Links the objects with the runtimes and locators that are wanted, which replace our stubs.
+pub(crate) fn linked<'a>(
+    objects: &[&'a [u8]],
+    settings: &Settings,
+) -> Result<Cow<'a, [u8]>, Error> {
+    let mut all = objects.to_vec();
+    all.extend(settings.runtimes.iter().map(|it| match settings.deferral {
+        Some(Deferral::TaskWork) => it.task_work,
+        _ => it.plain,
+    }));
+    let numbered = Vec::from_iter(
+        (0..)
+            .zip(&settings.locators)
+            .map(|(index, it)| it.numbered(index)),
+    );
+    all.extend((!numbered.is_empty()).then(|| object!("locator", settings.deferral)));
+    all.extend(numbered.iter().map(Vec::as_slice));
+    if all.len() == 1 {
+        return Ok(objects[0].into());
+    }
     listen_to_libbpf();
     let output = rustix::fs::memfd_create("linked", rustix::fs::MemfdFlags::CLOEXEC)
         .during("make a memfd")?;
     let path = format!("/proc/self/fd/{}", output.as_raw_fd());
-    let numbered = Vec::from_iter((0..).zip(locators).map(|(index, it)| it.numbered(index)));
-    let all = objects
-        .iter()
-        .copied()
-        .chain(numbered.iter().map(Vec::as_slice));
-    if !link(&path, &Vec::from_iter(all)) {
+    if !link(&path, &all) {
         return Err(Error::Unlinkable(libbpf_warnings()));
     }
-    std::fs::read(path).during("read the linked object")
+    Ok(std::fs::read(path).during("read the linked object")?.into())
 }
 
 /// Calls libbpf directly, because libbpf-rs's linker panics when libbpf reports an error.

@@ -1,6 +1,5 @@
 //! Compiling and linking users' locators, and tracing a verifier error back to their source.
 
-use std::borrow::Cow;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -11,11 +10,20 @@ use rootward_elf::ElfFile;
 use rootward_unwind::state::LOCATOR_LIMIT;
 
 use crate::error::{During, Error};
-use crate::library::linked;
 use crate::{abilities, loops};
 
-const HEADER_NAME: &str = "rootward_locator.h";
-const HEADER: &str = include_str!("../include/rootward_locator.h");
+/// What a locator may include, by path.
+const HEADERS: [(&str, &str); 3] = [
+    (
+        "rootward_locator.h",
+        include_str!("../include/rootward_locator.h"),
+    ),
+    (
+        "rootward/arch.h",
+        include_str!("../include/rootward/arch.h"),
+    ),
+    crate::arch::PUBLIC_HEADER,
+];
 /// The name that every locator's function is compiled with. Linking changes the last byte to the
 /// locator's index.
 const ENTRY: &[u8] = b"rootward__locator_0";
@@ -42,7 +50,12 @@ struct SourceLine {
 /// Compiles a locator with the user's clang, and gives the object.
 pub fn compile_locator(source: &Path) -> Result<Vec<u8>, Error> {
     let folder = tempfile::tempdir().during("make a folder to compile the locator in")?;
-    fs::write(folder.path().join(HEADER_NAME), HEADER).during("write the locator header")?;
+    for (name, text) in HEADERS {
+        let path = folder.path().join(name);
+        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+        made.and_then(|()| fs::write(path, text))
+            .during("write the locator header")?;
+    }
     let object = folder.path().join("locator.o");
     let run = |clang: String| {
         let mut command = Command::new(clang);
@@ -52,8 +65,9 @@ pub fn compile_locator(source: &Path) -> Result<Vec<u8>, Error> {
             "-Werror=return-type",
         ]);
         // Without this macro, libc's headers lay out the target's structures for a 32-bit machine.
-        command.arg("-D__x86_64__");
-        command.args(["-idirafter", "/usr/include/x86_64-linux-gnu", "-I"]);
+        command.arg(format!("-D__{}__", env::consts::ARCH));
+        let libc = format!("/usr/include/{}-linux-gnu", env::consts::ARCH);
+        command.args(["-idirafter", &libc, "-I"]);
         command.arg(folder.path()).arg("-o").arg(&object);
         // The `./` prefix keeps clang from reading a path as an option.
         let source = Path::new(".").join(source);
@@ -84,30 +98,26 @@ pub fn compile_locator(source: &Path) -> Result<Vec<u8>, Error> {
     fs::read(object).during("read the compiled locator")
 }
 
-/// Our own object, with these linked in.
-pub(crate) fn link_into<'a>(
-    object: &'a [u8],
-    all: &[LocatorObject],
-) -> Result<Cow<'a, [u8]>, Error> {
-    if all.is_empty() {
-        return Ok(object.into());
-    }
+/// Refuses locators that must not be linked.
+pub(crate) fn check(all: &[LocatorObject]) -> Result<(), Error> {
     if all.len() > LOCATOR_LIMIT as usize {
         return Err(Error::Locator(format!(
             "a recording may have at most {LOCATOR_LIMIT} locators"
         )));
     }
-    all.iter().try_for_each(LocatorObject::check_loops)?;
-    linked(&[object], all)
-        .map(Cow::from)
-        .map_err(|error| match error {
-            Error::Unlinkable(log) => {
-                let cause = log.lines().next().unwrap_or("libbpf gave no reason");
-                let names = names(all);
-                Error::Locator(format!("cannot link {names} (it needs `-O2 -g`): {cause}"))
-            }
-            other => other,
-        })
+    all.iter().try_for_each(LocatorObject::check_loops)
+}
+
+/// Attributes a failure of the linker to the locators, if there are any.
+pub(crate) fn blame_for_linking(all: &[LocatorObject], error: Error) -> Error {
+    match error {
+        Error::Unlinkable(log) if !all.is_empty() => {
+            let cause = log.lines().next().unwrap_or("libbpf gave no reason");
+            let names = names(all);
+            Error::Locator(format!("cannot link {names} (it needs `-O2 -g`): {cause}"))
+        }
+        other => other,
+    }
 }
 
 impl LocatorObject {

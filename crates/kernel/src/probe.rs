@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{ProgramMut, UprobeOpts};
 use libbpf_sys::{BPF_PERF_EVENT, bpf_link_create_opts};
@@ -13,8 +13,9 @@ use crate::bpf::state;
 use crate::branches::{ProbePlace, link_event};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
+use crate::successors::UPROBE_PROGRAM;
 use crate::target_uprobes::TargetUprobes;
-use crate::{Bpf, UprobeFilter, semaphores};
+use crate::{Bpf, UprobeFilter, lock, semaphores};
 
 /// Where hits are counted.
 #[derive(Clone, Debug)]
@@ -57,7 +58,7 @@ pub struct SemaphoreRepair {
 impl ProbeSite {
     pub(crate) fn program(&self) -> &'static str {
         match self {
-            Self::User(..) => "rw_on_uprobe",
+            Self::User(..) => UPROBE_PROGRAM,
             Self::Tracepoint(_) | Self::Syscall(..) => "rw_on_tracepoint",
             Self::Kprobe(_) | Self::Kprobes(_) => "rw_on_kprobe",
             Self::Fentry(_) => "rw_on_fentry",
@@ -69,6 +70,28 @@ impl ProbeSite {
 #[derive(Default)]
 pub struct AttachedProbe {
     links: Vec<Box<dyn Send + Sync>>,
+    uprobes: Option<Arc<Mutex<Uprobes>>>,
+}
+
+/// Where the program that counts a uprobe's hits is attached.
+pub(crate) struct Uprobes {
+    file: Arc<File>,
+    sites: Vec<UserSite>,
+    uprobe_filter: Option<UprobeFilter>,
+    /// `None` once the recording has detached them.
+    attached: Option<AttachedProbe>,
+}
+
+impl Uprobes {
+    /// Attaches `program`, and only then detaches the one before.
+    pub(crate) fn move_to(&mut self, program: &ProgramMut<'_>) -> Result<(), Error> {
+        if let Some(attached) = &mut self.attached {
+            let (mut new, place) = (AttachedProbe::default(), (&*self.file, &self.sites[..]));
+            new.add_uprobes(self.uprobe_filter.as_ref(), place, (program, 0))?;
+            *attached = new;
+        }
+        Ok(())
+    }
 }
 
 impl AttachedProbe {
@@ -82,7 +105,15 @@ impl AttachedProbe {
         let (program, mut attached) = (bpf.program(site.program()), Self::default());
         let link = match site {
             ProbeSite::User(file, sites, repairs) => {
-                attached.add_uprobes(uprobe_filter, (file, sites), (&program, 0))?;
+                let mut uprobes = Uprobes {
+                    file: file.clone(),
+                    sites: sites.clone(),
+                    uprobe_filter: uprobe_filter.cloned(),
+                    attached: Some(Self::default()),
+                };
+                let newest = &mut *lock(&bpf.newest);
+                uprobes.move_to(&newest.program(bpf, UPROBE_PROGRAM))?;
+                newest.uprobes = Arc::downgrade(attached.uprobes.insert(Arc::new(uprobes.into())));
                 if !repairs.is_empty() {
                     let serving = semaphores::serve(bpf).during("watch the USDT semaphores")?;
                     attached.links.push(Box::new(serving));
@@ -160,6 +191,11 @@ impl Bpf {
 
 impl Drop for AttachedProbe {
     fn drop(&mut self) {
+        let counting = self
+            .uprobes
+            .as_ref()
+            .and_then(|it| lock(it).attached.take());
+        self.links.extend(counting.map(|it| Box::new(it) as _));
         detach_together(&mut self.links);
     }
 }

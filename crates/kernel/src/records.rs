@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 use crate::Bpf;
 use crate::abi::{
     KernelRecord, MemoryRecord, RECORD_BYTES, RECORD_KERNEL, RECORD_MEMORY, RECORD_SAMPLE,
-    RECORD_SNAPSHOT, RECORD_TEXT, RECORD_USER, RECORD_WEIGHT, UserRecord, WeightRecord,
+    RECORD_SNAPSHOT, RECORD_USER, RECORD_WEIGHT, UserRecord, WeightRecord,
 };
 use crate::error::{During, Error};
 use crate::sample_abi::SampleRecord;
@@ -47,9 +47,7 @@ pub enum Record {
     Sample(Box<SampleRecord>, Vec<u8>),
     /// Bytes of a snapshot.
     Memory(MemoryRecord, Vec<u8>),
-    /// The key of a text that a runtime read, and the text.
-    Text(u64, String),
-    /// A piece of a runtime's data, such as a Python line table.
+    /// A piece of a runtime's data, such as a name or a table of lines.
     Bytes(MemoryRecord, Vec<u8>),
 }
 
@@ -131,14 +129,6 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Record> {
         RECORD_SAMPLE => {
             let (header, branches) = SampleRecord::read_from_prefix(bytes).ok()?;
             Some(Record::Sample(header.into(), branches.to_vec()))
-        }
-        RECORD_TEXT => {
-            let (header, padded) = MemoryRecord::read_from_prefix(bytes).ok()?;
-            let text = padded.split(|&byte| byte == 0).next()?;
-            Some(Record::Text(
-                header.key,
-                String::from_utf8_lossy(text).into(),
-            ))
         }
         RECORD_BYTES => {
             let (header, part) = MemoryRecord::read_from_prefix(bytes).ok()?;

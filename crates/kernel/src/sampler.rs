@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use perf_event_open_sys::ioctls;
 
@@ -13,7 +13,7 @@ use crate::event::{Counters, Plan, Reading, ThisMachine};
 use crate::perf::{self, Scope, WideScope};
 use crate::rate_limit::{RATE_LIMIT, RateLimitKeeper};
 use crate::throttling::Throttling;
-use crate::{Bpf, Watched};
+use crate::{Bpf, Watched, lock};
 
 /// Samples until stopped or dropped.
 pub struct Sampler {
@@ -221,10 +221,6 @@ impl Sampler {
         }
         totals
     }
-}
-
-fn lock(events: &Mutex<Events>) -> MutexGuard<'_, Events> {
-    events.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn open_on_cpus(

@@ -4,17 +4,18 @@ use std::ops::Range;
 use std::time::Duration;
 
 use libbpf_rs::OpenObject;
-use rootward_unwind::state::Walk;
+use rootward_unwind::state::{RUNTIME_FIRST_LOCATOR, Walk};
 use zerocopy::IntoBytes;
 
 use crate::abi::{
     ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, ThreadStack, WAITS_BLOCKED,
     WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
 };
+use crate::bpf::CONFIG_MAP;
 use crate::error::{During, Error};
-use crate::python_abi::PYTHON_THREADS;
+use crate::successors::{UPROBE_PROGRAM, slot_of};
 use crate::waits::{MORE_THREADS, threads_alive};
-use crate::{Deferral, LocatorObject, ProbeSite, online_cpus};
+use crate::{Deferral, LocatorObject, ProbeSite, RuntimeObject, online_cpus};
 
 /// Scratch slots for walks that interrupt other walks, on top of one slot per CPU.
 const SPARE_SLOTS: u32 = 16;
@@ -22,6 +23,8 @@ const SPARE_SLOTS: u32 = 16;
 const SPARE_SLOTS_FOR_UPROBES: u32 = 512;
 /// The slots for uprobes take at most one part in this many of the available memory.
 const SLOTS_ONE_PART_IN: u64 = 16;
+/// How many threads can be in a uprobe at the moment when it is moved to another program.
+const HITS_AT_ONCE: u32 = 8192;
 /// The least allowance per tick, up to a quarter of the period. A user who asks for a high rate
 /// accepts more overhead, so ordinary walks should not make ticks be skipped.
 const ORDINARY_WALK: Duration = Duration::from_micros(20);
@@ -63,8 +66,8 @@ pub struct Settings {
     pub snapshots_only: bool,
     /// The locators to link in, in the order of their numbers.
     pub locators: Vec<LocatorObject>,
-    /// Whether to load the Python unwinder.
-    pub python: bool,
+    /// The built-in runtimes to link in.
+    pub runtimes: Vec<RuntimeObject>,
 }
 
 /// How to record waits.
@@ -112,10 +115,8 @@ pub enum SleeperHook {
 }
 
 impl Settings {
-    pub(crate) fn apply(&self, open: &mut OpenObject) -> Result<(), Error> {
-        // Size by online CPUs, since a virtual machine may list hundreds of possible ones.
-        let cpus = online_cpus().last().map_or(1, |last| last + 1);
-        let config = self.config(cpus);
+    pub(crate) fn apply(&self, open: &mut OpenObject, config: &Config) -> Result<(), Error> {
+        let cpus = cpu_count();
         // A count map is in use for a quarter of a second. Room for a second's samples allows
         // for user space being late.
         let events = cpus
@@ -123,14 +124,16 @@ impl Settings {
             .clamp(1 << 14, 1 << 19);
         for mut map in open.maps_mut() {
             match map.name().to_str().unwrap_or_default() {
-                ".rodata.rootward" => map.set_initial_value(config.as_bytes()),
+                CONFIG_MAP => map.set_initial_value(config.as_bytes()),
                 "rw_scratch" | "rootward__kernel_frames" | "rootward__samples" => {
                     map.set_max_entries(config.spare_slots + cpus)
                 }
                 "rw_timelines" if self.waits.is_some() => {
                     map.set_max_entries(threads_alive() + MORE_THREADS)
                 }
-                "rw_python_threads" if self.python => map.set_max_entries(PYTHON_THREADS),
+                "rw_counted_hits" if self.needs(UPROBE_PROGRAM) => {
+                    map.set_max_entries(HITS_AT_ONCE)
+                }
                 "rw_counts_0" | "rw_counts_1" if self.waits.is_some() => {
                     map.set_max_entries(events)
                 }
@@ -141,9 +144,11 @@ impl Settings {
             }
             .during("size a BPF map")?;
         }
+        let maps = Vec::from_iter(open.maps().map(|map| map.name().to_owned()));
         for mut program in open.progs_mut() {
             let name = program.name().to_string_lossy().into_owned();
-            program.set_autoload(self.needs(&name));
+            let walks = name == UPROBE_PROGRAM || maps.contains(&slot_of(&name).into());
+            program.set_autoload(self.needs(&name) && (config.program_set == 0 || walks));
             if let ("rw_on_fentry", Some(ProbeSite::Fentry(function))) = (&*name, &self.probe) {
                 program
                     .set_attach_target(0, Some(function.clone()))
@@ -193,7 +198,15 @@ impl Settings {
         Some((period / WALKS_ONE_PART_IN).max(ORDINARY_WALK.min(period / 4)))
     }
 
-    fn config(&self, cpus: u32) -> Config {
+    /// A bit for each runtime that is linked in.
+    pub(crate) fn runtime_bits(&self) -> u32 {
+        let locators = (!self.locators.is_empty()).then_some(RUNTIME_FIRST_LOCATOR);
+        let linked = self.runtimes.iter().map(|it| it.number).chain(locators);
+        linked.fold(0, |bits, number| bits | 1 << number)
+    }
+
+    /// That of the first set of programs.
+    pub(crate) fn config(&self) -> Config {
         let (follow, cgroup) = match self.follow {
             Follow::Marked => (FOLLOW_MARKED, 0),
             Follow::Cgroup(id) => (FOLLOW_CGROUP, id),
@@ -202,7 +215,9 @@ impl Settings {
         let mut config = Config {
             follow,
             cgroup,
-            spare_slots: self.spare_slots(cpus),
+            page_size: rustix::param::page_size() as u32,
+            runtimes: self.runtime_bits(),
+            spare_slots: self.spare_slots(cpu_count()),
             tick_allowance_ns: self.tick_allowance().unwrap_or_default().as_nanos() as u64,
             helper_reads: self.helper_reads.into(),
             pages_in: self.deferral.is_some().into(),
@@ -224,4 +239,9 @@ impl Settings {
         }
         config
     }
+}
+
+/// Goes by online CPUs, since a virtual machine may list hundreds of possible ones.
+fn cpu_count() -> u32 {
+    online_cpus().last().map_or(1, |last| last + 1)
 }

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use libbpf_rs::{AsRawLibbpf, Link, OpenObject};
 use libbpf_sys::{BPF_F_SLEEPABLE, BPF_PROG_TYPE_TRACING, BPF_TRACE_RAW_TP};
 
-use crate::Bpf;
 use crate::bpf::state;
 use crate::error::{During, Error};
+use crate::{Bpf, lock};
 
 /// The hooks stay this long after a walk last needed them.
 const LINGER_NS: u64 = 2_000_000_000;
@@ -110,7 +110,8 @@ fn attach(hook: &OwnedFd) -> Result<OwnedFd, Error> {
 /// stack may have changed. Both slow every process, so they are attached only on demand.
 pub struct SyscallExitHook {
     bpf: Arc<Bpf>,
-    links: Option<(Link, OwnedFd)>,
+    /// The two links, and the hook's program. Another set of programs may bring another.
+    links: Option<(Link, OwnedFd, Arc<OwnedFd>)>,
     wanted_ns: u64,
 }
 
@@ -126,14 +127,19 @@ impl SyscallExitHook {
 
     /// Attaches the hooks if BPF has asked for them, and detaches them after two idle seconds.
     pub fn tend(&mut self, now_ns: u64) -> Result<(), Error> {
-        let Some(hook) = &self.bpf.syscall_exit_hook else {
+        let Some(hook) = lock(&self.bpf.syscall_exit_hook).clone() else {
             return Ok(());
         };
+        if let Some((_, link, program)) =
+            self.links.as_mut().filter(|it| !Arc::ptr_eq(&it.2, &hook))
+        {
+            (*link, *program) = (attach(&hook)?, hook.clone());
+        }
         let attached = state!(self.bpf, exit_hook_attached);
         if state!(self.bpf, exit_hook_wanted).swap(0, SeqCst) != 0 {
             self.wanted_ns = now_ns;
             if self.links.is_none() {
-                self.links = Some((self.bpf.attach("rw_on_page_fault")?, attach(hook)?));
+                self.links = Some((self.bpf.attach("rw_on_page_fault")?, attach(&hook)?, hook));
             }
             attached.store(1, SeqCst);
         } else if now_ns > self.wanted_ns + LINGER_NS {

@@ -10,7 +10,10 @@ use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Bpf;
-use crate::abi::{CHUNK_LIMIT, CHUNK_WORDS, DIRECTORY_CHECK_FACTOR, DirectoryEntry};
+use crate::abi::{
+    CHUNK_LIMIT, CHUNK_WORDS, DIRECTORY_CHECK_FACTOR, DirectoryEntry, HINT_STRIDE, RUNTIME_HINTS,
+    RuntimeHint,
+};
 use crate::error::{During, Error};
 use crate::free_space::FreeSpace;
 use crate::memory_map::MemoryMap;
@@ -99,6 +102,26 @@ impl Tables {
         }
         let updated = directory.update(key.as_bytes(), entry.as_bytes(), MapFlags::ANY);
         updated.during("publish an unwind table")
+    }
+
+    /// Tells BPF the position of the first descriptor that claims a process's generated code, or
+    /// that there is none any more.
+    pub fn publish_claims(&self, address_space: u64, position: Option<u32>) -> Result<(), Error> {
+        let (claims, key) = (self.bpf.map("rw_claims"), address_space.as_bytes());
+        match position {
+            Some(position) => claims.update(key, position.as_bytes(), MapFlags::ANY),
+            None => claims.delete(key),
+        }
+        .during("publish a runtime's claims")
+    }
+
+    /// Tells BPF that a process has a runtime.
+    pub fn publish_hint(&self, hint: &RuntimeHint) -> Result<(), Error> {
+        let index = hint.address_space + u64::from(hint.runtime * HINT_STRIDE);
+        let index = (index % u64::from(RUNTIME_HINTS)) as u32;
+        let hints = self.bpf.map("rw_hints");
+        let updated = hints.update(index.as_bytes(), hint.as_bytes(), MapFlags::ANY);
+        updated.during("publish a process's runtime")
     }
 
     fn word(&self, position: usize) -> &AtomicU32 {

@@ -29,8 +29,9 @@ pub use rootward_core::{
     BranchHistory, BranchPath, BranchQuery, BranchRecorder, BranchSource, BranchStep, BranchTrace,
     Check, CodePlace, Download, Error, ErrorKind, Finished, Format, Frame, FrameKind, Frames, Gap,
     HotFunction, Interpreter, Locator, Mode, Named, Naming, Overhead, Party, Probe, Profile,
-    Progress, Reason, Recorder, Recording, ReturnCondition, Sampling, SourceTree, Stack, StackKeys,
-    Summary, TakenBranch, Target, UnnamedFile, User, Verdict, Wait, Waits, diagnose, printable,
+    Progress, Reason, Recorder, Recording, ReturnCondition, Runtimes, Sampling, SourceTree, Stack,
+    StackKeys, Summary, TakenBranch, Target, UnnamedFile, User, Verdict, Wait, Waits, diagnose,
+    printable,
 };
 
 // Users move these between threads, so no new field may prevent it.

@@ -1,37 +1,46 @@
-//! Building a descriptor, which tells the walker which of a file's code a language runtime unwinds.
+//! Building a descriptor, which tells the walker which code a language runtime unwinds.
 
 use std::ops::Range;
 
-use rootward_elf::{ElfFile, FileOffset};
-use zerocopy::FromZeros;
+use rootward_elf::ElfFile;
+use zerocopy::{FromZeros, Immutable, IntoBytes};
 
-use crate::state::{Claim, Descriptor};
+use crate::state::{CONSTANT_COUNT, Descriptor, Extent};
 
 impl Descriptor {
-    /// A descriptor that claims no code yet.
-    pub fn new(runtime: u32, file: &ElfFile) -> Self {
+    /// A descriptor that claims none of a file's code yet.
+    pub fn of_file(file: &ElfFile) -> Self {
         let code = file.loaded_segments().find(|segment| segment.executable);
         Self {
-            runtime,
             code_shift: code.map_or(0, |code| code.address.0.wrapping_sub(code.offset.0)),
             ..Self::new_zeroed()
         }
     }
 
-    /// Claims the frames in `range`. Returns whether there was room.
-    pub fn claim(&mut self, range: Range<FileOffset>) -> bool {
-        let free = self.claims.iter_mut().find(|claim| claim.size == 0);
-        let (start, end) = (u32::try_from(range.start.0), u32::try_from(range.end.0));
-        let (Some(free), Ok(start), Ok(end)) = (free, start, end) else {
-            return false;
-        };
-        let size = end.saturating_sub(start);
-        *free = Claim { start, size };
-        true
+    /// A descriptor that claims none of a process's generated code yet.
+    pub fn of_process(load_bias: u64) -> Self {
+        Self {
+            load_bias,
+            ..Self::new_zeroed()
+        }
     }
 
-    pub(crate) fn has_in_range(&self, offset: FileOffset) -> bool {
-        let holds = |claim: &Claim| offset.0.wrapping_sub(claim.start.into()) < claim.size.into();
+    /// Claims a range of file offsets, or of a process's addresses. Returns whether there was room.
+    pub fn claim(&mut self, range: Range<u64>) -> bool {
+        let free = self.claims.iter_mut().find(|claim| claim.size == 0);
+        let (start, size) = (range.start, range.end.saturating_sub(range.start));
+        free.map(|free| *free = Extent { start, size }).is_some()
+    }
+
+    /// Sets what the steps find in `room.constants`.
+    pub fn set_constants<T: IntoBytes + Immutable>(&mut self, constants: &T) {
+        const { assert!(size_of::<T>() <= 8 * CONSTANT_COUNT) };
+        self.constants.as_mut_bytes()[..size_of::<T>()].copy_from_slice(constants.as_bytes());
+        self.constant_count = size_of::<T>().div_ceil(8) as u32;
+    }
+
+    pub(crate) fn has_in_range(&self, place: u64) -> bool {
+        let holds = |claim: &Extent| place.wrapping_sub(claim.start) < claim.size;
         self.claims.iter().any(holds)
     }
 }

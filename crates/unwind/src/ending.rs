@@ -42,8 +42,7 @@ pub enum Ending {
     BeyondSnapshot,
     /// The file could not be opened.
     FileUnavailable,
-    /// The frame belongs to a language runtime, which only BPF can unwind, and only once its
-    /// files are prepared.
+    /// The frame belongs to a language runtime whose steps, or whose memory, are not at hand.
     RuntimeUnready,
     /// A runtime's stack is not laid out as its unwinder expects.
     RuntimeLost,

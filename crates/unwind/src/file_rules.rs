@@ -57,7 +57,7 @@ impl FileRules {
     /// Whether the file's runtime is asked about frames at `offset`.
     pub fn is_claimed(&self, offset: FileOffset) -> bool {
         self.descriptor().is_some_and(|descriptor| {
-            descriptor.has_in_range(offset)
+            descriptor.has_in_range(offset.0)
                 || descriptor.claims_without_cfi != 0
                     && self.table.lookup(offset).kind == RULE_UNKNOWN
         })

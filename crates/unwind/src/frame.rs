@@ -38,13 +38,13 @@ pub struct Item(u64);
 impl Item {
     /// A runtime's frame with a numeric value. Only the value's low bits are kept.
     pub fn new(runtime: u32, tag: u8, value: u64) -> Self {
-        let runtime = u64::from(runtime & 15) << ITEM_RUNTIME_SHIFT;
+        let runtime = u64::from(runtime & 31) << ITEM_RUNTIME_SHIFT;
         Self(FRAME_ITEM | runtime | u64::from(tag & 15) << ITEM_VALUE_BITS | Self(value).value())
     }
 
     /// The number of the runtime that produced it.
     pub fn runtime(self) -> u32 {
-        (self.0 >> ITEM_RUNTIME_SHIFT & 15) as u32
+        (self.0 >> ITEM_RUNTIME_SHIFT & 31) as u32
     }
 
     /// Which of that runtime's sorts of frame or label it is.
@@ -83,10 +83,10 @@ impl Frame {
     pub fn unpack(bits: u64) -> Self {
         if bits == FRAME_RECURSION {
             Self::Recursion
-        } else if bits & FRAME_ANONYMOUS != 0 {
-            Self::Anonymous(bits & !FRAME_ANONYMOUS)
         } else if bits & FRAME_ITEM != 0 {
             Self::Item(Item(bits))
+        } else if bits & FRAME_ANONYMOUS != 0 {
+            Self::Anonymous(bits & !FRAME_ANONYMOUS)
         } else {
             let offset = FileOffset(bits & ((1 << FRAME_OFFSET_BITS) - 1));
             Self::File(FileId((bits >> FRAME_OFFSET_BITS) as u32), offset)

@@ -11,14 +11,15 @@ mod ending;
 mod file_rules;
 mod frame;
 pub mod rule;
+mod runtime_state;
 pub mod state;
 mod table;
 mod walk;
 
 pub use cache::TableCache;
-pub use cfi::{Cfi, FoundGoFunction, find_go_functions};
+pub use cfi::{Cfi, FoundGoFunction, find_go_functions, is_go};
 pub use ending::Ending;
 pub use file_rules::{DerivedTable, FileRules};
 pub use frame::{FileId, Frame, Item};
 pub use table::{Error as TableError, Table};
-pub use walk::{Code, CodeFile, Process, Stack, Walker};
+pub use walk::{Code, CodeFile, Process, Stack, Steps, Walker};

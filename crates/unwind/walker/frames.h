@@ -2,7 +2,7 @@
 // Appends frames to a walk, and folds the repeats in very deep stacks.
 #pragma once
 
-#include "environment.h"
+#include "common.h"
 
 RW_INLINE uint64_t rw_mix(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15;
@@ -31,19 +31,7 @@ RW_INLINE bool rw_is_kept_deep(Walk *walk, uint64_t frame) {
     return false;
 }
 
-// Beyond EXACT_FRAMES, each distinct frame is kept once and each run of repeats becomes one marker.
-// That folds recursion of any period, and still keeps the frames near the root.
-RW_FUNCTION Ending rw_append_deep(Walk *walk, uint64_t frame) {
-    if (!walk)
-        return ENDING_TOO_DEEP;
-    if (!rw_is_kept_deep(walk, frame))
-        return rw_append(walk, frame);
-    uint64_t last = *(volatile uint32_t *)&walk->cursor.frame_count - 1ull;
-    RW_OPAQUE(last);
-    if (last < FRAME_CAPACITY && walk->frames[last] == FRAME_RECURSION)
-        return ENDING_STEPPED;
-    return rw_append(walk, FRAME_RECURSION);
-}
+Ending rw_append_deep(Walk *walk, uint64_t frame);
 
 // A fast path, since most deep stacks are a recursion of one or two functions: whether the frame
 // belongs to such a recursion that is already folded.
@@ -55,17 +43,8 @@ RW_INLINE bool rw_goes_round(const Walk *walk, uint64_t frame) {
 }
 
 RW_INLINE Ending rw_keep(Walk *walk, uint64_t frame) {
+    walk->frame_bits |= frame & ~((int64_t)frame >> 63);
     if (rw_likely(walk->cursor.frame_count < EXACT_FRAMES))
         return rw_append(walk, frame);
     return rw_goes_round(walk, frame) ? ENDING_STEPPED : rw_append_deep(walk, frame);
-}
-
-// A failed step does not record its frame, so that it can be retried elsewhere. If there will be no
-// retry, this records that frame.
-RW_FUNCTION Ending rw_keep_pending(Walk *walk) {
-    if (!walk || !walk->pending_frame)
-        return ENDING_STEPPED;
-    uint64_t frame = walk->pending_frame;
-    walk->pending_frame = 0;
-    return rw_keep(walk, frame);
 }

@@ -2,30 +2,36 @@
 // Reads of the target's stack and saved registers.
 #pragma once
 
-#include "environment.h"
+#include "common.h"
+#include "machine_registers.h"
 
-// A frame's saved registers lie within this many bytes below its return address.
-#define RW_WINDOW_LEAD 56
+#define RW_SP_AND_PC (1u << REGISTER_SP | 1u << REGISTER_PC)
 
-// The window is the walk's copy of part of the stack. A read costs about the same whatever its
-// size, so this copies many frames at once. It stops at the end of the page, because the whole read
-// fails if any of its pages is absent.
-RW_FUNCTION Ending rw_move_window(Walk *walk, uint64_t address) {
-    if (!walk)
-        return ENDING_PAGE_ABSENT;
-    uint64_t in_page = address & (BLOCK_SIZE - 1);
-    uint64_t lead = in_page < RW_WINDOW_LEAD ? in_page : RW_WINDOW_LEAD;
-    uint64_t size = BLOCK_SIZE - in_page;
-    size = lead + (size < 8 ? 8 : size);
-    RW_OPAQUE(size);
-    if (size > WINDOW_SIZE)
-        size = WINDOW_SIZE;
-
-    Ending ending = rw_env_read(walk, walk->window, size, address - lead);
-    walk->window_start = address - lead;
-    walk->window_reach = ending ? 0 : size - 7;
-    return ending;
+RW_INLINE bool rw_is_in(const Mapping *mapping, uint64_t address) {
+    return address - mapping->start < mapping->size;
 }
+
+RW_INLINE bool rw_is_unlisted(const Mapping *mapping) {
+    return mapping->rules & MAPPING_IS_UNLISTED;
+}
+
+RW_INLINE void rw_move_to(Cursor *cursor, uint64_t pc, uint64_t sp, uint32_t flags) {
+    cursor->registers[REGISTER_PC] = pc;
+    cursor->registers[REGISTER_SP] = sp;
+    cursor->flags = flags;
+}
+
+// A word of a copy of memory, at any alignment.
+RW_INLINE uint64_t rw_load(const uint8_t *bytes) {
+#ifdef __bpf__
+    typedef uint64_t __attribute__((may_alias)) word;
+#else
+    typedef uint64_t __attribute__((may_alias, aligned(1))) word;
+#endif
+    return *(const word *)bytes;
+}
+
+Ending rw_move_window(Walk *walk, uint64_t address);
 
 RW_INLINE bool rw_read_window(Walk *walk, uint64_t *into, uint64_t address) {
     uint64_t offset = address - walk->window_start;
@@ -34,12 +40,7 @@ RW_INLINE bool rw_read_window(Walk *walk, uint64_t *into, uint64_t address) {
     RW_OPAQUE(offset);
     if (rw_unlikely(offset > WINDOW_SIZE - 8))
         return false;
-    typedef uint64_t __attribute__((may_alias)) word;
-#ifdef __bpf__
-    *into = *(word *)(walk->window + offset);
-#else
-    __builtin_memcpy(into, walk->window + offset, sizeof(word));
-#endif
+    *into = rw_load(walk->window + offset);
     return true;
 }
 

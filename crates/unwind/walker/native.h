@@ -2,24 +2,15 @@
 // Steps from a native frame to its caller, by the frame's unwind rule.
 #pragma once
 
-#include "frames.h"
-#include "generated_x86_64.h"
-#include "memory.h"
-#include "x86_64.h"
+#include "environment.h"
+#include "generated.h"
+#include "slow_paths.h"
 
 // A frame pointer further than this from the stack pointer is taken for a stray value.
 #define RW_FRAME_POINTER_REACH (1 << 20)
 
-#define RW_SP_AND_PC (1u << REGISTER_SP | 1u << REGISTER_PC)
 // The registers that are known after a step by the frame pointer.
 #define RW_FP_SP_AND_PC (1u << REGISTER_FP | RW_SP_AND_PC)
-
-#define RW_TRY(step)                                                                               \
-    do {                                                                                           \
-        Ending ending_ = (step);                                                                   \
-        if (rw_unlikely(ending_))                                                                  \
-            return ending_;                                                                        \
-    } while (0)
 
 RW_INLINE Ending rw_read_return(Walk *walk, uint64_t *into, uint64_t slot) {
     RW_TRY(rw_read_ahead(walk, into, slot));
@@ -31,17 +22,11 @@ RW_INLINE Ending rw_read_return(Walk *walk, uint64_t *into, uint64_t slot) {
     return ENDING_STEPPED;
 }
 
-RW_INLINE void rw_move_to(Cursor *cursor, uint64_t pc, uint64_t sp, uint32_t flags) {
-    cursor->registers[REGISTER_PC] = pc;
-    cursor->registers[REGISTER_SP] = sp;
-    cursor->flags = flags;
-}
-
 RW_INLINE void rw_note_saved(Walk *walk, const Rule *rule, uint64_t base) {
     Cursor *cursor = &walk->cursor;
     // A frameless callee keeps all registers known: assembly may hold its CFA in a caller-saved
     // register while it calls a helper of its own.
-    bool is_frameless = rule->cfa_offset == 8 && rule->cfa_register == REGISTER_SP;
+    bool is_frameless = rule->cfa_offset == RW_EMPTY_FRAME && rule->cfa_register == REGISTER_SP;
     uint32_t known = cursor->known & (is_frameless ? ~0u : RW_PRESERVED_MASK | RW_SP_AND_PC);
     uint32_t in_memory = cursor->in_memory, zero = RW_HIDDEN_ZERO(walk);
 #pragma GCC unroll 6
@@ -155,7 +140,8 @@ RW_FUNCTION Ending rw_leave_frame(Walk *walk, const Rule *rule) {
     if ((derived && cfa < sp) || (cfa == sp && pc == cursor->registers[REGISTER_PC]))
         return ENDING_NO_RULES;
     rw_note_saved(walk, rule, saved_base);
-    rw_move_to(cursor, pc, cfa, derived ? CURSOR_UNPROVEN : 0);
+    uint32_t interrupted = rule->flags & RULE_INTERRUPTS_CALLER ? CURSOR_AT_INSTRUCTION : 0;
+    rw_move_to(cursor, pc, cfa, derived ? CURSOR_UNPROVEN : interrupted);
     return ENDING_STEPPED;
 }
 

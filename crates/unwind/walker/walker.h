@@ -2,6 +2,7 @@
 // The walker: one step finds the frame at the cursor, keeps it, and moves to its caller.
 #pragma once
 
+#include "calls.h"
 #include "native.h"
 
 // Kept small because the verifier checks each such step, at about a thousand instructions apiece.
@@ -9,15 +10,12 @@
 
 // Readies a walk whose cursor and frames have been set.
 RW_INLINE void rw_begin(Walk *walk) {
-    walk->hash = 0;
+    walk->hash = walk->frame_bits = 0;
+    walk->has_room = walk->is_capturing = false;
     walk->pending_frame = 0;
     walk->window_reach = 0;
     walk->mapping.size = 0;
     walk->mapping_count = 0;
-}
-
-RW_INLINE bool rw_is_in(const Mapping *mapping, uint64_t address) {
-    return address - mapping->start < mapping->size;
 }
 
 // Mappings are remembered within one walk only, so none is ever stale.
@@ -82,7 +80,8 @@ RW_FUNCTION Ending rw_prove_return(Walk *walk, uint64_t pc) {
 // empty. Real call sites seldom look like either.
 RW_INLINE bool rw_may_be_no_caller(const Rule *rule) {
     return rule->flags & RULE_IS_DERIVED || rule->kind == RULE_DECLINED ||
-           rule->kind == RULE_UNKNOWN || (rule->kind == RULE_OFFSET && rule->cfa_offset == 8);
+           rule->kind == RULE_UNKNOWN ||
+           (rule->kind == RULE_OFFSET && rule->cfa_offset == RW_EMPTY_FRAME);
 }
 
 // Whether `pc` is known not to follow a call. The test is skipped once a runtime has been met, and
@@ -113,7 +112,7 @@ RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
             break;
         const Rule *rule = &entry->rule;
         uint64_t cfa = sp + rule->cfa_offset;
-        if (!rw_is_plain(rule) || rule->cfa_offset == 8 ||
+        if (!rw_is_plain(rule) || rule->cfa_offset == RW_EMPTY_FRAME ||
             !rw_read_window(walk, &caller, cfa + rule->return_offset) || caller == walk->trampoline)
             break;
         if (rw_likely(cursor->frame_count < EXACT_FRAMES))
@@ -126,6 +125,25 @@ RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
     }
     rw_move_to(cursor, pc, sp, 0);
     return 0;
+}
+
+// Offers a frame to the runtime that may claim it. ENDING_RUNTIME_UNREADY means that the runtime
+// takes the next step, and ENDING_STEPPED that the frame's native rule applies.
+RW_INLINE Ending rw_offer(Walk *walk, CachedRule *entry, uint64_t frame) {
+    walk->claimant = walk->cursor.flags & CURSOR_DECLINED ? 0 : rw_env_claimant(walk, frame);
+    if (walk->claimant) {
+        walk->pending_frame = frame;
+        return ENDING_RUNTIME_UNREADY;
+    }
+    if (rw_is_unlisted(&walk->mapping))
+        return ENDING_UNKNOWN_FILE;
+    if (entry->rule.kind != RULE_UNKNOWN)
+        return ENDING_STEPPED;
+    // The entry holds the runtime's claim but no rule. Drop it, so that a later lookup finds the
+    // rule that user space is about to derive.
+    entry->frame = 0;
+    walk->pending_frame = frame;
+    return ENDING_UNKNOWN_CODE;
 }
 
 // If the step does not end as ENDING_STEPPED, the cursor is unchanged and the frame is pending.
@@ -170,23 +188,18 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
     else if (rw_unlikely(unproven))
         RW_TRY(rw_prove_return(walk, pc));
 
-    if (rw_unlikely(entry->rule.flags & RULE_IS_CLAIMED) &&
-        (!(flags & CURSOR_DECLINED) || entry->rule.kind == RULE_UNKNOWN)) {
-        walk->pending_frame = frame;
-        if (!(flags & CURSOR_DECLINED))
-            return ENDING_RUNTIME_UNREADY;
-        // The entry holds the runtime's claim but no rule. Drop it, so that a later walk finds the
-        // rule that user space is about to derive.
-        entry->frame = 0;
-        return ENDING_UNKNOWN_CODE;
-    }
+    if (rw_unlikely(entry->rule.flags & RULE_IS_CLAIMED ||
+                    (frame & FRAME_ANONYMOUS && walk->mapping.rules)))
+        RW_TRY(rw_offer(walk, entry, frame));
 
+    frame = flags & CURSOR_REPLACED ? 0 : frame;
     ending = rw_leave(walk, &entry->rule);
     if (rw_unlikely(ending)) {
         walk->pending_frame = frame;
         return ending;
     }
-    RW_TRY(rw_keep(walk, frame));
+    if (rw_likely(frame))
+        RW_TRY(rw_keep(walk, frame));
     if (!walk->cursor.flags && rw_is_in(&walk->mapping, walk->cursor.registers[REGISTER_PC] - 1))
         rw_take_plain_steps(walk);
     return ENDING_STEPPED;

@@ -14,10 +14,6 @@ use crate::harness::{
     Background, Cgroup, RECORDING, Run, force, in_guest, program, rootward, wait_until,
 };
 
-const SCRIPT: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/tests/programs/python/plain.py"
-);
 const RECORDERS: u64 = 3;
 /// The kernel's own caches grow and shrink by less, once they are dropped.
 const MOST_GROWTH_KIB: u64 = 32 << 10;
@@ -49,7 +45,7 @@ impl Loads {
             format!("for each in 1 2 3 4 5 6 7 8; do {probed} 20; done; sleep 1"),
             format!("{crowded} threads 100; {crowded} hits 3200; {dear} wakes 4; sleep 2"),
             format!("{evicted} memfd compute 200; {evicted} file waker 20; {evicted} memfd hit 50"),
-            format!("{recursion} 100000 0.2; /usr/bin/python3 -ISB {SCRIPT} 0.2; sleep 2"),
+            format!("{recursion} 100000 0.2; /usr/bin/python3 -ISc 'sum(range(1000000))'; sleep 2"),
             // Threads die with walks parked, and with task work on its way.
             format!("{evicted} memfd waker 100000 & sleep 1; kill -9 $!; wait $! || [ $? = 137 ]"),
             "cat /var/tmp/large; sleep 5".into(),
@@ -99,7 +95,7 @@ fn modes() -> Vec<String> {
     let [probed, crowded, evicted] = ["probed", "crowded", "evicted"].map(program);
     vec![
         "record -F 199".into(),
-        "record --runtime python".into(),
+        "record".into(),
         "record -e page-faults -c 10".into(),
         "record --off-cpu".into(),
         "record --off-cpu --wakers --min-wait 0".into(),

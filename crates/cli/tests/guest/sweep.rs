@@ -6,10 +6,8 @@ use std::process::Command;
 
 use crate::harness::{Cgroup, Loaded, MAIN, Run, in_guest, program, refusal, rootward};
 
-const SCRIPT: &str = concat!(
-    env!("CARGO_MANIFEST_DIR"),
-    "/tests/programs/python/plain.py"
-);
+// The tests in each runtime's folder, as a module of its name.
+include!(concat!(env!("OUT_DIR"), "/sweep.rs"));
 
 fn run(words: &[&str]) -> Run {
     assert!(in_guest(), "run this through scripts/sweep");
@@ -72,50 +70,6 @@ fn waits() {
     let run = run(&["record", "--off-cpu", "--", &program("dear"), "wakes", "2"]);
     run.by_count()
         .assert_chain("*;start_thread;sleeper;await_odd");
-}
-
-/// Every program that walks is here, each with Python's steps and as many locators as may be linked.
-#[test]
-fn the_largest_programs_walk_python() {
-    let locator = program("array-vm.o");
-    let locators = [["--locator", &locator]; 4].concat();
-    let command = ["--", "/usr/bin/python3", "-ISB", SCRIPT, "1"];
-    let options = [
-        "record",
-        "--wall",
-        "--wakers",
-        "-F",
-        "199",
-        "--runtime",
-        "python",
-    ];
-    let stacks = run(&[&options[..], &locators, &command].concat()).by_count();
-    let chain =
-        "_start;...;<module> (plain.py:18)_[j];outer (plain.py:15)_[j];inner (plain.py:8)_[j]";
-    stacks.assert_chain(chain);
-    let uprobe = format!("uprobe:{}:target", program("probed"));
-    assert_hits(
-        &uprobe,
-        &[&["--runtime", "python"], &locators[..]].concat(),
-        "target",
-    );
-}
-
-#[test]
-fn generated_code() {
-    let stacks = run(&[
-        "record",
-        "-F",
-        "199",
-        "--",
-        &program("generator"),
-        "dump",
-        "1",
-    ])
-    .stacks;
-    stacks.assert_chain(&format!("{MAIN};run;*;under_second"));
-    let named = stacks.with("second_[j]");
-    assert!(named.with("under_second").total() > 0 && named.with("under_first").total() == 0);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod background;
 mod cgroup;
+mod forgeries;
 mod identities;
 mod kernel_objects;
 mod ordeal;
@@ -14,9 +15,10 @@ mod workdir;
 
 pub use background::{Background, RECORDING, wait_until};
 pub use cgroup::Cgroup;
+pub use forgeries::assert_forgeries_cut;
 pub use kernel_objects::KernelObjects;
 pub use ordeal::{Loaded, Ordeal};
-pub use program::program;
+pub use program::{program, script};
 pub use run::{Run, Running, force, refusal, rootward, wrapped};
 pub use stacks::Stacks;
 pub use workdir::Workdir;

@@ -1,4 +1,5 @@
-//! Builds the programs in `tests/programs`. Each source says how, in lines such as
+//! Builds the programs in `tests/programs`, here and in each runtime's folder. Each source says how,
+//! in lines such as
 //!
 //!     // build NAME: gcc -O2 $SOURCE -o $OUTPUT
 //!
@@ -10,6 +11,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+const RUNTIMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../core/src/runtimes");
+const HEADER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../kernel/include/rootward.h");
 const BUILT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/programs");
 
 /// The path of a test program, which is built if it is missing or out of date.
@@ -22,6 +25,12 @@ pub fn program(name: &str) -> String {
         build(&source, &steps, &output);
     }
     output.into_os_string().into_string().unwrap()
+}
+
+/// The path of one of a runtime's test programs that needs no build.
+pub fn script(runtime: &str, name: &str) -> String {
+    let path = Path::new(RUNTIMES).join(runtime).join("tests/programs");
+    format!("{}/{name}", path.canonicalize().unwrap().display())
 }
 
 /// Each program's source and commands, by name.
@@ -45,16 +54,27 @@ pub fn recipes() -> BTreeMap<String, (PathBuf, Vec<String>)> {
 }
 
 fn sources() -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(SOURCES)
-        .unwrap()
+    let runtimes = fs::read_dir(RUNTIMES).unwrap();
+    let folders = runtimes.map(|entry| entry.unwrap().path().join("tests/programs"));
+    folders
+        .chain([SOURCES.into()])
+        .flat_map(fs::read_dir)
+        .flatten()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.is_file())
 }
 
 fn build(source: &Path, steps: &[String], output: &Path) {
     let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
-    let inputs =
-        sources().filter(|path| path == source || path.extension().is_some_and(|e| e == "h"));
+    let is_input = |path: &PathBuf| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        path == source || name.ends_with(".h") || steps.iter().any(|step| step.contains(name))
+    };
+    let header = steps
+        .concat()
+        .contains("kernel/include")
+        .then(|| HEADER.into());
+    let inputs = sources().filter(is_input).chain(header);
     if modified(output) > inputs.filter_map(|path| modified(&path)).max() {
         return;
     }
@@ -62,6 +82,7 @@ fn build(source: &Path, steps: &[String], output: &Path) {
     let mut shell = Command::new("sh");
     shell.args(["-ec", &steps.join("\n")]).current_dir(BUILT);
     if !shell
+        .env("CPATH", SOURCES)
         .env("SOURCE", source)
         .env("OUTPUT", output)
         .status()

@@ -199,6 +199,13 @@ impl Running {
         line
     }
 
+    /// Whether one of its threads is blocked in a kernel function with this in its name.
+    pub fn has_thread_in(&self, function: &str) -> bool {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
+        let mut places = threads.flat_map(|it| fs::read_to_string(it?.path().join("wchan")));
+        places.any(|place| place.contains(function))
+    }
+
     pub fn pid(&self) -> String {
         self.0.id().to_string()
     }

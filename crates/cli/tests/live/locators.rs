@@ -1,10 +1,10 @@
-//! Stacks that lie elsewhere: the example VMs, Go, and locators that are wrong.
+//! Stacks that lie elsewhere: the example VMs, and locators that are wrong.
 
 use std::fs::{self, File};
 
 use rootward_profile::{Label, Profile};
 
-use crate::harness::{MAIN, Run, Stacks, program, refusal};
+use crate::harness::{MAIN, Run, program, refusal};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 const ARRAY_CHAIN: &str = "run;start_[j];survey_[j];twice;run;visit_[j];measure_[j];work";
@@ -265,47 +265,4 @@ fn a_symbol_that_several_sources_have_is_not_guessed() {
         record(path, "array-vm-twins")
     });
     assert!(run.stderr().contains("several static symbols depth"));
-}
-
-/// Demands that all but a few of the stacks that hold `inner` hold `outer` too, and are whole.
-#[track_caller]
-fn assert_joined(stacks: &Stacks, outer: &str, inner: &str) {
-    let inside = stacks.with(inner);
-    assert!(
-        inside.total() >= 20 && inside.share(&inside.with(outer)) >= 0.95,
-        "{inside}"
-    );
-    inside.assert_whole(0.95);
-}
-
-#[test]
-fn go_stacks_are_joined_across_each_switch() {
-    let main = "runtime.goexit;runtime.main;main.main";
-    let to_c = "main._Cfunc_call_back;runtime.cgocall;runtime.asmcgocall";
-    let back = "crosscall2;runtime.cgocallback;*;runtime.cgocallbackg;runtime.cgocallbackg1;*";
-    for (build, in_c) in [
-        ("switches-go", "call_back;calledBack"),
-        ("switches-go-stripped", "*;*"),
-    ] {
-        let stacks = Run::of(&["record", "--", &program(build)]).stacks;
-        stacks.assert_chain(&format!(
-            "{main};main.traces;...;runtime.systemstack;runtime.callers.func1"
-        ));
-        let grown = "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack";
-        stacks.assert_chain(grown);
-        assert_joined(&stacks, "main.grower", "runtime.copystack");
-        assert_joined(&stacks, "main.tellsTime", "time.now");
-        let round = format!("{to_c};{in_c};{back};main.calledBack");
-        stacks.assert_chain(&format!(
-            "{main};main.callsBack;{round};{round};main.innermost"
-        ));
-        assert!(
-            stacks
-                .with("main.callsC")
-                .with("runtime.asmcgocall")
-                .total()
-                >= 50
-        );
-        stacks.assert_whole(0.98);
-    }
 }

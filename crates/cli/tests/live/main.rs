@@ -16,10 +16,7 @@ mod command;
 mod counts;
 mod doctor;
 mod events;
-mod forgeries;
-mod haskell;
 mod identity;
-mod jit;
 mod layouts;
 mod library;
 mod locators;
@@ -30,7 +27,6 @@ mod own_programs;
 mod postgres;
 mod probes;
 mod processes;
-mod python;
 mod real_programs;
 mod refusals;
 mod remapped;
@@ -41,3 +37,6 @@ mod skid;
 mod targets;
 mod viewer;
 mod waits;
+
+// The tests in each runtime's folder, as a module of its name.
+include!(concat!(env!("OUT_DIR"), "/live.rs"));

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::process::Command;
 
 use libbpf_rs::{Link, Object};
-use rootward::{Format, Frame, FrameKind, Interpreter, Recorder, StackKeys, Target};
+use rootward::{Format, Frame, FrameKind, Recorder, StackKeys, Target};
 
 use crate::harness::{Running, program};
 use crate::own_programs::{entries, load};
@@ -20,7 +20,7 @@ const SCRIPT: &str = r#"
     }"#;
 
 /// One build of `skid.bpf.c`. Each has its own keys, so that no true stack can help a splice.
-struct Observer {
+pub struct Observer {
     keys: StackKeys,
     object: Object,
     _link: Link,
@@ -53,7 +53,7 @@ fn functions(frames: &[Frame]) -> (u64, Vec<&str>) {
 }
 
 /// Steps through a command from its first SIGUSR1. Gives the skidding observer, and the true one.
-fn step_through(recorder: &Recorder, steps: &str, command: &[&str]) -> [Observer; 2] {
+pub fn step_through(recorder: &Recorder, steps: &str, command: &[&str]) -> [Observer; 2] {
     let mut stepper = Command::new(program("single-step"));
     stepper
         .arg(steps)
@@ -69,7 +69,11 @@ fn step_through(recorder: &Recorder, steps: &str, command: &[&str]) -> [Observer
 
 /// The shares of the samples with this much skid that are right and that are wrong, by their
 /// functions' names. The rest are flagged. Also gives how many had left their function.
-fn judge([skidding, truth]: &[Observer; 2], skid: u64, judges_offsets: bool) -> (f64, f64, u32) {
+pub fn judge(
+    [skidding, truth]: &[Observer; 2],
+    skid: u64,
+    judges_offsets: bool,
+) -> (f64, f64, u32) {
     let (samples, true_keys, interrupts) = (skidding.keys(skid), truth.keys(skid), truth.keys(0));
     let ([mut right, mut flagged, mut wrong], mut moved) = ([0.0; 3], 0);
     for (step, &key) in &samples {
@@ -98,36 +102,6 @@ fn judge([skidding, truth]: &[Observer; 2], skid: u64, judges_offsets: bool) -> 
     eprintln!("  {moved} of {} had left their function", samples.len());
     assert!(samples.len() > 500);
     (right, wrong, moved)
-}
-
-#[test]
-fn a_precise_leaf_in_generated_code_finds_its_stack() {
-    let observers = step_through(&Recorder::new(), "20000", &[&program("stepped-jit")]);
-    let (right, wrong, moved) = judge(&observers, 5, false);
-    assert!(right > 0.8 && wrong < 0.1 && moved > 100);
-}
-
-#[test]
-fn a_precise_leaf_in_python_finds_its_stack() {
-    let script = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/tests/programs/python/stepped.py"
-    );
-    let recorder = Recorder::new().interpreter(Interpreter::Python);
-    let observers = step_through(&recorder, "30000", &["/usr/bin/python3", "-ISB", script]);
-    let (right, wrong, moved) = judge(&observers, 5, false);
-    assert!(right > 0.95 && wrong < 0.02 && moved > 30);
-}
-
-#[test]
-fn a_precise_leaf_in_haskell_finds_its_stack_or_is_flagged() {
-    let script = format!(
-        "(sleep 0.3; kill -USR1 $$) & exec {} churn 60",
-        program("hs-chain")
-    );
-    let observers = step_through(&Recorder::new(), "20000", &["sh", "-c", &script]);
-    let (right, wrong, moved) = judge(&observers, 5, false);
-    assert!(right > 0.2 && wrong < 0.02 && moved > 100);
 }
 
 #[test]

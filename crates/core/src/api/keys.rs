@@ -10,7 +10,7 @@ use rootward_kernel::abi::ThreadStack;
 use rootward_profile::ValueType;
 
 use crate::assemble::{Assembler, CallGraph};
-use crate::source::bpf::{Engine, sampling};
+use crate::source::bpf::{Engine, Walkers, sampling};
 use crate::target::OpenTarget;
 use crate::{Error, Frame, Profile, Recorder, Summary, Target, lock};
 
@@ -38,7 +38,8 @@ impl StackKeys {
         let target = OpenTarget::new(target)?;
         let engine = Engine::start(
             &recorder.pipeline,
-            &recorder.settings(target.follow())?,
+            recorder.settings(target.follow())?,
+            Walkers::Linked,
             &target,
             Vec::new(),
         )?;

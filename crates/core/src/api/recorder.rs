@@ -13,7 +13,7 @@ use crate::modes::probe::Hits;
 use crate::pipeline::PipelineOptions;
 use crate::source::bpf::sampling::plan_here;
 use crate::target::OpenTarget;
-use crate::{Error, Locator, Naming, Probe, Recording, StackKeys, Target, User, modes};
+use crate::{Error, Locator, Naming, Probe, Recording, Runtimes, StackKeys, Target, User, modes};
 
 /// What a recording weighs its stacks by.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub enum Mode {
     Trace(Probe),
 }
 
-/// An interpreter whose frames a recording shows only if it is asked to.
+/// An interpreter that a recording can [ready from its start](Recorder::interpreter).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Interpreter {
@@ -134,9 +134,22 @@ impl Recorder {
         self
     }
 
+    /// Chooses the language runtimes whose frames are shown. The default is all that the target holds.
+    pub fn runtimes(mut self, chosen: Runtimes) -> Self {
+        self.pipeline.runtimes.chosen = chosen;
+        self
+    }
+
+    /// Whether stacks keep the frames of runtimes' plumbing, which only relays calls between a
+    /// language's own functions.
+    pub fn native(mut self, is_shown: bool) -> Self {
+        self.pipeline.runtimes.is_native = is_shown;
+        self
+    }
+
     /// Whether Haskell stacks keep the frames of GHC's runtime, such as `stg_upd_frame_info`.
     pub fn haskell_rts(mut self, is_shown: bool) -> Self {
-        self.pipeline.runtimes.haskell_rts = is_shown;
+        self.pipeline.runtimes.native_for = is_shown.then_some("haskell");
         self
     }
 
@@ -168,9 +181,9 @@ impl Recorder {
         self
     }
 
-    /// Shows an interpreter's own frames among the native ones.
+    /// Adds an interpreter to the [runtimes](Self::runtimes), and readies it from the start.
     pub fn interpreter(mut self, interpreter: Interpreter) -> Self {
-        self.pipeline.runtimes.asked_for.push(match interpreter {
+        self.pipeline.runtimes.chosen.add(match interpreter {
             Interpreter::Python => "python",
         });
         self
@@ -210,7 +223,7 @@ impl Recorder {
                     .iter()
                     .map(|it| it.object.clone()),
             ),
-            python: self.pipeline.runtimes.asked_for.contains(&"python"),
+            runtimes: Vec::new(),
         })
     }
 

@@ -8,8 +8,8 @@ use rootward_kernel::{Bpf, Sampler};
 
 use super::interval::describe;
 use crate::modes::Mode;
-use crate::source::bpf::Engine;
 use crate::source::bpf::sampling::{self, SamplerStats};
+use crate::source::bpf::{Engine, Walkers};
 use crate::target::OpenTarget;
 use crate::{Error, Profile, Progress, Recorder, Summary, Target, monotonic_ns};
 
@@ -44,7 +44,8 @@ impl Recording {
 
         let mut engine = Engine::start(
             &recorder.pipeline,
-            &settings,
+            settings,
+            Walkers::Own,
             &target,
             mode.expected_files(),
         )?;

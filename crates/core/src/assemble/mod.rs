@@ -1,6 +1,6 @@
 //! Turns stack keys and their weights into a profile, and counts whole, truncated and lost stacks.
 
-mod jit;
+mod generated;
 mod locations;
 mod runtimes;
 mod samples;
@@ -22,7 +22,7 @@ pub(crate) use self::splice::CallGraph;
 pub(crate) use self::stored::name_stored;
 use crate::arch::kernel::INTERRUPT_ENTRIES;
 use crate::pipeline::Resolver;
-use crate::runtimes::Runtimes;
+use crate::runtimes::{Programs, RuntimeSet};
 use crate::store::{FinishedBy, Losses, Stacks};
 use crate::summary::share;
 use crate::symbolize::{Symbolizer, coverage};
@@ -45,7 +45,8 @@ pub(crate) struct Assembler<'a> {
     builder: Builder,
     stacks: &'a Stacks,
     symbolizer: MutexGuard<'a, Symbolizer>,
-    runtimes: &'a Runtimes,
+    runtimes: &'a RuntimeSet,
+    programs: &'a Programs,
     /// Costly to build, so a caller that assembles often can carry it from one profile to the next.
     pub(crate) call_graph: CallGraph,
     /// Locations, by packed frame and by kernel address.
@@ -56,7 +57,7 @@ pub(crate) struct Assembler<'a> {
     presented: runtimes::Presented,
     /// Whether the call graph has been given this profile's stacks.
     knows_calls: bool,
-    generated: jit::Generated,
+    generated: generated::Generated,
     summary: Summary,
     whole: u64,
     truncated: BTreeMap<&'static str, u64>,
@@ -122,6 +123,7 @@ impl<'a> Assembler<'a> {
             stacks: &resolver.stacks,
             symbolizer,
             runtimes: &resolver.runtimes,
+            programs: &resolver.programs,
             call_graph: CallGraph::default(),
             user_frames: FxHashMap::default(),
             kernel_frames: FxHashMap::default(),
@@ -210,11 +212,8 @@ impl<'a> Assembler<'a> {
         });
         summary.warnings = warnings;
         summary.warnings.extend(symbolizer.warnings());
-        summary.warnings.extend(self.generated.warnings(&profile));
-        let runtimes = self.runtimes.iter();
-        summary
-            .warnings
-            .extend(runtimes.flat_map(|runtime| runtime.warnings(&profile)));
+        summary.warnings.extend(self.generated.warnings());
+        summary.warnings.extend(self.runtimes.warnings(&profile));
         (profile, summary)
     }
 
@@ -315,7 +314,9 @@ impl<'a> Assembler<'a> {
         };
         if let Some(user) = halves.user.filter(|_| entry.is_none()) {
             stack.finished_by = user.finished_by;
-            let epoch = self.epoch(&user.frames, halves.moment);
+            let epoch = self
+                .generated
+                .epoch(self.programs, &user.frames, halves.moment);
             let (frames, doubt) = self.generated.trusted(epoch.as_ref(), &user.frames);
             self.add_user_frames(&mut stack, frames, halves.moment.pid, epoch.as_ref());
             if let Some(reason) = doubt.or(user.ending.reason()) {

@@ -8,7 +8,7 @@ use rootward_unwind::state::FRAME_OFFSET_BITS;
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashMap;
 
-use super::jit::JitEpoch;
+use super::generated::Epoch;
 use super::locations::named;
 use super::{Assembler, Resolved};
 use crate::runtimes::{PresentContext, PresentedFrame};
@@ -28,7 +28,7 @@ impl Assembler<'_> {
         stack: &mut Resolved,
         packed: &[u64],
         pid: u32,
-        epoch: Option<&JitEpoch>,
+        epoch: Option<&Epoch>,
     ) {
         let runs = packed.chunk_by(|one, other| (one ^ other) >> FRAME_OFFSET_BITS == 0);
         let involved = runs.fold(0, |bits, run| bits | self.runtime_bit(run[0]));
@@ -55,8 +55,8 @@ impl Assembler<'_> {
             stacks: self.stacks,
             pid,
         };
-        for runtime in self.runtimes.iter() {
-            if involved >> runtime.number() & 1 != 0 {
+        for (number, runtime) in self.runtimes.iter() {
+            if involved >> number & 1 != 0 {
                 runtime.present(&mut shown, &mut context);
             }
         }
@@ -102,7 +102,7 @@ impl Assembler<'_> {
         }
     }
 
-    fn shown_location(&mut self, shown: PresentedFrame, epoch: Option<&JitEpoch>) -> u32 {
+    fn shown_location(&mut self, shown: PresentedFrame, epoch: Option<&Epoch>) -> u32 {
         match shown {
             PresentedFrame::Native(frame) => self.location_on(epoch, frame.pack()),
             PresentedFrame::Marker(text) => self.builder.marker(&text),

@@ -7,7 +7,7 @@ use rootward_unwind::Frame;
 
 use super::splice::{KnownCode, Spliced, splice, splice_user};
 use super::{Assembler, Outcome, Resolved};
-use crate::process::jit::Moment;
+use crate::process::Moment;
 use crate::store::{Site, StackFrames, UserFrames};
 
 /// Whether a sample's precise instruction was spliced onto its stack, or must show under `[skid]`.
@@ -59,7 +59,7 @@ impl Assembler<'_> {
     fn leaf_location(&mut self, frame: u64, moment: Moment) -> u32 {
         let (mut alone, epoch) = (
             Resolved::new(Vec::new(), Outcome::Whole),
-            self.epoch(&[frame], moment),
+            self.generated.epoch(self.programs, &[frame], moment),
         );
         self.add_user_frames(&mut alone, &[frame], moment.pid, epoch.as_ref());
         let first = alone.locations.first().copied();
@@ -116,6 +116,7 @@ impl Assembler<'_> {
             symbolizer: &mut self.symbolizer,
             stacks: self.stacks,
             runtimes: self.runtimes,
+            programs: self.programs,
             moment,
         };
         if !std::mem::replace(&mut self.knows_calls, true) {

@@ -7,7 +7,7 @@ use rootward_profile::{CodeKind, Function, Line, Location, Module, Profile, Segm
 use rootward_symbols::{CodeSegment, KernelNames, Subject, demangle};
 use rustc_hash::FxHashMap;
 
-use crate::runtimes::{RuntimeOptions, Runtimes};
+use crate::runtimes::{RuntimeOptions, RuntimeSet};
 use crate::symbolize::{coverage, lines_of, stand_in};
 use crate::{Frames, Naming};
 
@@ -53,8 +53,8 @@ pub(crate) fn name_stored(profile: &mut Profile, naming: &Naming) -> (Frames, Ve
     let mut files = FxHashMap::default();
     let kernel: LazyCell<_> = LazyCell::new(KernelNames::load);
     let mut advice = FxHashMap::default();
-    let runtimes = Runtimes::new(&RuntimeOptions::default());
-    let mut stored = Vec::from_iter(runtimes.iter().filter_map(|it| it.stored_frames()));
+    let runtimes = RuntimeSet::new(&RuntimeOptions::default());
+    let mut stored = Vec::from_iter(runtimes.iter().filter_map(|(_, it)| it.stored_frames()));
     for (module, locations) in wanting {
         let Module {
             path,

@@ -21,6 +21,7 @@ use super::Assembler;
 use super::waits::{WaitLayout, sample_types};
 use crate::pipeline::{Batch, Pipeline, PipelineOptions, Workload};
 use crate::process::{live_stack, read_maps};
+use crate::runtimes::RuntimeSet;
 use crate::source::scripted::Script;
 use crate::{Naming, Summary, lock, monotonic_ns};
 
@@ -43,7 +44,13 @@ fn on_thread(stack: u64, name: u8) -> ThreadStack {
 impl Script {
     /// Sends a stack whose frames, leaf first, are named by one letter each.
     fn stack(&mut self, key: u64, letters: &str, ending: Ending, rest: u64) {
-        let text = |letter: char| Record::Text(letter.into(), letter.into());
+        let text = |letter: char| {
+            let header = MemoryRecord {
+                key: letter.into(),
+                ..MemoryRecord::new_zeroed()
+            };
+            Record::Bytes(header, vec![letter as u8])
+        };
         let frame = |letter: char| {
             Frame::Item(Item::new(RUNTIME_FIRST_LOCATOR, 0, letter.into())).pack() | ITEM_TEXT
         };
@@ -113,7 +120,8 @@ fn start(write: impl FnOnce(&mut Script)) -> (Pipeline, Arc<Mutex<Script>>) {
         naming: Some(Naming::new().cache_dir(None)),
         ..PipelineOptions::default()
     };
-    let pipeline = Pipeline::start(script.clone(), &options, &Workload::default());
+    let runtimes = Arc::new(RuntimeSet::new(&options.runtimes));
+    let pipeline = Pipeline::start(script.clone(), &options, runtimes, &Workload::default());
     (pipeline.unwrap(), script)
 }
 

@@ -11,7 +11,7 @@ use super::paths::Paths;
 use super::subject::Subject;
 use super::watcher::{Findings, Watcher};
 use super::{BranchHistory, BranchQuery, BranchRecorder, BranchSource, naming, shadow_stacks};
-use crate::source::bpf::Engine;
+use crate::source::bpf::{Engine, Walkers};
 use crate::target::OpenTarget;
 use crate::{Error, Progress, Recorder, Target, spawn};
 
@@ -41,7 +41,8 @@ impl Recorder {
 
         let mut engine = Engine::start(
             &self.pipeline,
-            &settings,
+            settings,
+            Walkers::Linked,
             &target,
             Vec::from_iter(subject.path()),
         )?;

@@ -2,6 +2,8 @@
 //! of their time on a CPU.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rootward_kernel::abi::{
@@ -21,9 +23,8 @@ use crate::arch::kernel::FIRST_INTERRUPT_ENTRY;
 use crate::assemble::Assembler;
 use crate::assemble::waits::{WaitLayout, sample_types};
 use crate::config::is_forced;
-use crate::pipeline::{Batch, Pipeline, Request};
-use crate::process::{Pages, live_stack};
-use crate::runtimes::Blocked;
+use crate::pipeline::{Batch, Pipeline, Request, Stillness};
+use crate::process::live_stack;
 use crate::source::bpf::Engine;
 use crate::store::{FinishedBy, UserFrames};
 use crate::summary::hottest;
@@ -179,59 +180,50 @@ fn close(
     pipeline: &Pipeline,
     page_in: bool,
 ) -> Result<Vec<(Event, Weight)>, Error> {
-    let mut blocked =
-        Blocked::new(&pipeline.resolver.runtimes, &pipeline.files).filter(|_| page_in);
-    let copies = hooks.stop_clock()?.into_iter().map(|sleeper| {
-        let key = OUR_KEYS | u64::from(sleeper.task) << 2;
-        let mut begun = live_stack::begin(
-            key,
-            (sleeper.pid, sleeper.tid),
-            sleeper.cursor,
-            sleeper.stack_end,
-        );
-        let pages = match sleeper.has_user_stack != 0 && sleeper.ending == 0 {
-            true => {
-                blocked.iter_mut().for_each(|it| it.keep_ahead(&mut begun));
-                live_stack::copy(&begun.header, page_in)
-            }
-            false => Pages::default(),
-        };
-        (u64::from(sleeper.task), (sleeper, begun, pages))
-    });
-    let mut copies = FxHashMap::from_iter(copies);
+    // The walks come before the waits are closed. A wait that is still open then shows that its
+    // thread has not run, and so that the walk read the stack and the heap as the thread left them.
+    let holds = Arc::new(AtomicBool::new(true));
+    let stillness = Stillness { holds, page_in };
+    let sleepers = hooks.stop_clock()?.into_iter();
+    let keys = sleepers.map(|it| (u64::from(it.task), walk_sleeper(pipeline, &it, &stillness)));
+    let keys = FxHashMap::from_iter(keys);
+    pipeline.catch_up();
+    stillness.holds.store(false, SeqCst);
 
     let open = hooks.close()?.into_iter().map(|mut open| {
         if open.event.place.stack == KEY_NONE {
-            open.event.place.stack =
-                copies
-                    .remove(&open.task)
-                    .map_or(KEY_LOST_HOOK, |(sleeper, begun, pages)| {
-                        let key = begun.header.key;
-                        match Ending::from_code(sleeper.ending) {
-                            _ if sleeper.has_user_stack == 0 => {
-                                return join(pipeline, &sleeper, key, KEY_NONE);
-                            }
-                            Some(Ending::Stepped) | None => {
-                                pipeline.request(Request::Walk(begun, pages))
-                            }
-                            Some(ending) => pipeline.resolver.stacks.add_user(
-                                &begun.header,
-                                UserFrames::new([].into(), ending, FinishedBy::Bpf),
-                            ),
-                        }
-                        join(pipeline, &sleeper, key, key)
-                    });
+            open.event.place.stack = keys.get(&open.task).copied().unwrap_or(KEY_LOST_HOOK);
         }
         (open.event, open.weight)
     });
     Ok(open.collect())
 }
 
-fn join(pipeline: &Pipeline, sleeper: &Sleeper, key: u64, user_key: u64) -> u64 {
+/// Returns the key that the thread's stack will have.
+fn walk_sleeper(pipeline: &Pipeline, sleeper: &Sleeper, stillness: &Stillness) -> u64 {
+    let (key, stacks) = (
+        OUR_KEYS | u64::from(sleeper.task) << 2,
+        &pipeline.resolver.stacks,
+    );
+    let thread = (sleeper.pid, sleeper.tid);
+    let begun = live_stack::begin(key, thread, sleeper.cursor, sleeper.stack_end);
+    match Ending::from_code(sleeper.ending) {
+        _ if sleeper.has_user_stack == 0 => {}
+        Some(Ending::Stepped) | None => {
+            let pages = live_stack::copy(&begun.header, stillness.page_in);
+            pipeline.request(Request::Walk(begun, pages, stillness.clone()));
+        }
+        Some(ending) => stacks.add_user(
+            &begun.header,
+            UserFrames::new([].into(), ending, FinishedBy::Bpf),
+        ),
+    }
+    let user_key = if sleeper.has_user_stack == 0 {
+        KEY_NONE
+    } else {
+        key
+    };
     let frames = sleeper.kernel.iter().take(sleeper.kernel_count as usize);
-    pipeline
-        .resolver
-        .stacks
-        .add_kernel(key | 2, frames.copied().collect(), user_key);
+    stacks.add_kernel(key | 2, frames.copied().collect(), user_key);
     key | 2
 }

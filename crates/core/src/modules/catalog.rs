@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use rootward_elf::{ElfFile, Identity, Source};
 use rootward_symbols::own_vdso;
-use rootward_unwind::state::{Descriptor, FRAME_ITEM, FRAME_OFFSET_BITS};
+use rootward_unwind::state::{Descriptor, FRAME_ANONYMOUS, FRAME_OFFSET_BITS};
 use rootward_unwind::{FileId, FileRules, TableCache};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -19,7 +19,7 @@ use crate::lock;
 
 /// Tells which language runtime, if any, unwinds a file's frames.
 pub(crate) trait Describe: Send + Sync {
-    fn describe(&self, path: &Path, elf: &ElfFile) -> Option<Descriptor>;
+    fn describe(&self, file: &ModuleFile) -> Option<Descriptor>;
 }
 
 /// The contents of a program or library, as they were when a target ran it.
@@ -80,8 +80,9 @@ impl ModuleFile {
     ) -> Option<&Arc<FileRules>> {
         let build = || {
             let elf = self.intact()?;
+            // This comes first, so that the runtime's steps can be loaded while the table is built.
+            let descriptor = runtimes.describe(self);
             let table = cache.table(elf, self.identity.as_ref()?);
-            let descriptor = runtimes.describe(&self.path, elf);
             self.intact()?;
             Some(Arc::new(
                 FileRules::new(elf.clone(), table).with_descriptor(descriptor),
@@ -130,7 +131,7 @@ impl Catalog {
 
     /// Whether frames will soon have no room for a new ID.
     pub(crate) fn is_running_out(&self) -> bool {
-        u64::from(lock(&self.entries).last_id) + (1 << 20) > FRAME_ITEM >> FRAME_OFFSET_BITS
+        u64::from(lock(&self.entries).last_id) + (1 << 20) > FRAME_ANONYMOUS >> FRAME_OFFSET_BITS
     }
 
     /// The files that have been asked for since the last release.

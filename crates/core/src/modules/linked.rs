@@ -16,11 +16,39 @@ use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use crate::arch::MULTIARCH;
 
 const MOST_FILES: usize = 256;
+/// Programs that mostly run another, and how many words of their arguments are looked at.
+const WRAPPERS: &str =
+    "sh bash dash zsh env timeout nice nohup taskset chrt time stdbuf setsid sudo";
+const MOST_WORDS: usize = 64;
 const LONGEST_NAME: u64 = 4096;
 const LARGEST_DYNAMIC_SECTION: u64 = 1 << 16;
 
 /// The command's program, its interpreter and the libraries that they link.
 pub(crate) fn files_of_command(command: &Command) -> Vec<PathBuf> {
+    files_of(command, [command.get_program()])
+}
+
+/// The same for the programs that a shell's or a wrapper's arguments seem to name, as in
+/// `sh -c 'a | b'` or `timeout 5 a`.
+pub(crate) fn files_behind_command(command: &Command) -> Vec<PathBuf> {
+    let name = Path::new(command.get_program())
+        .file_name()
+        .unwrap_or_default();
+    let is_wrapper = WRAPPERS.split(' ').any(|it| name == it);
+    let words = command
+        .get_args()
+        .filter(|_| is_wrapper)
+        .flat_map(|argument| {
+            let is_break = |byte: &u8| byte.is_ascii_whitespace() || b";|&()<>'\"`".contains(byte);
+            argument
+                .as_bytes()
+                .split(is_break)
+                .filter(|word| !word.is_empty())
+        });
+    files_of(command, words.take(MOST_WORDS).map(OsStr::from_bytes))
+}
+
+fn files_of<'a>(command: &Command, names: impl IntoIterator<Item = &'a OsStr>) -> Vec<PathBuf> {
     let folders = |variable| {
         let set = command.get_envs().find(|(name, _)| *name == variable);
         let value = set.map_or_else(|| env::var_os(variable), |(_, value)| value.map(Into::into));
@@ -30,7 +58,10 @@ pub(crate) fn files_of_command(command: &Command) -> Vec<PathBuf> {
     libraries.extend(library_folders());
 
     let directory = command.get_current_dir().unwrap_or(Path::new(""));
-    let mut files = Vec::from_iter(find(command.get_program(), &programs, directory));
+    let found = names
+        .into_iter()
+        .filter_map(|name| find(name, &programs, directory));
+    let mut files = Vec::from_iter(found);
     let mut known = HashSet::<_>::from_iter(files.clone());
     let mut next = 0;
     while let Some(path) = files.get(next).filter(|_| files.len() < MOST_FILES) {

@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex};
 
 use rootward_kernel::{Record, SideBandEvent, UserStack};
 use rootward_unwind::Ending;
-use rootward_unwind::state::{CURSOR_AT_INSTRUCTION, REGISTER_PC};
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Source;
 use super::deferred::{DeferredWalks, PATIENCE_NS};
 use super::locate::Unlocated;
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, Stillness};
 use super::unwinder::{Job, Queue};
 use crate::modules::Opener;
 use crate::process::{Pages, ProcessLabels, Processes};
@@ -30,8 +29,8 @@ const HURRIED_TURN_NS: u64 = 50_000_000;
 const RECORDS_AT_ONCE: usize = 4096;
 
 pub(crate) enum Request {
-    /// Walk a stack that user space has copied.
-    Walk(Box<UserStack>, Pages),
+    /// Walk the stack of a blocked thread, which user space has copied.
+    Walk(Box<UserStack>, Pages, Stillness),
     /// Drop this sender once every stack sent so far is in the store.
     CatchUp(Sender<()>),
     /// Drop this sender once the weight of every event so far has been read.
@@ -108,7 +107,7 @@ impl Collector {
             for request in requests.try_iter() {
                 match request {
                     // The backlog limit is not applied: these are all in memory already.
-                    Request::Walk(begun, pages) => self.pass_on(begun, pages),
+                    Request::Walk(begun, pages, still) => self.pass_on(begun, pages, Some(still)),
                     Request::CatchUp(done) => {
                         let asked = monotonic_ns();
                         while self.collect(asked) && self.waiting.timed.is_empty() {}
@@ -196,11 +195,11 @@ impl Collector {
                     self.processes.apply(event);
                 }
                 Timed::Snapshot(begun, pages) if self.unwinder.has_room_for(&pages) => {
-                    self.pass_on(begun, pages)
+                    self.pass_on(begun, pages, None)
                 }
                 Timed::Snapshot(mut begun, _) if self.unwinder.has_room_for_a_leaf() => {
                     begun.header.stack_end = begun.header.stack_start;
-                    self.pass_on(begun, Pages::default())
+                    self.pass_on(begun, Pages::default(), None)
                 }
                 Timed::Snapshot(begun, _) => {
                     self.keep(*begun, Ending::SnapshotDropped, FinishedBy::Snapshot)
@@ -230,7 +229,6 @@ impl Collector {
                 let unlocated = Unlocated { record, branches }.keep_if_located(&self.stacks);
                 self.waiting.timed.extend(unlocated.map(Timed::Sample));
             }
-            Record::Text(key, text) => self.stacks.add_text(key, text),
             Record::Bytes(header, part) => self.stacks.add_bytes(header.key, header.address, &part),
             Record::Weight(spilled) => {
                 lock(&self.weights).add(spilled.event, spilled.weight, &self.stacks)
@@ -259,14 +257,15 @@ impl Collector {
         }
     }
 
-    fn pass_on(&mut self, begun: Box<UserStack>, pages: Pages) {
-        let is_return = begun.cursor.flags & CURSOR_AT_INSTRUCTION == 0;
-        let address = begun.cursor.registers[REGISTER_PC].wrapping_sub(is_return.into());
-        let space = self.processes.space_of(&begun.header, address);
+    fn pass_on(&mut self, begun: Box<UserStack>, pages: Pages, stillness: Option<Stillness>) {
+        let space = self
+            .processes
+            .space_of(&begun.header, begun.cursor.address());
         self.unwinder.finish(Snapshot {
             begun,
             pages,
             space,
+            stillness,
         });
     }
 

@@ -60,6 +60,7 @@ impl DeferredWalks {
                         begun,
                         pages,
                         space,
+                        stillness: None,
                     });
                 }
             }

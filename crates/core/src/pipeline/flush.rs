@@ -45,6 +45,7 @@ impl Pipeline {
         held: &[u64],
         resend: impl FnOnce() -> Result<(), Error>,
     ) -> Result<(), Error> {
+        self.resolver.programs.release();
         for frame in self.resolver.stacks.release(held) {
             if let Frame::File(id, _) = frame {
                 self.files.catalog.get(id);
@@ -56,9 +57,7 @@ impl Pipeline {
         let (done, answer) = mpsc::channel();
         let _ = self.jobs.send(Job::Withdraw(retired, done));
         lock(&self.resolver.symbolizer).release(&gone);
-        for runtime in self.resolver.runtimes.iter() {
-            runtime.release(&gone);
-        }
+        self.resolver.runtimes.release(&gone);
         if let Some(process_labels) = &self.process_labels {
             lock(process_labels).release();
         }

@@ -14,8 +14,7 @@ use rootward_unwind::state::FRAME_OFFSET_BITS;
 use zerocopy::FromZeros;
 
 use super::unwinder::{Job, Queue, Unwinder};
-use crate::process::jit::Moment;
-use crate::process::{AddressSpace, Processes};
+use crate::process::{AddressSpace, Moment, Processes};
 use crate::store::{LocatedBranch, Site, Stacks};
 
 /// A sample as BPF sent it.
@@ -70,7 +69,9 @@ impl Unlocated {
             ..
         } = *self.record;
         if let Some(Site::User(frame)) = leaf {
-            stacks.jit().sampled(Moment { pid, time_ns }, tid, &[frame]);
+            stacks
+                .watcher
+                .sampled(Moment { pid, time_ns }, tid, &[frame]);
         }
         stacks.add_sample(key, stack, leaf, branches);
     }
@@ -106,18 +107,18 @@ impl Unwinder {
             let ends = [branch.from, branch.to].map(|it| self.site(it, space, thread));
             (ends, branch)
         });
-        sample.keep(&self.stacks, leaf, branches.collect());
+        sample.keep(&self.resolver.stacks, leaf, branches.collect());
         self.backlog.fetch_sub(sample.size(), Relaxed);
     }
 
     /// Tells BPF about the mapping at `address`, so that it can resolve later leaves there itself.
     fn publish_code_at(&mut self, address: u64, space: &AddressSpace, thread: [u32; 2]) {
-        if let Some(mapping) = space.get(address) {
-            let owner = self.known_files.owner(mapping, thread);
-            if let Some(owner) = &owner {
-                self.known_files.rules(&owner.contents);
-            }
-            self.tell_sink(|sink| sink.publish_mapping(mapping, owner.as_ref()));
+        // Generated code is left to a snapshot, which finds out whether a runtime claims it.
+        if let Some(mapping) = space.get(address)
+            && let Some(owner) = self.known_files.owner(mapping, thread)
+        {
+            self.known_files.rules(&owner.contents);
+            self.tell_sink(|sink| sink.publish_mapping(mapping, Some(&owner)));
         }
     }
 

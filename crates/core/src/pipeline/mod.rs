@@ -22,12 +22,12 @@ use rustix::event::{EventfdFlags, eventfd};
 pub(crate) use self::collector::Request;
 use self::collector::{Collector, SLOW_TURN_NS, TURN_NS};
 use self::deferred::DeferredWalks;
+pub(crate) use self::snapshot::Stillness;
 pub(crate) use self::source::{RuleSink, Source};
 use self::unwinder::{Job, Queue, Unwinder};
 use crate::modules::OpenedFile;
-use crate::process::jit::Jit;
 use crate::process::{KnownFiles, ProcessLabels, Processes};
-use crate::runtimes::{RuntimeOptions, Runtimes};
+use crate::runtimes::{Programs, RuntimeOptions, RuntimeSet};
 use crate::store::{Losses, Stacks, Weights};
 use crate::support::memory::MemoryBudget;
 use crate::symbolize::Symbolizer;
@@ -97,7 +97,8 @@ pub(crate) struct Workload {
 pub(crate) struct Resolver {
     pub(crate) stacks: Arc<Stacks>,
     pub(crate) symbolizer: Arc<Mutex<Symbolizer>>,
-    pub(crate) runtimes: Arc<Runtimes>,
+    pub(crate) runtimes: Arc<RuntimeSet>,
+    pub(crate) programs: Arc<Programs>,
 }
 
 /// The events of a whole recording, or of one interval of it.
@@ -132,21 +133,33 @@ impl Pipeline {
     pub(crate) fn start(
         source: impl Source,
         options: &PipelineOptions,
+        runtimes: Arc<RuntimeSet>,
         workload: &Workload,
     ) -> Result<Self, Error> {
-        let runtimes = Arc::new(Runtimes::new(&options.runtimes));
         let cache = TableCache::new(options.cache_dir.clone());
         let files = KnownFiles::new(source.file_locator(), cache, runtimes.clone());
-        let jit = Jit::start()?;
-        let mut processes = Processes::new(files.opener.clone(), Some(jit.clone()));
+        let programs = Programs::start(runtimes.clone())?;
+        let mut processes = Processes::new(files.opener.clone(), Some(programs.clone()));
         read_mappings(&workload.threads, &mut processes);
 
         let (to_symbolizer, new_frames) = mpsc::channel();
-        let stacks = Arc::new(Stacks::new(to_symbolizer, jit));
+        let stacks = Arc::new(Stacks::new(to_symbolizer, programs.clone()));
+        let (naming, advises) = (options.naming.as_ref(), !options.is_continuous);
+        let symbolizer = Arc::new(Mutex::new(Symbolizer::new(
+            files.catalog.clone(),
+            naming,
+            advises,
+        )));
+        let resolver = Resolver {
+            stacks: stacks.clone(),
+            symbolizer: symbolizer.clone(),
+            runtimes,
+            programs,
+        };
         let mut unwinder = Unwinder {
             known_files: files.clone(),
             sink: source.rule_sink(),
-            stacks: stacks.clone(),
+            resolver: resolver.clone(),
             backlog: Arc::default(),
             eager: workload.is_narrow && !options.is_continuous,
             walker: Walker::default(),
@@ -170,7 +183,7 @@ impl Pipeline {
             process_labels: process_labels.clone(),
             processes,
             opener: files.opener.clone(),
-            stacks: stacks.clone(),
+            stacks,
             weights: weights.clone(),
             unwinder: to_unwinder,
             waiting: Default::default(),
@@ -179,22 +192,13 @@ impl Pipeline {
             eventfd(0, EventfdFlags::CLOEXEC).map_err(|e| Error::system("make an eventfd", e))?;
         let (bell, (requests, requested)) = (Arc::new(bell), mpsc::channel());
         let requests = Requests(requests, bell.clone());
-        let (naming, advises) = (options.naming.as_ref(), !options.is_continuous);
-        let symbolizer = Arc::new(Mutex::new(Symbolizer::new(
-            files.catalog.clone(),
-            naming,
-            advises,
-        )));
-        let shared = symbolizer.clone();
         Ok(Self {
             collecting: spawn("collector", move || collector.run(&requested, &bell))?,
             unwinding: spawn("unwinder", move || unwinder.run(&queue))?,
-            symbolizing: spawn("symbolizer", move || Symbolizer::run(&shared, &new_frames))?,
-            resolver: Resolver {
-                stacks,
-                symbolizer,
-                runtimes,
-            },
+            symbolizing: spawn("symbolizer", move || {
+                Symbolizer::run(&symbolizer, &new_frames)
+            })?,
+            resolver,
             files,
             weights,
             _prepared: prepared,

@@ -1,20 +1,32 @@
 //! Lets the walker continue a walk in user space, over a copy of a thread's stack.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::cell::OnceCell;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rootward_elf::FileOffset;
 use rootward_kernel::UserStack;
-use rootward_unwind::{Code, CodeFile, Ending, Process};
+use rootward_unwind::state::Descriptor;
+use rootward_unwind::{Code, CodeFile, Ending, Process, Steps};
 
+use super::Resolver;
+use crate::process::live_stack::LiveMemory;
 use crate::process::{AddressSpace, KnownFiles, Mapping, Owner, Pages};
+
+/// Says that a thread is not running, so that a walk may read what it left on the heap.
+#[derive(Clone)]
+pub(crate) struct Stillness {
+    /// It is cleared before the check that the thread has indeed not run.
+    pub(crate) holds: Arc<AtomicBool>,
+    pub(crate) page_in: bool,
+}
 
 /// A walk that BPF began, and all that is needed to finish it.
 pub(super) struct Snapshot {
     pub(super) begun: Box<UserStack>,
     pub(super) pages: Pages,
     pub(super) space: Arc<AddressSpace>,
+    pub(super) stillness: Option<Stillness>,
 }
 
 impl Snapshot {
@@ -26,10 +38,69 @@ impl Snapshot {
 
 /// A snapshot as the walker sees it.
 pub(super) struct SnapshotView<'a, 'b> {
-    pub(super) snapshot: &'a Snapshot,
-    pub(super) known_files: &'b KnownFiles,
+    snapshot: &'a Snapshot,
+    known_files: &'b KnownFiles,
+    resolver: &'b Resolver,
+    live: OnceCell<LiveMemory>,
     /// The mappings that the walk has passed through, with their owners.
     pub(super) met: Vec<(&'a Mapping, Option<Owner>)>,
+    /// What runtimes claim of the process's generated code, if the walk has met any.
+    pub(super) claims: Option<Vec<Descriptor>>,
+    /// Whether a read has failed for lying outside the snapshot.
+    pub(super) has_missed: bool,
+}
+
+impl<'a, 'b> SnapshotView<'a, 'b> {
+    pub(super) fn new(
+        snapshot: &'a Snapshot,
+        known_files: &'b KnownFiles,
+        resolver: &'b Resolver,
+    ) -> Self {
+        Self {
+            snapshot,
+            known_files,
+            resolver,
+            live: OnceCell::new(),
+            met: Vec::new(),
+            claims: None,
+            has_missed: false,
+        }
+    }
+
+    fn owner(&self, mapping: &Mapping) -> Option<Owner> {
+        let header = &self.snapshot.begun.header;
+        self.known_files.owner(mapping, [header.pid, header.tid])
+    }
+
+    /// Reads what the snapshot lacks, if it cannot have changed since the sample.
+    fn read_elsewhere(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let Snapshot {
+            begun,
+            space,
+            stillness,
+            ..
+        } = self.snapshot;
+        let page_in = stillness.as_ref().is_none_or(|it| it.page_in);
+        let live = || {
+            self.live
+                .get_or_init(|| LiveMemory::open(begun.header.tid, page_in))
+        };
+        match space.get(address).map(|mapping| self.owner(mapping)) {
+            Some(Some(owner)) => {
+                let (elf, offset) = (
+                    owner.contents.elf.as_ref()?,
+                    address.wrapping_sub(owner.base),
+                );
+                elf.source().read_into(FileOffset(offset), into).ok()
+            }
+            // Generated code seldom changes while it has a frame on the stack.
+            Some(None) => live().read(address, into),
+            None => {
+                let holds = &stillness.as_ref()?.holds;
+                live().read(address, into).filter(|()| holds.load(SeqCst))
+            }
+        }
+    }
 }
 
 impl Process for SnapshotView<'_, '_> {
@@ -41,38 +112,50 @@ impl Process for SnapshotView<'_, '_> {
         if (begun.header.stack_start..begun.header.stack_end).contains(&address) {
             return Err(Ending::PageAbsent);
         }
-        // Generated code has no file, so read it from the live process. It seldom changes while it
-        // has a frame on the stack.
-        let live = || File::open(format!("/proc/{}/mem", begun.header.tid)).ok();
-        let generated = self
-            .met
-            .iter()
-            .any(|(m, owner)| owner.is_none() && m.range.contains(&address));
-        let memory = generated.then(live).flatten();
-        let read = memory.and_then(|memory| memory.read_exact_at(into, address).ok());
+        let read = self.read_elsewhere(address, into);
+        self.has_missed |= read.is_none();
         read.ok_or(Ending::BeyondSnapshot)
     }
 
     fn code_at(&mut self, address: u64) -> Result<Code, Ending> {
-        let header = &self.snapshot.begun.header;
-        let Some(mapping) = self.snapshot.space.get(address) else {
-            let seen_by_bpf =
-                header.vma.key != 0 && (header.vma.start..header.vma.end).contains(&address);
-            return Err(match self.snapshot.begun.ending {
+        let Snapshot { begun, space, .. } = self.snapshot;
+        let Some(mapping) = space.get(address) else {
+            let vma = &begun.header.vma;
+            let seen_by_bpf = vma.key != 0 && (vma.start..vma.end).contains(&address);
+            return Err(match begun.ending {
                 Ending::UnknownFile | Ending::UnknownCode if seen_by_bpf => Ending::FileUnavailable,
                 _ => Ending::OutsideCode,
             });
         };
-        let owner = self.known_files.owner(mapping, [header.pid, header.tid]);
+        let owner = self.owner(mapping);
         let file = owner.as_ref().map(|owner| CodeFile {
             id: owner.contents.id,
             offset: FileOffset(mapping.range.start.wrapping_sub(owner.base)),
             rules: self.known_files.rules(&owner.contents).cloned(),
         });
+        let (programs, catalog) = (&self.resolver.programs, &self.known_files.catalog);
+        let find = || programs.claims(&begun.header, begun.cursor.address_space, space, catalog);
+        let claims = match owner {
+            None => self.claims.get_or_insert_with(find).clone(),
+            Some(_) => Vec::new(),
+        };
         self.met.push((mapping, owner));
         Ok(Code {
             range: mapping.range.clone(),
             file,
+            claims,
         })
+    }
+
+    fn steps_of(&self, runtime: u32) -> Option<Steps> {
+        self.resolver.runtimes.steps_of(runtime)
+    }
+
+    fn is_told(&mut self, key: u64) -> bool {
+        self.resolver.stacks.keep_bytes(key)
+    }
+
+    fn tell(&mut self, key: u64, offset: u64, part: &[u8]) {
+        self.resolver.stacks.add_bytes(key, offset, part);
     }
 }

@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use rootward_kernel::abi::{Event, Weight};
 use rootward_kernel::{Error, Parking, Record, SideBandEvent};
+use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, FileRules};
 
 use crate::modules::Locate;
@@ -68,6 +69,12 @@ pub(crate) trait RuleSink: Send {
 
     /// Publishes a mapping that a walk in user space has met, and the file its code belongs to.
     fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error>;
+
+    /// Says that a process has this file, so that its runtime can capture for later snapshots.
+    fn publish_runtime(&mut self, address_space: u64, owner: &Owner) -> Result<(), Error>;
+
+    /// Replaces what runtimes claim of a process's generated code.
+    fn publish_claims(&mut self, address_space: u64, claims: &[Descriptor]) -> Result<(), Error>;
 
     /// Withdraws these files' tables, and frees the memory of those withdrawn earlier.
     fn withdraw(&mut self, files: &[FileId]) -> Result<(), Error>;

@@ -8,12 +8,12 @@ use std::sync::mpsc::{Receiver, Sender, TryRecvError};
 use rootward_kernel::abi::MAPPING_VDSO;
 use rootward_unwind::{Ending, FileId, Frame, Walker};
 
-use super::RuleSink;
 use super::locate::Unlocated;
 use super::snapshot::{Snapshot, SnapshotView};
+use super::{Resolver, RuleSink};
 use crate::modules::{ModuleFile, OpenedFile};
 use crate::process::{AddressSpace, KnownFiles, Pages};
-use crate::store::{FinishedBy, Stacks, UserFrames};
+use crate::store::{FinishedBy, UserFrames};
 
 pub(super) enum Job {
     /// A target has mapped this file.
@@ -70,7 +70,7 @@ impl Queue {
 pub(super) struct Unwinder {
     pub(super) known_files: KnownFiles,
     pub(super) sink: Option<Box<dyn RuleSink>>,
-    pub(super) stacks: Arc<Stacks>,
+    pub(super) resolver: Resolver,
     /// The bytes of the snapshots that wait.
     pub(super) backlog: Arc<AtomicUsize>,
     /// Whether a file gets its table when it is mapped, not only when it is sampled.
@@ -141,15 +141,23 @@ impl Unwinder {
     }
 
     fn finish(&mut self, snapshot: &Snapshot) {
-        let mut view = SnapshotView {
-            snapshot,
-            known_files: &self.known_files,
-            met: Vec::new(),
-        };
+        let mut view = SnapshotView::new(snapshot, &self.known_files, &self.resolver);
         let begun = &snapshot.begun;
         let stack = self.walker.walk(&mut view, begun.cursor, &begun.frames);
-        for (mapping, owner) in view.met {
-            self.tell_sink(|sink| sink.publish_mapping(mapping, owner.as_ref()));
+        let is_uncaptured = stack.is_in_runtime && view.has_missed && !snapshot.pages.has_lines();
+        let (met, claims, address_space) = (view.met, view.claims, begun.cursor.address_space);
+        for ended in self.resolver.programs.take_ended() {
+            self.tell_sink(|sink| sink.publish_claims(ended, &[]));
+        }
+        for (mapping, owner) in met {
+            self.tell_sink(|sink| {
+                // BPF would walk generated code by frame pointer if it knew it without the claims.
+                if owner.is_none() {
+                    sink.publish_claims(address_space, claims.as_deref().unwrap_or_default())?;
+                }
+                sink.publish_mapping(mapping, owner.as_ref())?;
+                owner.map_or(Ok(()), |owner| sink.publish_runtime(address_space, &owner))
+            });
         }
         let frames = stack.frames.into_iter().map(Frame::pack).collect();
         let had_no_room = begun.header.stack_start == begun.header.stack_end;
@@ -157,10 +165,11 @@ impl Unwinder {
             Ending::BeyondSnapshot if had_no_room && begun.ending != Ending::PageAbsent => {
                 Ending::SnapshotDropped
             }
+            Ending::BeyondSnapshot | Ending::RuntimeLost if is_uncaptured => Ending::RuntimeUnready,
             ending => ending,
         };
         let half = UserFrames::new(frames, ending, FinishedBy::Snapshot);
-        self.stacks.add_user(&begun.header, half);
+        self.resolver.stacks.add_user(&begun.header, half);
         self.backlog.fetch_sub(snapshot.size(), Relaxed);
     }
 }

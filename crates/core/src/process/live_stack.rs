@@ -1,4 +1,4 @@
-//! Copies a live thread's stack through `/proc`, where BPF could not read it.
+//! Reads a live thread's stack and memory through `/proc`, where BPF could not read it.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 use crate::monotonic_ns;
 use crate::process::Pages;
 
-const PAGE: u64 = BLOCK_SIZE as u64;
+const BLOCK: u64 = BLOCK_SIZE as u64;
 
 /// A walk that is to start at `cursor`, on a stack that may be read up to `stack_end`.
 pub(crate) fn begin(
@@ -22,7 +22,7 @@ pub(crate) fn begin(
     stack_end: u64,
 ) -> Box<UserStack> {
     let sp = cursor.registers[REGISTER_SP];
-    let stack_start = sp.saturating_sub(RED_ZONE) / PAGE * PAGE;
+    let stack_start = sp.saturating_sub(RED_ZONE) / BLOCK * BLOCK;
     Box::new(UserStack {
         header: UserRecord {
             key,
@@ -47,32 +47,51 @@ pub(crate) fn begin(
 /// pages without a fault while the lowest page is absent. Reading that page brings it in, so it is
 /// read last.
 pub(crate) fn copy(walk: &UserRecord, page_in: bool) -> Pages {
-    let open = |name| File::open(format!("/proc/{}/{name}", walk.tid)).ok();
-    let (memory, page_map) = (open("mem"), (!page_in).then(|| open("pagemap")).flatten());
-    let is_present = |page| {
-        page_map
-            .as_ref()
-            .is_some_and(|map| is_in(map, page) == Some(true))
-    };
-    let mut pages = Pages::default();
-    for page in (walk.stack_start / PAGE..walk.stack_end.div_ceil(PAGE)).rev() {
+    let (memory, mut pages) = (LiveMemory::open(walk.tid, page_in), Pages::default());
+    for block in (walk.stack_start / BLOCK..walk.stack_end.div_ceil(BLOCK)).rev() {
         let mut bytes = vec![0; BLOCK_SIZE];
-        let readable = memory.as_ref().filter(|_| page_in || is_present(page));
-        if readable.is_some_and(|memory| memory.read_exact_at(&mut bytes, page * PAGE).is_ok()) {
-            pages.add(page * PAGE, bytes);
+        if memory.read(block * BLOCK, &mut bytes).is_some() {
+            pages.add(block * BLOCK, bytes);
         }
     }
     pages
 }
 
+/// A process's memory as it is now.
+pub(crate) struct LiveMemory {
+    memory: Option<File>,
+    /// Given if absent pages must stay absent.
+    page_map: Option<File>,
+}
+
+impl LiveMemory {
+    pub(crate) fn open(tid: u32, page_in: bool) -> Self {
+        let open = |name| File::open(format!("/proc/{tid}/{name}")).ok();
+        let page_map = (!page_in).then(|| open("pagemap")).flatten();
+        let memory = open("mem").filter(|_| page_in || page_map.is_some());
+        Self { memory, page_map }
+    }
+
+    /// Reads bytes that lie in at most two pages.
+    pub(crate) fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let ends = [address, address.checked_add(into.len().max(1) as u64 - 1)?];
+        let is_present = |map| ends.iter().all(|&end| is_in(map, end) == Some(true));
+        let memory = self
+            .memory
+            .as_ref()
+            .filter(|_| self.page_map.as_ref().is_none_or(is_present))?;
+        memory.read_exact_at(into, address).ok()
+    }
+}
+
 /// Whether a thread cannot touch this address without a fault.
 pub(crate) fn is_absent(tid: u32, address: u64) -> bool {
     let page_map = File::open(format!("/proc/{tid}/pagemap"));
-    page_map.is_ok_and(|map| is_in(&map, address / PAGE) == Some(false))
+    page_map.is_ok_and(|map| is_in(&map, address) == Some(false))
 }
 
-fn is_in(page_map: &File, page: u64) -> Option<bool> {
-    let mut entry = [0; 8];
+fn is_in(page_map: &File, address: u64) -> Option<bool> {
+    let (mut entry, page) = ([0; 8], address / rustix::param::page_size() as u64);
     page_map.read_exact_at(&mut entry, page * 8).ok()?;
     Some(i64::from_ne_bytes(entry) < 0)
 }

@@ -2,9 +2,9 @@
 //! BPF reads the kernel's own tree of mappings.
 
 mod backing;
-pub(crate) mod jit;
 mod known_files;
 mod labels;
+mod lifetime;
 pub(crate) mod live_stack;
 mod maps;
 mod maps_scan;
@@ -28,13 +28,13 @@ use rootward_kernel::{Change, MappedCode, SideBandEvent};
 use rootward_perf::Tracker;
 
 use self::backing::{Memory, recognise};
-use self::jit::{Jit, Moment};
+pub(crate) use self::lifetime::{LINGER_NS, Lifetime, Moment, Period, Watcher, address_of};
 use crate::modules::{MappedBy, OpenedFile, Opener, root_of};
 use crate::{lock, monotonic_ns};
 
 const VM_EXEC: u64 = 4;
 /// A process's files stay open this long after it ends, since the next may well run the same ones.
-const LINGER_NS: u64 = 1_000_000_000;
+const FILES_LINGER_NS: u64 = 1_000_000_000;
 /// Where perf may not report changes, a reading of `/proc/PID/maps` is reused for this many times
 /// as long as it took.
 const READING_LIFE: u64 = 20;
@@ -54,18 +54,18 @@ struct Notes {
 pub(crate) struct Processes {
     tracker: Tracker<Memory, Notes>,
     opener: Arc<Mutex<Opener>>,
-    /// Is told of generated code. `None` unless these are the processes being recorded.
-    jit: Option<Arc<Jit>>,
+    /// `None` unless these are the processes being recorded.
+    watcher: Option<Arc<dyn Watcher>>,
     /// Limits rereading a large `/proc/PID/maps`: the last such PID, and when it may be read again.
     resting: Cell<(u32, u64)>,
 }
 
 impl Processes {
-    pub(crate) fn new(opener: Arc<Mutex<Opener>>, jit: Option<Arc<Jit>>) -> Self {
+    pub(crate) fn new(opener: Arc<Mutex<Opener>>, watcher: Option<Arc<dyn Watcher>>) -> Self {
         Self {
             tracker: Tracker::default(),
             opener,
-            jit,
+            watcher,
             resting: Cell::default(),
         }
     }
@@ -73,8 +73,10 @@ impl Processes {
     /// Events must come in order of time.
     pub(crate) fn apply(&mut self, event: SideBandEvent) {
         let SideBandEvent { pid, time_ns, .. } = event;
-        if let (Some(jit), Change::Forked(_) | Change::Executed) = (&self.jit, &event.change) {
-            jit.replaced(Moment { pid, time_ns });
+        if let (Some(watcher), Change::Forked(_) | Change::Executed) =
+            (&self.watcher, &event.change)
+        {
+            watcher.replaced(Moment { pid, time_ns });
         }
         match event.change {
             Change::Mapped(tid, code) => {
@@ -153,7 +155,7 @@ impl Processes {
     /// Lets go of the processes that have ended, and so of their files.
     pub(crate) fn forget_ended(&mut self, now_ns: u64) {
         self.tracker.retain(|pid, process| {
-            if now_ns.saturating_sub(process.extra.last_event_ns) < LINGER_NS {
+            if now_ns.saturating_sub(process.extra.last_event_ns) < FILES_LINGER_NS {
                 return true;
             }
             process.extra.last_event_ns = now_ns;
@@ -222,8 +224,8 @@ impl Processes {
         time_ns: u64,
         root: &mut Option<Arc<File>>,
     ) -> Mapping {
-        if let (Some(jit), [tid, pid]) = (&self.jit, threads) {
-            jit.mapped(Moment { pid, time_ns }, tid, code);
+        if let (Some(watcher), [tid, pid]) = (&self.watcher, threads) {
+            watcher.mapped(Moment { pid, time_ns }, tid, code);
         }
         let (offset, backing) = match code.numbers.inode {
             0 if code.path.as_os_str() == "[vdso]" => (0, Backing::Vdso),

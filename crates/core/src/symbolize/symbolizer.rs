@@ -90,6 +90,10 @@ impl Symbolizer {
         names
     }
 
+    pub(crate) fn names_user_frames(&self) -> bool {
+        self.loader.is_some()
+    }
+
     /// A file's symbols, if they have been loaded.
     pub(crate) fn file(&mut self, id: FileId) -> Option<&mut FileNames> {
         Some(&mut self.files.get_mut(&id)?.0)

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rootward_kernel::{Bpf, prepare_child};
 use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, waitid};
 
-use crate::modules::files_of_command;
+use crate::modules::{files_behind_command, files_of_command};
 use crate::{Error, ErrorKind, User, spawn};
 
 /// How a command ended.
@@ -63,6 +63,14 @@ impl Launch {
             pid: None,
             exit: None,
         })
+    }
+
+    /// The files of the programs that the command seems to have been told to run.
+    pub(crate) fn files_behind(&self) -> Vec<PathBuf> {
+        self.command
+            .as_deref()
+            .map(files_behind_command)
+            .unwrap_or_default()
     }
 
     /// The files that the command is likely to map.

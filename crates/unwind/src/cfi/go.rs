@@ -18,7 +18,8 @@ const CALLED_BY_SIGNAL: [&str; 3] = [
     "runtime.sigpanic0",
 ];
 
-pub(super) fn is_go(file: &ElfFile) -> bool {
+/// Whether Go's linker made the file, or put code in it.
+pub fn is_go(file: &ElfFile) -> bool {
     let names = [".gopclntab", ".go.buildinfo", ".note.go.buildid"];
     names.iter().any(|name| file.section(name).is_some())
 }

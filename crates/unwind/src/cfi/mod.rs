@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use self::go::GoFunctions;
-pub use self::go::{FoundGoFunction, find_go_functions};
+pub use self::go::{FoundGoFunction, find_go_functions, is_go};
 use self::reduce::reduce;
 use self::section::{Context, FrameSection};
 use self::span::{CodeMap, Origin, Span};

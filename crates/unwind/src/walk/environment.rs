@@ -1,4 +1,4 @@
-//! The calls between Rust and the walker's C. See `walker/environment.h` for their contract.
+//! The calls between Rust and the walker's C. See `walker/*environment.h` for their contract.
 
 #![allow(unsafe_code)]
 
@@ -6,10 +6,13 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use rootward_elf::FileOffset;
+use zerocopy::IntoBytes;
 
-use super::{Code, Process};
+use super::{Code, Process, Steps};
 use crate::rule::{RULE_IS_CLAIMED, RULE_UNKNOWN, Rule};
-use crate::state::{CURSOR_DECLINED, FRAME_ANONYMOUS, FRAME_OFFSET_BITS, Mapping, Walk};
+use crate::state::{
+    CURSOR_DECLINED, Descriptor, FRAME_ANONYMOUS, FRAME_OFFSET_BITS, Mapping, Walk,
+};
 use crate::{Ending, FileRules, Frame};
 
 unsafe extern "C" {
@@ -25,8 +28,10 @@ pub(super) fn keep_pending(walk: &mut Walk) -> Ending {
 /// What the C reaches through `Walk::process`.
 pub(super) struct Environment<'a> {
     pub(super) process: &'a mut dyn Process,
-    /// The mappings met so far. `Mapping::rules` is an index into this.
+    /// The mappings met so far. A `Mapping::rules` other than 0 is an index into this, plus one.
     mappings: Vec<Code>,
+    /// The descriptors that have claimed frames. A handle is an index into this, plus one.
+    descriptors: Vec<Descriptor>,
 }
 
 impl<'a> Environment<'a> {
@@ -35,6 +40,7 @@ impl<'a> Environment<'a> {
         Self {
             process,
             mappings: Vec::new(),
+            descriptors: Vec::new(),
         }
     }
 
@@ -49,9 +55,51 @@ impl<'a> Environment<'a> {
         self.rules_of(&walk.mapping).cloned()
     }
 
+    /// Finds the descriptor of a runtime in whose midst BPF stopped, since BPF's handle on it means
+    /// nothing here.
+    pub(super) fn resume_runtime(&mut self, walk: &mut Walk, address: u64) -> Result<(), Ending> {
+        walk.mapping = self.mapping(address)?;
+        let frame = address.wrapping_add(walk.mapping.frame_bias);
+        let handle = self.claimant(&walk.mapping, frame);
+        let runtime = &mut walk.cursor.runtime;
+        runtime.descriptor = handle;
+        let descriptor = self.descriptor(handle);
+        let is_same = descriptor.is_some_and(|it| it.runtime == runtime.number);
+        is_same.then_some(()).ok_or(Ending::RuntimeUnready)
+    }
+
+    fn code_of(&self, mapping: &Mapping) -> Option<&Code> {
+        self.mappings.get((mapping.rules as usize).checked_sub(1)?)
+    }
+
     fn rules_of(&self, mapping: &Mapping) -> Option<&Arc<FileRules>> {
-        let code = self.mappings.get(mapping.rules as usize)?;
-        code.file.as_ref()?.rules.as_ref()
+        self.code_of(mapping)?.file.as_ref()?.rules.as_ref()
+    }
+
+    fn descriptor(&self, handle: u32) -> Option<&Descriptor> {
+        self.descriptors.get((handle as usize).checked_sub(1)?)
+    }
+
+    fn claimant(&mut self, mapping: &Mapping, frame: u64) -> u32 {
+        let descriptor = match Frame::unpack(frame) {
+            Frame::Anonymous(address) => {
+                let mut all = self.code_of(mapping).into_iter().flat_map(|it| &it.claims);
+                all.find(|it| it.claims_without_cfi != 0 || it.has_in_range(address))
+            }
+            _ => self.rules_of(mapping).and_then(|it| it.descriptor()),
+        };
+        let Some(mut descriptor) = descriptor.copied() else {
+            return 0;
+        };
+        for known in &self.descriptors {
+            descriptor.serial = known.serial;
+            if descriptor == *known {
+                return known.serial;
+            }
+        }
+        descriptor.serial = self.descriptors.len() as u32 + 1;
+        self.descriptors.push(descriptor);
+        descriptor.serial
     }
 
     fn mapping(&mut self, address: u64) -> Result<Mapping, Ending> {
@@ -63,7 +111,11 @@ impl<'a> Environment<'a> {
         if met.is_none() {
             self.mappings.push(self.process.code_at(address)?);
         }
-        let Code { range, file } = &self.mappings[index];
+        let Code {
+            range,
+            file,
+            claims,
+        } = &self.mappings[index];
         let size = range.end.saturating_sub(range.start);
         let frame_bias = match file {
             Some(file) if file.offset.0.saturating_add(size) >> FRAME_OFFSET_BITS != 0 => {
@@ -76,7 +128,11 @@ impl<'a> Environment<'a> {
             start: range.start,
             size,
             frame_bias,
-            rules: index as u64,
+            rules: if file.is_some() || !claims.is_empty() {
+                index as u64 + 1
+            } else {
+                0
+            },
         })
     }
 
@@ -149,7 +205,10 @@ unsafe extern "C" fn rw_env_rule(walk: *mut Walk, into: &mut Rule, frame: u64) -
     let is_claimed = rules.is_claimed(offset);
     // SAFETY: as above.
     if is_claimed && unsafe { (*walk).cursor.flags } & CURSOR_DECLINED == 0 {
-        return Ending::RuntimeUnready;
+        // No rule is derived for code that its runtime will most likely unwind.
+        *into = rules.table().lookup(offset);
+        into.flags |= RULE_IS_CLAIMED;
+        return Ending::Stepped;
     }
     *into = rules.rule_at(offset);
     into.flags |= if is_claimed { RULE_IS_CLAIMED } else { 0 };
@@ -159,9 +218,40 @@ unsafe extern "C" fn rw_env_rule(walk: *mut Walk, into: &mut Rule, frame: u64) -
     }
 }
 
-/// Looks up a return address that a uretprobe replaced. There are none here, since a snapshot comes
-/// with the original addresses already restored.
 #[unsafe(no_mangle)]
-extern "C" fn rw_env_taken_return(_walk: *mut Walk, _slot: u64) -> u64 {
-    0
+unsafe extern "C" fn rw_env_claimant(walk: *mut Walk, frame: u64) -> u32 {
+    // SAFETY: the C passes its running walk.
+    let (environment, mapping) = unsafe { parts(walk) };
+    environment.claimant(&mapping, frame)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_descriptor_word(walk: *mut Walk, handle: u32, index: u32) -> u32 {
+    // SAFETY: the C passes its running walk.
+    let (environment, _) = unsafe { parts(walk) };
+    let words = environment
+        .descriptor(handle)
+        .map(|it| it.as_bytes().as_chunks().0);
+    let word = words.and_then(|words| words.get(index as usize));
+    word.copied().map_or(0, u32::from_ne_bytes)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_host_steps_of(walk: *mut Walk, number: u32) -> Option<Steps> {
+    // SAFETY: the C passes its running walk.
+    unsafe { parts(walk) }.0.process.steps_of(number)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_is_told(walk: *mut Walk, key: u64) -> bool {
+    // SAFETY: the C passes its running walk.
+    unsafe { parts(walk) }.0.process.is_told(key)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_tell(walk: *mut Walk, key: u64, offset: u64, size: u32) -> bool {
+    // SAFETY: the C passes its running walk, which it does not touch during the call.
+    let ((environment, _), words) = unsafe { (parts(walk), &(*walk).room.bytes) };
+    (environment.process).tell(key, offset, &words.as_bytes()[..size as usize]);
+    true
 }

@@ -9,8 +9,8 @@ use rootward_elf::FileOffset;
 use zerocopy::FromZeros;
 
 use crate::state::{
-    CURSOR_AT_INSTRUCTION, CURSOR_DECLINED, CURSOR_IN_RUNTIME, Cursor, FRAME_CAPACITY,
-    REGISTER_COUNT, REGISTER_PC, REGISTER_SP, RUNTIME_IS_AHEAD, STEP_LIMIT, Walk,
+    CURSOR_AT_INSTRUCTION, CURSOR_IN_RUNTIME, Cursor, Descriptor, FRAME_CAPACITY, REGISTER_COUNT,
+    REGISTER_PC, REGISTER_SP, STEP_LIMIT, Walk,
 };
 use crate::{Ending, FileId, FileRules, Frame};
 use environment::Environment;
@@ -23,7 +23,23 @@ pub trait Process {
 
     /// The executable mapping that holds `address`. With none, the error is `OutsideCode`.
     fn code_at(&mut self, address: u64) -> Result<Code, Ending>;
+
+    /// The steps of the runtime with this number. Without them, a walk ends at its first frame.
+    fn steps_of(&self, _runtime: u32) -> Option<Steps> {
+        None
+    }
+
+    /// Whether the data that a runtime's key stands for is known already.
+    fn is_told(&mut self, _key: u64) -> bool {
+        false
+    }
+
+    /// Takes the part at `offset` of the data that a runtime's key stands for.
+    fn tell(&mut self, _key: u64, _offset: u64, _part: &[u8]) {}
 }
+
+/// The entry that `RW_DEFINE_STEPS` defines in a runtime's C. Only the walker can call it.
+pub type Steps = unsafe extern "C" fn(*mut Walk) -> Ending;
 
 /// An executable mapping.
 #[derive(Clone)]
@@ -32,6 +48,8 @@ pub struct Code {
     pub range: Range<u64>,
     /// Its file, if it has one.
     pub file: Option<CodeFile>,
+    /// If it has none, what runtimes claim of the process's generated code. The first claim counts.
+    pub claims: Vec<Descriptor>,
 }
 
 /// The file behind a mapping.
@@ -52,6 +70,8 @@ pub struct Stack {
     pub frames: Vec<Frame>,
     /// `Whole`, or why the stack is truncated.
     pub ending: Ending,
+    /// Whether it ended in a runtime's step.
+    pub is_in_runtime: bool,
 }
 
 impl Cursor {
@@ -64,8 +84,17 @@ impl Cursor {
             flags: CURSOR_AT_INSTRUCTION,
             frame_count: 0,
             is_on_fiber: 0,
+            resume_count: 0,
+            thread_pointer: 0,
+            address_space: 0,
             runtime: Default::default(),
         }
+    }
+
+    /// The address of the frame at the cursor. A caller's lies inside its call instruction.
+    pub fn address(&self) -> u64 {
+        let is_return = self.flags & CURSOR_AT_INSTRUCTION == 0;
+        self.registers[REGISTER_PC].wrapping_sub(is_return.into())
     }
 }
 
@@ -81,14 +110,6 @@ impl Default for Walker {
 impl Walker {
     /// Walks from `cursor` to the root. `kept` holds the packed frames of a walk that BPF began.
     pub fn walk(&mut self, process: &mut dyn Process, cursor: Cursor, kept: &[u64]) -> Stack {
-        if cursor.flags & CURSOR_IN_RUNTIME != 0 {
-            // Looking up the file that the runtime needed gets it prepared for the next walk.
-            let _ = process.code_at(cursor.runtime.wanted);
-            return Stack {
-                frames: kept.iter().copied().map(Frame::unpack).collect(),
-                ending: Ending::RuntimeUnready,
-            };
-        }
         let walk = &mut *self.0;
         let kept = &kept[..kept.len().min(FRAME_CAPACITY)];
         walk.cursor = cursor;
@@ -96,37 +117,40 @@ impl Walker {
         walk.frames[..kept.len()].copy_from_slice(kept);
 
         let mut environment = Environment::begin(walk, process);
-        let mut steps_left = STEP_LIMIT;
-        let ending = loop {
-            let ending = environment.run(walk, &mut steps_left);
-            let caller = match ending {
-                Ending::RuntimeUnready if is_kept_ahead(walk, &environment) => {
-                    walk.cursor.flags |= CURSOR_DECLINED;
-                    continue;
-                }
-                Ending::NoCaller if cursor.is_on_fiber != 0 => Err(Ending::Whole),
-                Ending::ComplexRule => evaluate(walk, &mut environment),
-                _ => Err(ending),
-            };
-            match (caller, environment::keep_pending(walk)) {
-                (Ok(caller), Ending::Stepped) => walk.cursor = moved(walk.cursor, caller),
-                (Err(ending), Ending::Stepped) | (_, ending) => break ending,
-            }
-            steps_left = steps_left.saturating_sub(1);
+        let resumed = match cursor.flags & CURSOR_IN_RUNTIME {
+            0 => Ok(()),
+            _ => environment.resume_runtime(walk, cursor.address()),
         };
+        let ending = resumed.err().unwrap_or_else(|| run(walk, &mut environment));
         let frames = &walk.frames[..walk.cursor.frame_count as usize];
         Stack {
             frames: frames.iter().copied().map(Frame::unpack).collect(),
             ending,
+            is_in_runtime: walk.cursor.flags & CURSOR_IN_RUNTIME != 0,
         }
     }
 }
 
-/// Whether BPF has already recorded all frames of the runtime that claims the frame at the cursor.
-fn is_kept_ahead(walk: &Walk, environment: &Environment<'_>) -> bool {
-    let runtime = &walk.cursor.runtime;
-    let claimant = (environment.rules(walk)).and_then(|rules| Some(rules.descriptor()?.runtime));
-    runtime.met & RUNTIME_IS_AHEAD != 0 && claimant == Some(runtime.number)
+fn run(walk: &mut Walk, environment: &mut Environment<'_>) -> Ending {
+    let mut steps_left = STEP_LIMIT;
+    loop {
+        let ending = environment.run(walk, &mut steps_left);
+        steps_left = steps_left.saturating_sub(1);
+        let caller = match ending {
+            // A runtime has declined code that has no CFI. The next lookup derives a rule for it.
+            Ending::UnknownCode => {
+                walk.pending_frame = 0;
+                continue;
+            }
+            Ending::NoCaller if walk.cursor.is_on_fiber != 0 => Err(Ending::Whole),
+            Ending::ComplexRule => evaluate(walk, environment),
+            _ => Err(ending),
+        };
+        match (caller, environment::keep_pending(walk)) {
+            (Ok(caller), Ending::Stepped) => walk.cursor = moved(walk.cursor, caller),
+            (Err(ending), Ending::Stepped) | (_, ending) => return ending,
+        }
+    }
 }
 
 type Registers = [Option<u64>; REGISTER_COUNT];
@@ -134,7 +158,8 @@ type Registers = [Option<u64>; REGISTER_COUNT];
 /// Unwinds one frame whose CFI fits no compact rule, which the C walker cannot do.
 fn evaluate(walk: &Walk, environment: &mut Environment<'_>) -> Result<Registers, Ending> {
     let rules = environment.rules(walk).ok_or(Ending::ComplexRule)?;
-    let Frame::File(_, offset) = Frame::unpack(walk.pending_frame) else {
+    let frame = walk.cursor.address().wrapping_add(walk.mapping.frame_bias);
+    let Frame::File(_, offset) = Frame::unpack(frame) else {
         return Err(Ending::ComplexRule);
     };
     let mut failure = Ending::ComplexRule;

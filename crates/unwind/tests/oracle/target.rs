@@ -83,7 +83,11 @@ impl Target {
                 offset,
                 rules: Some(rules),
             });
-            code.push(Code { range, file });
+            code.push(Code {
+                range,
+                file,
+                claims: Vec::new(),
+            });
         }
         Some(Self { memory, code })
     }
@@ -100,6 +104,7 @@ impl Target {
             Some(Code {
                 range,
                 file: Some(file),
+                ..
             }) => Frame::File(file.id, FileOffset(file.offset.0 + address - range.start)),
             _ => Frame::Anonymous(address),
         }

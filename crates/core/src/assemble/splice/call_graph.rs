@@ -9,12 +9,13 @@ use rootward_elf::flow::direct_calls;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_symbols::FunctionBounds;
 use rootward_unwind::{FileId, Frame};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::Code;
+use crate::assemble::generated::Generated;
 use crate::modules::ModuleFile;
-use crate::process::jit::{Moment, address_of};
-use crate::runtimes::{ItemRole, Runtimes};
+use crate::process::{Moment, address_of};
+use crate::runtimes::{ItemRole, Programs, RuntimeSet};
 use crate::store::{Site, Stacks};
 use crate::symbolize::Symbolizer;
 
@@ -29,7 +30,7 @@ enum Function {
     At(FileId, FileOffset),
     Kernel(String, String),
     /// JIT-compiled code: its process ID, and its name in the perf map or jitdump.
-    Generated(u32, Arc<str>),
+    Generated(u32, String),
 }
 
 /// A direct call.
@@ -51,8 +52,8 @@ pub(crate) struct CallGraph {
     /// For each (caller, callee) pair, the call sites seen in recorded stacks.
     seen: FxHashMap<(usize, usize), BTreeSet<u64>>,
     stacks_read: usize,
-    /// The processes whose perf map or jitdump has been reread since new stacks last came.
-    caught_up: FxHashSet<u32>,
+    /// The names of generated code, which are read again whenever new stacks have come.
+    generated: Generated,
 }
 
 /// Answers questions about the frames of one stack, in the kernel or in user space.
@@ -60,7 +61,8 @@ pub(crate) struct KnownCode<'a> {
     pub(crate) calls: &'a mut CallGraph,
     pub(crate) symbolizer: &'a mut Symbolizer,
     pub(crate) stacks: &'a Stacks,
-    pub(crate) runtimes: &'a Runtimes,
+    pub(crate) runtimes: &'a RuntimeSet,
+    pub(crate) programs: &'a Programs,
     /// The process and time of a user stack. `None` for a kernel stack.
     pub(crate) moment: Option<Moment>,
 }
@@ -117,7 +119,7 @@ impl KnownCode<'_> {
     pub(crate) fn first_claimed(&self, runtime: u32, frame: u64) -> Option<u64> {
         let (file, _) = self.place(frame)?;
         let descriptor = file.rules_in_use()?.descriptor()?;
-        let first = Frame::File(file.id, FileOffset(descriptor.claims[0].start.into()));
+        let first = Frame::File(file.id, FileOffset(descriptor.claims[0].start));
         (descriptor.runtime == runtime).then(|| first.pack())
     }
 
@@ -125,7 +127,7 @@ impl KnownCode<'_> {
     pub(crate) fn learn(&mut self) {
         let all = self.stacks.all_if_changed(&mut self.calls.stacks_read);
         if !all.is_empty() {
-            self.calls.caught_up.clear();
+            self.calls.generated = Generated::default();
         }
         for (moment, frames) in all {
             let (mut callee, mut evaluator) = (None, None);
@@ -178,14 +180,9 @@ impl KnownCode<'_> {
 
     /// Takes a `moment` because an address may hold other code in another process, or later on.
     fn generated_function(&mut self, moment: Moment, address: u64) -> Option<Function> {
-        let process = self.stacks.jit().process(moment)?;
-        if self.calls.caught_up.insert(moment.pid) {
-            process.catch_up();
-        }
-        let name = process
-            .history(address)?
-            .name_during(&moment.generation())?
-            .clone();
+        let (generated, frame) = (&mut self.calls.generated, Frame::Anonymous(address).pack());
+        let epoch = generated.epoch(self.programs, &[frame], moment)?;
+        let name = generated.name(&epoch, address)?.system_name.clone();
         Some(Function::Generated(moment.pid, name))
     }
 

@@ -7,20 +7,17 @@ use crate::runtimes::ItemRole;
 
 /// `stack` is leaf first, and has no labels.
 pub(crate) fn splice_user(leaf: u64, stack: &[u64], code: &mut KnownCode<'_>) -> Spliced {
-    // Only the frames before the first `OwnStack` or `Opaque` item may be edited. The rest must
+    // Only the frames before the first `OwnStack` item may be edited. The rest must
     // stay intact for the runtime to read.
     let role = |frame: u64| code.role(frame).map(|(role, _)| role);
-    let is_plain =
-        |&frame: &u64| !matches!(role(frame), Some(ItemRole::OwnStack | ItemRole::Opaque));
+    let is_plain = |&frame: &u64| role(frame) != Some(ItemRole::OwnStack);
     let (near, far) = stack.split_at(stack.iter().take_while(|it| is_plain(it)).count());
     let spliced = match far {
-        [first, running, ..] if role(*first) == Some(ItemRole::OwnStack) => {
-            match splice_at_own_stack(leaf, near, *running, code) {
-                Some(top) => Spliced::Placed(top),
-                None if near.is_empty() => Spliced::Skid,
-                None => splice_among_replacements(leaf, near, code),
-            }
-        }
+        [_, running, ..] => match splice_at_own_stack(leaf, near, *running, code) {
+            Some(top) => Spliced::Placed(top),
+            None if near.is_empty() => Spliced::Skid,
+            None => splice_among_replacements(leaf, near, code),
+        },
         [_, ..] if near.is_empty() => Spliced::Skid,
         _ => splice_among_replacements(leaf, near, code),
     };

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use rootward_symbols::Unopened;
 use rustix::fs::CWD;
 
-use crate::process::jit::parse_line;
+use crate::runtimes::map_line::parse_line;
 
 const SIZE_LIMIT: u64 = 64 << 20;
 

@@ -6,8 +6,8 @@ mod map_file;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use rootward_elf::ElfFile;
 use rootward_kernel::abi::{
@@ -20,7 +20,7 @@ use rootward_unwind::state::{CLAIM_LIMIT, Descriptor};
 use self::declarations::{Declarations, Name};
 use self::map_file::MapFiles;
 use super::symbols::Symbols;
-use super::{PresentContext, PresentedFrame, Runtime};
+use super::{OpenResult, PresentContext, PresentedFrame, Runtime};
 use crate::{Error, lock};
 
 const SIZE_LIMIT: u64 = 16 << 20;
@@ -68,7 +68,6 @@ pub(super) struct Applied {
     locator: Locator,
     has_met_its_file: AtomicBool,
     has_missed_a_string: AtomicBool,
-    warnings: Mutex<Vec<String>>,
     maps: Mutex<MapFiles>,
 }
 
@@ -79,18 +78,18 @@ impl Applied {
             locator: locator.clone(),
             has_met_its_file: AtomicBool::new(false),
             has_missed_a_string: AtomicBool::new(false),
-            warnings: Mutex::default(),
             maps: Mutex::default(),
         }
     }
 
     fn resolve(&self, elf: &ElfFile) -> Result<Descriptor, String> {
         let (declared, symbols) = (&self.locator.declared, Symbols::read(elf));
-        let mut descriptor = Descriptor::new(self.number, elf);
+        let mut descriptor = Descriptor::of_file(elf);
+        descriptor.constant_count = LOCATOR_NAMES as u32 + 1;
         descriptor.claims_without_cfi = declared.code_without_cfi.into();
         for function in &declared.functions {
             for part in symbols.function(function)? {
-                if !descriptor.claim(part) {
+                if !descriptor.claim(part.start.0..part.end.0) {
                     return Err(format!("its functions there have over {CLAIM_LIMIT} parts"));
                 }
             }
@@ -117,22 +116,17 @@ impl Applied {
 }
 
 impl Runtime for Applied {
-    fn number(&self) -> u32 {
-        self.number
+    fn recognises(&self, path: &Path, _elf: &ElfFile) -> bool {
+        self.locator.declared.applies_to(path)
     }
 
-    fn describe(&self, path: &Path, elf: &ElfFile) -> Option<Descriptor> {
-        if !self.locator.declared.applies_to(path) {
-            return None;
-        }
+    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
         self.has_met_its_file.store(true, Relaxed);
-        let warn = |cause| {
+        let descriptor = self.resolve(elf).map_err(|cause| {
             let (name, path) = (&self.locator.object.name, path.display());
-            lock(&self.warnings).push(format!(
-                "the locator {name} is not used for {path}: {cause}"
-            ));
-        };
-        self.resolve(elf).map_err(warn).ok()
+            format!("the locator {name} is not used for {path}: {cause}")
+        })?;
+        Ok(Some(Arc::new(descriptor)))
     }
 
     fn label_key(&self, tag: u8) -> Option<&str> {
@@ -170,13 +164,11 @@ impl Runtime for Applied {
 
     fn release(&self, _gone: &rustc_hash::FxHashSet<rootward_unwind::FileId>) {
         *lock(&self.maps) = MapFiles::default();
-        lock(&self.warnings).clear();
         self.has_missed_a_string.store(false, Relaxed);
     }
 
     fn warnings(&self, _profile: &rootward_profile::Profile) -> Vec<String> {
-        let mut warnings = lock(&self.warnings).clone();
-        warnings.extend(lock(&self.maps).warning());
+        let mut warnings = Vec::from_iter(lock(&self.maps).warning());
         if self.has_missed_a_string.load(Relaxed) {
             warnings.push(format!(
                 "some frames of the locator {} show as addresses: their strings were not in \

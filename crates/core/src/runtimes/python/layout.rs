@@ -1,6 +1,6 @@
 //! The offsets, in each version of CPython, of the struct fields that a stack walk reads.
 
-use rootward_kernel::python_abi::PythonLayout;
+use super::abi::PythonLayout;
 
 /// How many words of `_Py_DebugOffsets` are read.
 pub(super) const DEBUG_OFFSET_WORDS: usize = 81;

@@ -1,5 +1,6 @@
 //! Stacks that BPF programs walk in the kernel.
 
+mod loader;
 mod publisher;
 mod rings;
 pub(crate) mod sampling;
@@ -11,12 +12,23 @@ use std::sync::{Arc, Mutex};
 
 use rootward_kernel::{Bpf, Follow, Settings, SideBand, UprobeFilter};
 
+use self::loader::Loader;
 use self::rings::{NewCpus, Rings};
 use self::totals::Totals;
 use crate::config::is_forced;
 use crate::pipeline::{Batch, Pipeline, PipelineOptions, Workload};
+use crate::runtimes::RuntimeSet;
 use crate::target::OpenTarget;
 use crate::{Error, spawn};
+
+/// Whose BPF programs walk the stacks.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Walkers {
+    /// Those of the settings, which get each runtime's steps only when it is met.
+    Own,
+    /// Programs that are linked with the library. They cannot be loaded again, so they get all.
+    Linked,
+}
 
 /// The loaded programs, and the pipeline that they feed.
 pub(crate) struct Engine {
@@ -32,7 +44,8 @@ impl Engine {
     /// Follows the target and readies its tables, and those of `expected_files`. No hook is attached.
     pub(crate) fn start(
         options: &PipelineOptions,
-        settings: &Settings,
+        mut settings: Settings,
+        walkers: Walkers,
         target: &OpenTarget,
         mut expected_files: Vec<PathBuf>,
     ) -> Result<Self, Error> {
@@ -40,7 +53,22 @@ impl Engine {
         let new_cpus = Arc::<Mutex<NewCpus>>::default();
         let totals = Totals::new(new_cpus.clone());
         let making_side_band = spawn("rings", SideBand::new)?;
-        let bpf = Arc::new(Bpf::load(settings)?);
+        expected_files.extend(target.launch().iter().flat_map(|it| it.expected_files()));
+        let runtimes = Arc::new(RuntimeSet::new(&options.runtimes));
+        // A runtime's stacks are truncated until it is ready, where native ones only cost more.
+        let behind = target
+            .launch()
+            .map(|it| it.files_behind())
+            .unwrap_or_default();
+        if !loader::expected(&runtimes, &behind).is_empty() {
+            expected_files.extend(behind);
+        }
+        settings.runtimes = match walkers {
+            Walkers::Own => loader::expected(&runtimes, &expected_files),
+            Walkers::Linked => runtimes.objects(),
+        };
+        let bpf = Arc::new(Bpf::load(&settings)?);
+        let loader = Loader::start(&bpf, &runtimes)?;
         let mut warnings = Vec::new();
         if !bpf.finds_mappings() && !settings.snapshots_only {
             warnings.push(
@@ -54,7 +82,6 @@ impl Engine {
             .map_err(|_| Error::thread_failed())??;
         let (threads, warning) = watch::watch(target, &bpf, &mut side_band)?;
         warnings.extend(warning);
-        expected_files.extend(target.launch().iter().flat_map(|it| it.expected_files()));
         let workload = Workload {
             threads,
             expected_files,
@@ -63,8 +90,10 @@ impl Engine {
                 && settings.frequency.is_some_and(|hertz| hertz < 100),
         };
         let rings = Rings::new(&bpf, side_band, new_cpus.clone())?;
+        let pipeline = Pipeline::start(rings, options, runtimes, &workload)?;
+        loader.catch_up();
         Ok(Self {
-            pipeline: Pipeline::start(rings, options, &workload)?,
+            pipeline,
             bpf,
             warnings,
             new_cpus,

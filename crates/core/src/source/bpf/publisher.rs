@@ -4,9 +4,9 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use rootward_kernel::abi::{BY_PLACEMENT, MAPPING_VDSO};
+use rootward_kernel::abi::{BY_PLACEMENT, MAPPING_VDSO, RuntimeHint};
 use rootward_kernel::{Error, Tables};
-use rootward_unwind::state::FRAME_ANONYMOUS;
+use rootward_unwind::state::{Descriptor, FRAME_ANONYMOUS};
 use rootward_unwind::{FileId, FileRules};
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
@@ -21,6 +21,8 @@ const GRACE: Duration = Duration::from_secs(1);
 struct Placed {
     /// The position of the three words that a directory entry points to.
     head: u32,
+    /// The position of its descriptor, or 0.
+    descriptor: u32,
     /// The position of each derived table, by its first offset.
     derived: FxHashMap<u64, u32>,
     /// Where the list of the derived tables lies.
@@ -32,6 +34,9 @@ struct Placed {
 pub(super) struct Publisher {
     tables: Tables,
     placed: FxHashMap<FileId, Placed>,
+    /// Each address space's claims, and where they lie.
+    claims: FxHashMap<u64, (Vec<Descriptor>, Vec<Range<u32>>)>,
+    last_serial: u32,
     /// Ranges that new walks can no longer reach, each with the time since when.
     withdrawn: Vec<(Instant, Range<u32>)>,
 }
@@ -41,6 +46,8 @@ impl Publisher {
         Self {
             tables,
             placed: FxHashMap::default(),
+            claims: FxHashMap::default(),
+            last_serial: 0,
             withdrawn: Vec::new(),
         }
     }
@@ -63,12 +70,13 @@ impl Publisher {
                 let mut parts = Vec::new();
                 let mut store = |words: &[u32]| keep(&mut self.tables, words, &mut parts);
                 let table = store(rules.table().words())?;
-                let descriptor = rules.descriptor().map(|descriptor| {
-                    let words = descriptor.as_bytes().as_chunks().0.iter().copied();
-                    store(&Vec::from_iter(words.map(u32::from_ne_bytes)))
-                });
+                let words = rules
+                    .descriptor()
+                    .map(|it| words_of(it, &mut self.last_serial, 0));
+                let descriptor = words.map_or(Ok(0), |words| store(&words))?;
                 new.insert(Placed {
-                    head: store(&[table, 0, descriptor.unwrap_or(Ok(0))?])?,
+                    head: store(&[table, 0, descriptor])?,
+                    descriptor,
                     derived: FxHashMap::default(),
                     list: None,
                     parts,
@@ -132,6 +140,46 @@ impl RuleSink for Publisher {
             .publish(key, id.first_frame().wrapping_add(shift), rules)
     }
 
+    fn publish_runtime(&mut self, address_space: u64, owner: &Owner) -> Result<(), Error> {
+        let descriptor = owner.contents.rules_in_use().and_then(|it| it.descriptor());
+        let descriptor = descriptor.filter(|it| it.captures != 0);
+        let Some((descriptor, placed)) = descriptor.zip(self.placed.get(&owner.contents.id)) else {
+            return Ok(());
+        };
+        self.tables.publish_hint(&RuntimeHint {
+            address_space,
+            load_bias: owner.base.wrapping_sub(descriptor.code_shift),
+            descriptor: placed.descriptor,
+            runtime: descriptor.runtime,
+        })
+    }
+
+    fn publish_claims(&mut self, address_space: u64, claims: &[Descriptor]) -> Result<(), Error> {
+        let known = self.claims.get(&address_space).map(|(known, _)| &known[..]);
+        if known.unwrap_or_default() == claims {
+            return Ok(());
+        }
+        self.free_unread();
+        let mut parts = Vec::new();
+        let first = claims.iter().rev().try_fold(0, |next, descriptor| {
+            let words = words_of(descriptor, &mut self.last_serial, next);
+            keep(&mut self.tables, &words, &mut parts)
+        });
+        let published = first.and_then(|first| {
+            self.tables
+                .publish_claims(address_space, Some(first).filter(|&it| it != 0))
+        });
+        if published.is_ok() {
+            let outdated = self.claims.remove(&address_space).unwrap_or_default().1;
+            let current = (claims.to_vec(), std::mem::replace(&mut parts, outdated));
+            self.claims
+                .extend((!claims.is_empty()).then_some((address_space, current)));
+        }
+        self.withdrawn
+            .extend(parts.into_iter().map(|words| (Instant::now(), words)));
+        published
+    }
+
     fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error> {
         let mut key = match &mapping.backing {
             Backing::File(file) => file.located.map_or(0, |located| located.vma.key),
@@ -169,4 +217,13 @@ fn keep(tables: &mut Tables, words: &[u32], parts: &mut Vec<Range<u32>>) -> Resu
     let positions = tables.store(words)?;
     parts.push(positions.clone());
     Ok(positions.start)
+}
+
+/// A descriptor as BPF reads it, with a new serial.
+fn words_of(descriptor: &Descriptor, last_serial: &mut u32, next: u32) -> Vec<u32> {
+    let mut descriptor = *descriptor;
+    *last_serial = last_serial.checked_add(1).unwrap_or(1);
+    (descriptor.serial, descriptor.next) = (*last_serial, next);
+    let words = descriptor.as_bytes().as_chunks().0.iter().copied();
+    words.map(u32::from_ne_bytes).collect()
 }

@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) use samples::{LocatedBranch, Site};
 
 use crate::lock;
-use crate::process::jit::{Jit, Moment};
+use crate::process::{Moment, Watcher};
 use crate::support::memory::{KEY_COST, LIMIT_REACHED, MemoryBudget, cost_of_stack};
 
 /// Frames that have not been seen before.
@@ -77,7 +77,6 @@ struct Known {
     joined: FxHashMap<u64, (Arc<[u64]>, u64)>,
     kernel: FxHashSet<Arc<[u64]>>,
     frames: FxHashSet<u64>,
-    texts: FxHashMap<u64, Arc<str>>,
     bytes: FxHashMap<u64, Vec<u8>>,
     /// The keys that have not been sent since the last release.
     doomed: FxHashSet<u64>,
@@ -91,25 +90,21 @@ struct Known {
 
 pub(crate) struct Stacks {
     known: Mutex<Known>,
-    jit: Arc<Jit>,
+    pub(crate) watcher: Arc<dyn Watcher>,
     pub(crate) budget: MemoryBudget,
 }
 
 impl Stacks {
-    pub(crate) fn new(symbolizer: Sender<NewFrames>, jit: Arc<Jit>) -> Self {
+    pub(crate) fn new(symbolizer: Sender<NewFrames>, watcher: Arc<dyn Watcher>) -> Self {
         let known = Known {
             symbolizer: Some(symbolizer),
             ..Known::default()
         };
         Self {
             known: Mutex::new(known),
-            jit,
+            watcher,
             budget: MemoryBudget::default(),
         }
-    }
-
-    pub(crate) fn jit(&self) -> &Jit {
-        &self.jit
     }
 
     pub(crate) fn add_user(&self, header: &UserRecord, half: UserFrames) {
@@ -126,7 +121,7 @@ impl Stacks {
             ..
         } = *header;
         let moment = Moment { pid, time_ns };
-        self.jit().sampled(moment, tid, &half.frames);
+        self.watcher.sampled(moment, tid, &half.frames);
         let known = &mut *lock(&self.known);
         if !known.admits(key, &self.budget) {
             return;
@@ -170,16 +165,22 @@ impl Stacks {
         known.joined.insert(key, (shared, user_key));
     }
 
-    pub(crate) fn add_text(&self, key: u64, text: String) {
-        let known = &mut *lock(&self.known);
-        known.doomed.remove(&key);
-        known.texts.insert(key, text.into());
-    }
-
     /// A text that a runtime read. It is missing only if the ring had no room for it.
     pub(crate) fn text(&self, key: u64) -> Arc<str> {
-        let known = lock(&self.known).texts.get(&key).cloned();
-        known.unwrap_or_else(|| "[unknown]".into())
+        let known = lock(&self.known);
+        let text = known
+            .bytes
+            .get(&key)
+            .and_then(|it| it.split(|&byte| byte == 0).next());
+        String::from_utf8_lossy(text.unwrap_or(b"[unknown]")).into()
+    }
+
+    /// Keeps a key's bytes from being forgotten, as sending them again would. Returns whether it
+    /// has any.
+    pub(crate) fn keep_bytes(&self, key: u64) -> bool {
+        let mut known = lock(&self.known);
+        known.doomed.remove(&key);
+        known.bytes.contains_key(&key)
     }
 
     /// Parts come in order, and may come again.

@@ -20,13 +20,11 @@ impl Stacks {
     /// The caller must then make BPF send every key again, and must have put all earlier weight
     /// into a profile before the next call.
     pub(crate) fn release(&self, held: &[u64]) -> Vec<Frame> {
-        self.jit().release();
         let known = &mut *lock(&self.known);
         let frames = Vec::from_iter(held.iter().flat_map(|&key| known.spare(key)));
         let doomed = std::mem::take(&mut known.doomed);
         known.user.retain(|key, _| !doomed.contains(key));
         known.joined.retain(|key, _| !doomed.contains(key));
-        known.texts.retain(|key, _| !doomed.contains(key));
         known.bytes.retain(|key, _| !doomed.contains(key));
         known.samples.forget(&doomed);
         known.distinct.retain(|half| Arc::strong_count(half) > 1);
@@ -34,7 +32,7 @@ impl Stacks {
         known.frames.clear();
 
         let keys = known.user.keys().chain(known.joined.keys());
-        let keys = keys.chain(known.texts.keys()).chain(known.bytes.keys());
+        let keys = keys.chain(known.bytes.keys());
         known.doomed = keys.chain(known.samples.keys()).copied().collect();
         let halves = known.distinct.iter().map(|half| &half.frames[..]);
         let halves = halves.chain(known.kernel.iter().map(|half| &half[..]));

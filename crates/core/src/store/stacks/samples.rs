@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Known, Stacks};
 use crate::lock;
-use crate::process::jit::Moment;
+use crate::process::Moment;
 use crate::store::NewFrames;
 
 /// An instruction.

@@ -2,3 +2,9 @@
 
 pub(crate) mod known_jump;
 pub(crate) mod pmu;
+
+/// The part of the public headers that is this architecture's: its path, and its text.
+pub(crate) const PUBLIC_HEADER: (&str, &str) = (
+    "rootward/arch/x86_64/registers.h",
+    include_str!("../../../include/rootward/arch/x86_64/registers.h"),
+);

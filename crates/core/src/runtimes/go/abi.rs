@@ -1,0 +1,44 @@
+//! The constants that Go's steps are given. The build turns this into a C header.
+
+use zerocopy::{Immutable, IntoBytes};
+
+/// How many of the runtime's functions are claimed. Their indexes follow.
+pub const GO_FUNCTIONS: usize = 9;
+pub const GO_SYSTEMSTACK: usize = 0;
+pub const GO_MORESTACK: usize = 1;
+pub const GO_MCALL: usize = 2;
+/// `asmcgocall`. Its mark is where in its frame it saves the goroutine.
+pub const GO_CGOCALL: usize = 3;
+pub const GO_CALLBACK: usize = 4;
+pub const GO_CROSSCALL: usize = 5;
+pub const GO_SCHEDULE: usize = 6;
+/// `nanotime1`. From its mark on, a register holds the stack pointer that its prologue left.
+pub const GO_NANOTIME: usize = 7;
+/// `time.now`, likewise.
+pub const GO_NOW: usize = 8;
+
+/// A function that switches stacks.
+#[repr(C)]
+#[derive(Clone, Copy, Default, IntoBytes, Immutable)]
+pub struct GoFunction {
+    /// Its ELF address.
+    pub address: u64,
+    /// 0 if it was not found.
+    pub size: u32,
+    /// How far below its return address its prologue takes the stack pointer.
+    pub frame_size: u16,
+    /// An offset whose meaning depends on the function.
+    pub mark: u16,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, IntoBytes, Immutable)]
+pub struct GoLayout {
+    pub functions: [GoFunction; GO_FUNCTIONS],
+    /// The offset of `g` from the thread pointer.
+    pub g_offset: u64,
+    /// The ELF address of that offset, if the dynamic loader chooses it. Else 0.
+    pub g_offset_at: u64,
+    /// The offset of `curg` in `m`.
+    pub m_current: u64,
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// The frames of the functions in Go's runtime/asm_amd64.s that switch stacks.
+#pragma once
+
+#include "runtime.h"
+
+#define GO_RET 0xc3
+// Where nanotime1 and time.now keep the goroutine's stack pointer while they call the vDSO: r12.
+#define GO_KEPT_SP 12
+
+// Keeps the claimed frame, and goes on at a return address. No register but these two is known.
+RW_INLINE Ending go_resume(Walk *walk, uint64_t pc, uint64_t sp) {
+    RW_TRY(walk->room.failure);
+    if (!pc)
+        return ENDING_RUNTIME_LOST;
+    RW_TRY(rw_keep(walk, walk->cursor.runtime.frame));
+    return rw_go_on(walk, pc, sp, 0);
+}
+
+// Returns through the return address in `slot`.
+RW_FUNCTION Ending rw_go_return(Walk *walk, uint64_t slot) {
+    return walk ? go_resume(walk, rw_word_at(walk, slot), slot + 8) : ENDING_RUNTIME_LOST;
+}
+
+// crosscall2 is entered from C, and saves C's registers at the top of its frame: rbp, r15 to r12
+// and rbx, from the return address down.
+RW_INLINE Ending go_back_to_c(Walk *walk) {
+    uint64_t end = walk->cursor.runtime.frame_end;
+    if (!end)
+        return rw_decline(walk);
+    RW_TRY(rw_go_return(walk, end - 8));
+    rw_give_saved(walk, REGISTER_FP, end - 16);
+#pragma GCC unroll 4
+    for (int number = 12; number <= 15; number++)
+        rw_give_saved(walk, number, end - 48 + 8 * (number - 12));
+    rw_give_saved(walk, RW_PRESERVED(0), end - 56);
+    return ENDING_STEPPED;
+}
+
+// Steps out of a function that is still on its caller's stack, `offset` bytes into its code.
+RW_INLINE Ending go_leave_in_place(Walk *walk, uint64_t offset, uint64_t frame_size) {
+    uint64_t sp = walk->cursor.registers[REGISTER_SP], pc = walk->cursor.registers[REGISTER_PC];
+    if (rw_is_leaf(walk) && (!offset || (uint8_t)rw_word_at(walk, pc) == GO_RET))
+        return rw_go_return(walk, sp);
+    // An epilogue may free a frame of more than one word in two steps, so a leaf's sp is ambiguous.
+    if (rw_is_leaf(walk) && frame_size > 8)
+        return ENDING_RUNTIME_LOST;
+    return rw_go_return(walk, sp + frame_size);
+}

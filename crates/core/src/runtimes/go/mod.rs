@@ -1,0 +1,79 @@
+//! Finds the Go runtime's stack-switching functions for its steps. Offsets that differ between Go
+//! releases are read from those functions' machine code, so neither a table of versions nor an ELF
+//! symbol is needed.
+
+mod abi;
+mod arch;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rootward_elf::ElfFile;
+use rootward_unwind::state::Descriptor;
+use rootward_unwind::{find_go_functions, is_go};
+
+use self::abi::*;
+use super::{OpenResult, Runtime, Setup};
+
+const FUNCTIONS: [(&str, usize); GO_FUNCTIONS] = [
+    ("runtime.systemstack", GO_SYSTEMSTACK),
+    ("runtime.morestack", GO_MORESTACK),
+    ("runtime.mcall", GO_MCALL),
+    ("runtime.asmcgocall", GO_CGOCALL),
+    ("runtime.cgocallback", GO_CALLBACK),
+    ("crosscall2", GO_CROSSCALL),
+    ("runtime.schedule", GO_SCHEDULE),
+    ("runtime.nanotime1", GO_NANOTIME),
+    ("time.now", GO_NOW),
+];
+
+struct Go;
+
+pub(super) fn new(_setup: Setup) -> Box<dyn Runtime> {
+    Box::new(Go)
+}
+
+impl Runtime for Go {
+    fn recognises(&self, _path: &Path, elf: &ElfFile) -> bool {
+        is_go(elf)
+    }
+
+    fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
+        Ok(describe(elf).map(|descriptor| Arc::new(descriptor) as _))
+    }
+}
+
+fn describe(elf: &ElfFile) -> Option<Descriptor> {
+    let (mut descriptor, mut layout) = (Descriptor::of_file(elf), GoLayout::default());
+    for found in find_go_functions(elf, &FUNCTIONS.map(|(name, _)| name)) {
+        let index = FUNCTIONS[found.name].1;
+        // Skip ABI wrappers, which have the same name as the assembly function that they call:
+        // see makeABIWrapper() in Go's compiler.
+        if !found.is_assembly && index != GO_SCHEDULE {
+            continue;
+        }
+        let start = elf.offset_of(found.address)?;
+        let code = elf.source().read(start, found.size, u16::MAX.into()).ok()?;
+        if index == GO_SYSTEMSTACK {
+            layout.m_current = arch::current_in_m(&code)?;
+            (layout.g_offset, layout.g_offset_at) = arch::place_of_g(&code, found.address)?;
+        }
+        let mark = match index {
+            GO_CGOCALL => arch::saved_goroutine(&code),
+            GO_NANOTIME | GO_NOW => arch::stack_pointer_kept(&code),
+            _ => Some(0),
+        };
+        // A function whose code is not as expected stays unclaimed, so stacks truncate there.
+        let Some(mark) = mark else { continue };
+        layout.functions[index] = GoFunction {
+            address: found.address.0,
+            size: found.size as u32,
+            frame_size: arch::frame_size(&code),
+            mark: mark as u16,
+        };
+        descriptor.claim(start.0..start.0 + found.size);
+    }
+    descriptor.set_constants(&layout);
+    descriptor.captures = 1;
+    (layout.m_current != 0).then_some(descriptor)
+}

@@ -1,0 +1,92 @@
+//! Go's stacks, across each of its switches.
+
+use std::process::Command;
+
+use crate::harness::{Background, RECORDING, Run, Running, Stacks, program, wait_until};
+
+const MAIN: &str = "runtime.goexit;runtime.main;main.main";
+/// From a cgo stub to C, and from C back to Go.
+const TO_C: &str = "runtime.cgocall;runtime.asmcgocall";
+const BACK: &str = "crosscall2;runtime.cgocallback;*;runtime.cgocallbackg;runtime.cgocallbackg1;*";
+
+/// Demands that all but a few of the stacks that hold `inner` hold `outer` too, and are whole.
+#[track_caller]
+fn assert_joined(stacks: &Stacks, outer: &str, inner: &str) {
+    let inside = stacks.with(inner);
+    assert!(
+        inside.total() >= 20 && inside.share(&inside.with(outer)) >= 0.95,
+        "{inside}"
+    );
+    inside.assert_whole(0.95);
+}
+
+#[test]
+fn go_stacks_are_joined_across_each_switch() {
+    for (build, in_c) in [
+        ("switches-go", "call_back;calledBack"),
+        ("switches-go-stripped", "*;*"),
+    ] {
+        let stacks = Run::of(&["record", "--", &program(build)]).stacks;
+        stacks.assert_chain(&format!(
+            "{MAIN};main.traces;...;runtime.systemstack;runtime.callers.func1"
+        ));
+        let grown = "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack";
+        stacks.assert_chain(grown);
+        assert_joined(&stacks, "main.grower", "runtime.copystack");
+        assert_joined(&stacks, "main.tellsTime", "time.now");
+        let round = format!("main._Cfunc_call_back;{TO_C};{in_c};{BACK};main.calledBack");
+        stacks.assert_chain(&format!(
+            "{MAIN};main.callsBack;{round};{round};main.innermost"
+        ));
+        assert!(
+            stacks
+                .with("main.callsC")
+                .with("runtime.asmcgocall")
+                .total()
+                >= 50
+        );
+        stacks.assert_whole(0.98);
+    }
+}
+
+#[test]
+fn a_call_that_a_signal_faked_leads_to_the_interrupted_function() {
+    let faked = program("faked-go");
+    let trace =
+        |function| Run::of(&["trace", &format!("uprobe:{faked}:{function}"), "--", &faked]).stacks;
+    let panics = trace("runtime.gopanic");
+    let chain = format!("{MAIN};main.recovers;main.faults;runtime.sigpanic;...;runtime.gopanic");
+    assert_eq!(panics.judge_chain(&chain).0.total(), 30, "{panics}");
+
+    let preempted = trace("runtime.asyncPreempt2");
+    preempted.assert_whole(1.0);
+    let chain =
+        "runtime.goexit;main.spinner;main.spins;runtime.asyncPreempt;...;runtime.asyncPreempt2";
+    preempted.with("main.spins").assert_chain(chain);
+}
+
+#[test]
+fn snapshots_are_finished_on_both_sides_of_a_callback() {
+    let run = Run::with(&["record", "--", &program("copied-go")], |command| {
+        command.env("ODD_CALL", program("odd-call.so"));
+    });
+    // The first snapshots come before BPF knows that the process is Go's.
+    let copied = run.stacks.with("odd_call");
+    assert!(run.figure("/finished/snapshot") >= copied.total() as f64);
+    copied.assert_whole(0.95);
+    let start = format!("{MAIN};main.works;*;{TO_C};...;odd_call;under_odd_call");
+    for rest in ["in_c".into(), format!("calledBack;{BACK};...;main.inGo")] {
+        let (exact, _) = copied.judge_chain(&format!("{start};{rest}"));
+        assert!(exact.total() >= 20, "{copied}");
+    }
+}
+
+#[test]
+fn a_thread_that_stays_blocked_in_c_has_its_goroutine() {
+    let target = Running::ready(Command::new(program("copied-go")).arg("sleep"));
+    wait_until("its sleep", || target.has_thread_in("nanosleep"));
+    let recording = Background::until(RECORDING, &["record", "--off-cpu", "-p", &target.pid()]);
+    let stacks = recording.interrupt().by_count();
+    let chain = format!("{MAIN};main.sleeps;*;{TO_C};...;sleep");
+    assert_eq!(stacks.judge_chain(&chain).0.total(), 1, "{stacks}");
+}

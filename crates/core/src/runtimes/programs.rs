@@ -1,0 +1,234 @@
+//! The target's processes that have generated code, and what each runtime keeps of them.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rootward_kernel::MappedCode;
+use rootward_kernel::abi::UserRecord;
+use rootward_unwind::state::{CLAIMANT_LIMIT, Descriptor};
+use rustc_hash::FxHashMap;
+
+use super::{CodeNames, RuntimeProcess, RuntimeSet};
+use crate::modules::{Catalog, is_shared_memory};
+use crate::process::{AddressSpace, Backing, LINGER_NS, Lifetime, Moment, Watcher, address_of};
+use crate::{Error, lock, monotonic_ns, spawn};
+
+/// How often runtimes look at their processes.
+const TEND_EVERY: Duration = Duration::from_millis(50);
+
+/// One program, from when it is met to its exit or exec.
+pub(crate) struct Program {
+    lifetime: Arc<Lifetime>,
+    /// What each runtime keeps of it, with the runtime's number.
+    parts: Mutex<Vec<(u32, Arc<dyn RuntimeProcess>)>>,
+    is_sampled: AtomicBool,
+    /// When it last mapped a file, and the time of the mappings in which runtimes were last sought.
+    mapped_ns: AtomicU64,
+    searched_ns: AtomicU64,
+    /// The address space under which its claims were last given out, or 0.
+    address_space: AtomicU64,
+}
+
+impl Program {
+    /// What can name its generated code, as far as that is known now.
+    pub(crate) fn code_names(&self) -> Option<Box<dyn CodeNames>> {
+        self.parts()
+            .into_iter()
+            .find_map(|(_, part)| part.code_names())
+    }
+
+    fn parts(&self) -> Vec<(u32, Arc<dyn RuntimeProcess>)> {
+        lock(&self.parts).clone()
+    }
+}
+
+pub(crate) struct Programs {
+    runtimes: Arc<RuntimeSet>,
+    /// The programs that have run under each PID, oldest first.
+    by_pid: Mutex<FxHashMap<u32, Vec<Arc<Program>>>>,
+    /// The address spaces of ended programs, whose claims have yet to be withdrawn.
+    ended: Mutex<Vec<u64>>,
+    /// When the last release was.
+    released_ns: AtomicU64,
+    /// Dropping it ends the thread.
+    _alive: Sender<()>,
+}
+
+impl Programs {
+    pub(crate) fn start(runtimes: Arc<RuntimeSet>) -> Result<Arc<Self>, Error> {
+        let (alive, dropped) = mpsc::channel();
+        let programs = Arc::new(Self {
+            runtimes,
+            by_pid: Mutex::default(),
+            ended: Mutex::default(),
+            released_ns: AtomicU64::new(0),
+            _alive: alive,
+        });
+        let weak = Arc::downgrade(&programs);
+        spawn("runtimes", move || {
+            while dropped.recv_timeout(TEND_EVERY) == Err(RecvTimeoutError::Timeout) {
+                weak.upgrade().inspect(|programs| programs.tend());
+            }
+        })?;
+        Ok(programs)
+    }
+
+    pub(crate) fn get(&self, moment: Moment) -> Option<Arc<Program>> {
+        let by_pid = lock(&self.by_pid);
+        let mut programs = by_pid.get(&moment.pid)?.iter();
+        programs
+            .find(|it| it.lifetime.lasts_until(moment.time_ns))
+            .cloned()
+    }
+
+    /// What runtimes claim of the generated code in a snapshot's process, whose mappings were
+    /// `space`. Runtimes that claim all of it come last.
+    pub(crate) fn claims(
+        &self,
+        snapshot: &UserRecord,
+        address_space: u64,
+        space: &AddressSpace,
+        catalog: &Catalog,
+    ) -> Vec<Descriptor> {
+        let UserRecord {
+            pid, tid, time_ns, ..
+        } = *snapshot;
+        let program = self.meet(Moment { pid, time_ns }, tid);
+        if program.searched_ns.load(Relaxed) <= program.mapped_ns.load(Relaxed) {
+            program.searched_ns.fetch_max(time_ns, Relaxed);
+            self.find_runtimes(&program, tid, space, catalog);
+        }
+        let claims = program.parts().into_iter().filter_map(|(number, part)| {
+            let mut claims = part.claims()?;
+            claims.runtime = number;
+            Some(claims)
+        });
+        let mut claims = Vec::from_iter(claims);
+        claims.sort_by_key(|it| it.claims_without_cfi);
+        claims.truncate(CLAIMANT_LIMIT);
+        let before = program.address_space.swap(address_space, Relaxed);
+        lock(&self.ended).extend(Some(before).filter(|&it| it != 0 && it != address_space));
+        claims
+    }
+
+    /// The address spaces whose claims no longer hold.
+    pub(crate) fn take_ended(&self) -> Vec<u64> {
+        std::mem::take(&mut lock(&self.ended))
+    }
+
+    /// Forgets the programs that had ended by the last call.
+    pub(crate) fn release(&self) {
+        let last_ns = self.released_ns.swap(monotonic_ns(), Relaxed);
+        self.keep_only(|program| program.lifetime.lasts_until(last_ns));
+    }
+
+    fn find_runtimes(&self, program: &Program, tid: u32, space: &AddressSpace, catalog: &Catalog) {
+        for mapping in space.iter() {
+            let Backing::File(file) = &mapping.backing else {
+                continue;
+            };
+            let Some((number, file)) = self.runtimes.file(&catalog.contents(file)) else {
+                continue;
+            };
+            if lock(&program.parts).iter().all(|part| part.0 != number) {
+                let load_bias = mapping.base().wrapping_sub(file.descriptor().code_shift);
+                let part = file.follow(&program.lifetime, tid, load_bias);
+                lock(&program.parts).extend(part.map(|part| (number, part)));
+            }
+        }
+    }
+
+    fn meet(&self, moment: Moment, tid: u32) -> Arc<Program> {
+        self.get(moment).unwrap_or_else(|| {
+            let lifetime = Arc::new(Lifetime::new(moment));
+            let runtimes = self.runtimes.iter();
+            let parts =
+                runtimes.filter_map(|(number, it)| Some((number, it.follow(&lifetime, tid)?)));
+            let new = Arc::new(Program {
+                parts: Mutex::new(parts.collect()),
+                lifetime,
+                is_sampled: false.into(),
+                mapped_ns: 0.into(),
+                searched_ns: 0.into(),
+                address_space: 0.into(),
+            });
+            let mut by_pid = lock(&self.by_pid);
+            let programs = by_pid.entry(moment.pid).or_default();
+            // Another thread may have met it meanwhile.
+            let known = programs
+                .iter()
+                .find(|it| it.lifetime.lasts_until(moment.time_ns));
+            known.cloned().unwrap_or_else(|| {
+                programs.push(new.clone());
+                new
+            })
+        })
+    }
+
+    fn tend(&self) {
+        let all = Vec::from_iter(lock(&self.by_pid).values().flatten().cloned());
+        for program in all {
+            if !program.lifetime.is_running() {
+                self.end_claims(&program);
+            }
+            program.parts().iter().for_each(|(_, part)| part.tend());
+        }
+        let long_ago_ns = monotonic_ns().saturating_sub(LINGER_NS);
+        self.keep_only(|it| it.is_sampled.load(Relaxed) || it.lifetime.lasts_until(long_ago_ns));
+    }
+
+    fn end_claims(&self, program: &Program) {
+        let address_space = program.address_space.swap(0, Relaxed);
+        lock(&self.ended).extend(Some(address_space).filter(|&it| it != 0));
+    }
+
+    fn keep_only(&self, is_wanted: impl Fn(&Program) -> bool) {
+        lock(&self.by_pid).retain(|_, programs| {
+            let gone = programs.extract_if(.., |program| !is_wanted(program));
+            gone.for_each(|program| self.end_claims(&program));
+            !programs.is_empty()
+        });
+    }
+}
+
+impl Watcher for Programs {
+    /// A process is met as it maps generated code, so that runtimes can open what they will need
+    /// while it is alive.
+    fn mapped(&self, moment: Moment, tid: u32, code: &MappedCode) {
+        let path = code.path.as_os_str();
+        let is_kernels = ["[vdso]", "[vsyscall]", "[uprobes]"]
+            .iter()
+            .any(|it| path == *it);
+        let is_generated = (code.numbers.inode == 0 && !is_kernels) || is_shared_memory(&code.path);
+        let is_wanted = is_generated || self.runtimes.iter().any(|(_, it)| it.wants(code));
+        let met = is_wanted.then(|| self.meet(moment, tid));
+        if let Some(program) = met.or_else(|| self.get(moment)) {
+            if !is_generated {
+                program.mapped_ns.fetch_max(moment.time_ns, Relaxed);
+            }
+            program
+                .parts()
+                .iter()
+                .for_each(|(_, part)| part.mapped(tid, code));
+        }
+    }
+
+    fn replaced(&self, moment: Moment) {
+        if let Some(program) = self.get(moment) {
+            program.lifetime.end_at(moment.time_ns);
+        }
+    }
+
+    fn sampled(&self, moment: Moment, tid: u32, frames: &[u64]) {
+        if frames.iter().any(|&frame| address_of(frame).is_some()) {
+            let program = self.meet(moment, tid);
+            program.is_sampled.store(true, Relaxed);
+            program
+                .parts()
+                .iter()
+                .for_each(|(_, part)| part.sampled(frames));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Python's part of a walk: its state, its reads, and the keys of its frames.
+//
+// A key is a hash of names and lines, never of addresses alone, since code objects are freed and
+// their memory is reused. The names go to user space at first sight, while they exist.
+#pragma once
+
+#include "abi.h"
+#include "runtime.h"
+
+// The most bytes that are read of a name.
+#define PYTHON_NAME_LIMIT 1024
+
+// Each call of the evaluation function executes a "run" of Python frames, and has an "anchor": a
+// structure on the C stack. The anchor is the call's `cframe`, or from 3.13 the run's last frame.
+struct python_state {
+    // The next run: its first frame, its anchor, and the frame after its last.
+    uint64_t frame, anchor, end;
+    // The PyThreadState (during a search, the last one tried), and its interpreter.
+    uint64_t thread, interpreter;
+    // A hash of the native frames that last stood between two Python frames.
+    uint64_t last_between;
+    uint8_t phase, has_matched, has_shown, has_searched, has_subinterpreters;
+};
+
+typedef struct python_state PythonState;
+typedef const PythonLayout PythonOffsets;
+
+#define python_state(walk) rw_state_as(PythonState, walk)
+#define python_layout(walk) rw_constants_as(PythonLayout, walk)
+
+#define PYTHON_READ(walk, object, field) rw_word_at(walk, (object) + python_layout(walk)->field)
+
+// From 3.14, a reference to a frame's code has flags in these bits.
+#define PYTHON_REFERENCE_FLAGS 3ull
+
+// Gives the key of some bytes, and clears `is_told` if user space may lack them.
+RW_INLINE uint64_t python_bytes_key(Walk *walk, bool *is_told, uint64_t address, uint64_t size,
+                                    uint64_t seed) {
+    uint64_t key = rw_bytes_key(walk, address, size, seed);
+    if (!rw_tell_memory(walk, key, address, size))
+        *is_told = false;
+    return key;
+}
+
+RW_INLINE uint64_t python_string_key(Walk *walk, bool *is_told, uint64_t string) {
+    PythonOffsets *layout = python_layout(walk);
+    uint64_t flags = PYTHON_READ(walk, string, string_state) >> (layout->string_kind_bit & 31);
+    uint64_t width = flags & 7, size = PYTHON_READ(walk, string, string_length) * width;
+    bool is_compact = flags & 8, is_ascii = flags & 16;
+    if (width != 1 && width != 2 && width != 4)
+        rw_fail(walk, ENDING_RUNTIME_LOST);
+    uint64_t characters = string + (is_ascii ? layout->string_ascii : layout->string_compact);
+    if (!is_compact)
+        characters = PYTHON_READ(walk, string, string_compact);
+    size = size < PYTHON_NAME_LIMIT ? size : PYTHON_NAME_LIMIT;
+    return python_bytes_key(walk, is_told, characters, size, width);
+}
+
+// Returns a code object's key, and caches it if user space has all its names and its line table.
+RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t identity) {
+    if (!walk)
+        return 0;
+    bool is_told = true;
+    // This takes as long as several steps.
+    walk->steps += 4;
+    uint64_t name = python_string_key(walk, &is_told, PYTHON_READ(walk, code, code_name));
+    uint64_t file = python_string_key(walk, &is_told, PYTHON_READ(walk, code, code_file));
+    uint32_t first_line = PYTHON_READ(walk, code, code_first_line);
+    uint64_t table = PYTHON_READ(walk, code, code_lines);
+    if (walk->room.failure)
+        return 0;
+
+    uint64_t size = PYTHON_READ(walk, table, bytes_size);
+    // Only the start of a long line table is hashed, so its address goes into the key too.
+    uint64_t seed = size > BYTES_AT_ONCE ? rw_mix(table, walk->cursor.address_space) << 3 : 0;
+    table = python_bytes_key(walk, &is_told, table + python_layout(walk)->bytes_data, size, seed);
+    if (walk->room.failure) {
+        // Python seldom reads line tables, so the page may be absent. A frame without a line is
+        // better than a truncated stack.
+        if (rw_can_wait(walk))
+            return 0;
+        walk->room.failure = table = 0;
+        is_told = false;
+    }
+    PythonCode *sent = RW_VIEW(PythonCode, walk->room.bytes);
+    *sent = (PythonCode){name, file, table, first_line, python_layout(walk)->minor};
+    uint64_t key = rw_mix(rw_mix(rw_mix(name, first_line), file), table + sent->minor);
+    if (rw_tell(walk, key, sizeof(*sent)) && is_told)
+        *rw_memo(walk, identity) = (Memo){identity, key};
+    return key;
+}
+
+// The offset of the frame's instruction in its bytecode. It is negative before the first.
+RW_INLINE int64_t python_offset(Walk *walk, uint64_t frame, uint64_t code) {
+    PythonOffsets *layout = python_layout(walk);
+    uint64_t instruction = PYTHON_READ(walk, frame, frame_instruction);
+    if (!layout->code_bytecode)
+        return 2ll * (int32_t)instruction;
+    uint32_t copy = layout->frame_copy ? PYTHON_READ(walk, frame, frame_copy) : 0;
+    if (!copy)
+        return instruction - code - layout->code_bytecode;
+    return instruction - rw_word_at(walk, PYTHON_READ(walk, code, code_copies) + 8 + 8 * copy);
+}
+
+RW_INLINE Ending python_keep_frame(Walk *walk, uint64_t frame) {
+    PythonState *state = python_state(walk);
+    uint64_t code = PYTHON_READ(walk, frame, frame_code) & ~PYTHON_REFERENCE_FLAGS;
+    int64_t offset = python_offset(walk, frame, code);
+    // Without `co_version`, a cached key is valid for this walk only, as the object may be freed.
+    // Each interpreter numbers versions from the start, so with subinterpreters they are not
+    // unique.
+    bool has_version = python_layout(walk)->code_version && !state->has_subinterpreters;
+    uint32_t version = has_version ? PYTHON_READ(walk, code, code_version) : 0;
+    uint64_t life = version ? walk->cursor.address_space << 32 | version : walk->room.walk_id;
+    uint64_t identity = rw_mix(rw_mix(rw_mix(0, code), life), walk->room.generation) | FRAME_ITEM;
+    const Memo *memo = rw_memo(walk, identity);
+    uint64_t key = memo->key == identity ? memo->value : rw_python_read_code(walk, code, identity);
+    RW_TRY(walk->room.failure);
+
+    walk->room.bytes[0] = key;
+    walk->room.bytes[1] = offset;
+    key = rw_mix(key, offset) & RW_ITEM_VALUE_MASK;
+    rw_tell(walk, key, 2 * sizeof(uint64_t));
+    return rw_keep_value(walk, PYTHON_FRAME, key);
+}

@@ -1,0 +1,198 @@
+//! The runtimes of one recording, and the files that they have opened.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rootward_elf::ElfFile;
+use rootward_kernel::RuntimeObject;
+use rootward_profile::Profile;
+use rootward_unwind::state::{Descriptor, RUNTIME_FIRST_LOCATOR};
+use rootward_unwind::{FileId, Item, Steps};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::built_in::{BUILT_IN, BuiltIn};
+use super::{Runtime, RuntimeFile, RuntimeOptions, Runtimes, Setup, locator};
+use crate::lock;
+use crate::modules::{Describe, ModuleFile};
+
+/// Bounds the list of warnings, which is never cleared, however long a recording runs.
+const MOST_WARNINGS: usize = 16;
+
+struct Member {
+    number: u32,
+    runtime: Box<dyn Runtime>,
+    /// `None` for a locator.
+    built_in: Option<&'static BuiltIn>,
+    is_allowed: bool,
+}
+
+impl Member {
+    fn steps(&self) -> Option<(RuntimeObject, Steps)> {
+        self.built_in?.steps.filter(|_| self.is_allowed)
+    }
+}
+
+/// A file, and the number of the runtime that opened it.
+pub(super) type Opened = (u32, Arc<dyn RuntimeFile>);
+
+pub(crate) struct RuntimeSet {
+    /// Locators come first, so that a user can replace a built-in runtime.
+    members: Vec<Member>,
+    chosen: Runtimes,
+    files: Mutex<FxHashMap<FileId, Option<Opened>>>,
+    /// A bit for each runtime that has recognised a file.
+    met: AtomicU32,
+    on_first_file: OnceLock<Box<dyn Fn(RuntimeObject) + Send + Sync>>,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl RuntimeSet {
+    pub(crate) fn new(options: &RuntimeOptions) -> Self {
+        let locators = (RUNTIME_FIRST_LOCATOR..).zip(&options.locators);
+        let locators = locators.map(|(number, locator)| Member {
+            number,
+            runtime: Box::new(locator::Applied::new(number, locator)),
+            built_in: None,
+            is_allowed: true,
+        });
+        let chosen = options.chosen.clone();
+        let built_in = BUILT_IN.iter().map(|it| Member {
+            number: it.number,
+            runtime: (it.new)(Setup {
+                number: it.number,
+                keeps_plumbing: options.is_native || options.native_for == Some(it.name),
+            }),
+            built_in: Some(it),
+            is_allowed: it.steps.is_none()
+                || !chosen.excludes_others
+                || chosen.named.contains(&it.name),
+        });
+        Self {
+            members: locators.chain(built_in).collect(),
+            chosen,
+            files: Mutex::default(),
+            met: AtomicU32::new(0),
+            on_first_file: OnceLock::new(),
+            warnings: Mutex::default(),
+        }
+    }
+
+    /// Each runtime that is on, with its number.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &dyn Runtime)> {
+        let allowed = self.members.iter().filter(|it| it.is_allowed);
+        allowed.map(|it| (it.number, &*it.runtime))
+    }
+
+    /// The runtime that made an item.
+    pub(crate) fn of(&self, item: Item) -> Option<&dyn Runtime> {
+        Some(self.iter().find(|it| it.0 == item.runtime())?.1)
+    }
+
+    pub(crate) fn steps_of(&self, number: u32) -> Option<Steps> {
+        Some(
+            self.members
+                .iter()
+                .find(|it| it.number == number)?
+                .steps()?
+                .1,
+        )
+    }
+
+    /// The BPF objects of all runtimes that are on.
+    pub(crate) fn objects(&self) -> Vec<RuntimeObject> {
+        Vec::from_iter(self.members.iter().filter_map(|it| Some(it.steps()?.0)))
+    }
+
+    /// The BPF objects of the runtimes that were named, or that recognise one of these files.
+    pub(crate) fn objects_for(&self, files: &[(&Path, ElfFile)]) -> Vec<RuntimeObject> {
+        let wanted = self.members.iter().filter_map(|member| {
+            let (object, name) = (member.steps()?.0, member.built_in?.name);
+            let is_in = |(path, elf): &(&Path, _)| member.runtime.recognises(path, elf);
+            (self.chosen.named.contains(&name) || files.iter().any(is_in)).then_some(object)
+        });
+        wanted.collect()
+    }
+
+    /// Has `load` called with each runtime's object, as the first of its files is met.
+    pub(crate) fn on_first_file(&self, load: impl Fn(RuntimeObject) + Send + Sync + 'static) {
+        let _ = self.on_first_file.set(Box::new(load));
+    }
+
+    /// What the file's runtime, if it has one, knows of it.
+    pub(super) fn file(&self, file: &ModuleFile) -> Option<Opened> {
+        if let Some(known) = lock(&self.files).get(&file.id) {
+            return known.clone();
+        }
+        let opened = file.intact().and_then(|elf| self.open(&file.path, elf));
+        lock(&self.files).insert(file.id, opened.clone());
+        opened
+    }
+
+    pub(super) fn open(&self, path: &Path, elf: &ElfFile) -> Option<Opened> {
+        let mut recognising = self
+            .members
+            .iter()
+            .filter(|it| it.runtime.recognises(path, elf));
+        recognising.find_map(|member| {
+            let bit = 1 << member.number;
+            let is_first = self.met.fetch_or(bit, Relaxed) & bit == 0;
+            if let (true, Some(load), Some((object, _))) =
+                (is_first, self.on_first_file.get(), member.steps())
+            {
+                load(object);
+            }
+            let opened = member.is_allowed.then(|| member.runtime.open(path, elf))?;
+            let opened = opened.map_err(|warning| self.warn(warning)).ok()??;
+            Some((member.number, opened))
+        })
+    }
+
+    /// Drops what is cached for the `gone` files, after an interval of a recording.
+    pub(crate) fn release(&self, gone: &FxHashSet<FileId>) {
+        lock(&self.files).retain(|id, _| !gone.contains(id));
+        self.iter().for_each(|(_, runtime)| runtime.release(gone));
+    }
+
+    /// What the user should know of runtimes' frames in this profile, or of their absence.
+    pub(crate) fn warnings(&self, profile: &Profile) -> Vec<String> {
+        let mut warnings = lock(&self.warnings).clone();
+        for member in &self.members {
+            let Some(BuiltIn { name, .. }) = member.built_in else {
+                continue;
+            };
+            let is_met = self.met.load(Relaxed) >> member.number & 1 != 0;
+            if !is_met && self.chosen.named.contains(name) {
+                warnings.push(format!(
+                    "`--runtime {name}` found no such runtime in the target"
+                ));
+            } else if is_met && !member.is_allowed && !self.chosen.named.is_empty() {
+                warnings.push(format!(
+                    "the target also runs {name}, which `--runtime` leaves out: add it, or `auto`"
+                ));
+            }
+        }
+        warnings.extend(
+            self.iter()
+                .flat_map(|(_, runtime)| runtime.warnings(profile)),
+        );
+        warnings
+    }
+
+    /// Adds a warning that every later summary has.
+    pub(crate) fn warn(&self, warning: String) {
+        let mut warnings = lock(&self.warnings);
+        if warnings.len() < MOST_WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+}
+
+impl Describe for RuntimeSet {
+    fn describe(&self, file: &ModuleFile) -> Option<Descriptor> {
+        let (runtime, opened) = self.file(file)?;
+        let mut descriptor = opened.descriptor();
+        descriptor.runtime = runtime;
+        Some(descriptor)
+    }
+}
