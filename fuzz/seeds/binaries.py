@@ -63,15 +63,6 @@ def stripped() -> bytes:
     return changed("--strip-all", gnu_debugdata=packed, gnu_debuglink=b"program.dwo\0" + bytes(4))
 
 
-def python_memory(minor: int) -> bytes:
-    """Nearly every word is a pointer to another, so that any layout finds lists to follow."""
-    chance = random.Random(minor)
-    words = [8 * chance.randrange(1, 224) for _ in range(256)]
-    if minor >= 13:
-        words[:81] = [8 * chance.randrange(1, 16) for _ in range(81)]
-    return b"xdebugpy" + pack("<255Q", 0x300 + minor << 16, *words[2:])
-
-
 def seeds() -> dict[str, list[bytes]]:
     library, go = build(f"g++ {LIBRARY}", "calls.cc"), build(FIXED, "go.s")
     frames = build(f"{FIXED} -Wl,--eh-frame-hdr", "frames.s")
@@ -98,5 +89,5 @@ def seeds() -> dict[str, list[bytes]]:
         "runtimes": [library, frames, go, build(FIXED, "ghc.s"), Path("locator.o").read_bytes(),
                      build(f"g++ {LIBRARY} -ftls-model=initial-exec -Wl,-rpath,$ORIGIN/lib,"
                            "--no-as-needed -lc", "calls.cc"),
-                     *pythons, *map(python_memory, range(10, 15))],
+                     *pythons, *(random.Random(seed).randbytes(2050) for seed in range(4))],
     }
