@@ -6,9 +6,8 @@
 #[cfg(fuzzing)]
 pub mod fuzzing;
 
-mod doctor;
-
-mod branches;
+#[doc(hidden)]
+pub mod internal;
 
 mod api;
 
@@ -41,15 +40,10 @@ mod support;
 mod arch;
 
 pub use api::{
-    Format, Frame, FrameKind, Interpreter, Mode, Named, Profile, Recorder, Recording, SourceTree,
-    Stack, StackKeys, printable,
-};
-pub use branches::{
-    BranchHistory, BranchPath, BranchQuery, BranchRecorder, BranchSource, BranchStep, BranchTrace,
-    CodePlace, Gap, ReturnCondition, TakenBranch,
+    Format, Frame, FrameKind, Mode, Named, Profile, Recording, SourceTree, Stack, StackKeys,
+    printable,
 };
 pub use config::{Download, Naming};
-pub use doctor::{Check, Verdict, diagnose};
 pub use modes::probe::Probe;
 pub use pipeline::Progress;
 pub use runtimes::{Locator, Runtimes};

@@ -243,7 +243,7 @@ impl Summary {
 }
 
 /// `part / total`, where 0 out of 0 gives 0.
-pub(crate) fn share(part: u64, total: u64) -> f64 {
+pub fn share(part: u64, total: u64) -> f64 {
     part as f64 / total.max(1) as f64
 }
 

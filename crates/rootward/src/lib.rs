@@ -23,14 +23,21 @@
 //! What this reference shows is the public interface. Hidden items serve the `rootward` command, and
 //! any release may change them, as it may the `rootward-*` crates.
 
+mod doctor;
 #[cfg(fuzzing)]
-pub use rootward_core::fuzzing;
-pub use rootward_core::{
+pub mod fuzzing;
+mod recorder;
+
+pub use doctor::{Check, Verdict, diagnose};
+pub use recorder::{Interpreter, Recorder};
+pub use rootward_branches::{
     BranchHistory, BranchPath, BranchQuery, BranchRecorder, BranchSource, BranchStep, BranchTrace,
-    Check, CodePlace, Download, Error, ErrorKind, Finished, Format, Frame, FrameKind, Frames, Gap,
-    HotFunction, Interpreter, Locator, Mode, Named, Naming, Overhead, Party, Probe, Profile,
-    Progress, Reason, Recorder, Recording, ReturnCondition, Runtimes, Sampling, SourceTree, Stack,
-    StackKeys, Summary, TakenBranch, Target, UnnamedFile, User, Verdict, Wait, Waits, diagnose,
+    CodePlace, Gap, ReturnCondition, TakenBranch,
+};
+pub use rootward_core::{
+    Download, Error, ErrorKind, Finished, Format, Frame, FrameKind, Frames, HotFunction, Locator,
+    Mode, Named, Naming, Overhead, Party, Probe, Profile, Progress, Reason, Recording, Runtimes,
+    Sampling, SourceTree, Stack, StackKeys, Summary, Target, UnnamedFile, User, Wait, Waits,
     printable,
 };
 

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::Options;
 use crate::modes::Mode;
 use crate::pipeline::Batch;
 use crate::source::bpf::sampling::SamplerStats;
-use crate::{Profile, Recorder, Summary, lock};
+use crate::{Profile, Summary, lock};
 
 pub(super) fn describe(
-    recorder: &Recorder,
+    options: &Options,
     mode: &dyn Mode,
     sampled: Option<SamplerStats>,
     mut batch: Batch,
@@ -40,7 +41,7 @@ pub(super) fn describe(
         }));
     }
     summary.target = title.into();
-    summary.paging_in = recorder.describe_paging().into();
+    summary.paging_in = options.describe_paging().into();
     summary.seconds = duration.as_secs_f64();
     profile.start = Some(start);
     profile.duration = duration;

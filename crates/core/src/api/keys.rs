@@ -9,10 +9,11 @@ use rootward_kernel::Sampler;
 use rootward_kernel::abi::ThreadStack;
 use rootward_profile::ValueType;
 
+use super::Options;
 use crate::assemble::{Assembler, CallGraph};
 use crate::source::bpf::{Engine, Walkers, sampling};
 use crate::target::OpenTarget;
-use crate::{Error, Frame, Profile, Recorder, Summary, Target, lock};
+use crate::{Error, Frame, Profile, Summary, Target, lock};
 
 /// Gives your own BPF programs whole stacks, as keys for their maps.
 ///
@@ -27,18 +28,19 @@ pub struct StackKeys {
     engine: Engine,
     target: OpenTarget,
     title: String,
-    recorder: Recorder,
+    options: Options,
     maps: Vec<(String, OwnedFd)>,
     call_graph: Mutex<CallGraph>,
 }
 
 impl StackKeys {
-    pub(crate) fn new(recorder: &Recorder, target: Target) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn new(options: &Options, target: Target) -> Result<Self, Error> {
         let title = target.describe();
         let target = OpenTarget::new(target)?;
         let engine = Engine::start(
-            &recorder.pipeline,
-            recorder.settings(target.follow())?,
+            &options.pipeline(),
+            options.settings(target.follow())?,
             Walkers::Linked,
             &target,
             Vec::new(),
@@ -47,7 +49,7 @@ impl StackKeys {
             sampler: None,
             call_graph: Mutex::default(),
             maps: engine.bpf.shared_maps()?,
-            recorder: recorder.clone(),
+            options: options.clone(),
             engine,
             target,
             title,
@@ -67,11 +69,12 @@ impl StackKeys {
     }
 
     /// Runs your loaded `perf_event` program on each sample of the recorder's
-    /// [event](Recorder::event), in place of any earlier one. Call it before [`start`](Self::start).
-    /// The program may run in other processes too, and finds the weight in `sample_period`.
+    /// [event](../rootward/struct.Recorder.html#method.event), in place of any earlier one.
+    /// Call it before [`start`](Self::start). The program may run in other processes too, and finds
+    /// the weight in `sample_period`.
     pub fn sample_with(&mut self, program: BorrowedFd<'_>) -> Result<(), Error> {
         self.sampler = None;
-        let plan = sampling::plan_here(&self.recorder.sampling)?;
+        let plan = sampling::plan_here(&self.options.sampling)?;
         let sampler = sampling::start(&plan, &self.engine, &self.target, Some(program));
         self.sampler = Some(sampler?);
         Ok(())
@@ -80,7 +83,7 @@ impl StackKeys {
     /// Starts a [`Target::Command`]. Other targets are followed already.
     pub fn start(&mut self) -> Result<(), Error> {
         self.target
-            .start(&self.engine.bpf, self.recorder.user.as_ref())
+            .start(&self.engine.bpf, self.options.user.as_ref())
     }
 
     /// As [`Recording::wait`](crate::Recording::wait). It starts the command first, if need be.
@@ -116,7 +119,7 @@ impl StackKeys {
         let (mut profile, mut summary) =
             self.assemble(ValueType::new(name, unit), &Vec::from_iter(weights));
         summary.target.clone_from(&self.title);
-        summary.paging_in = self.recorder.describe_paging().into();
+        summary.paging_in = self.options.describe_paging().into();
         summary.event = name.into();
         if let Some(sampler) = &self.sampler {
             sampling::SamplerStats::of(sampler, &self.engine.bpf).add_to(&mut summary);

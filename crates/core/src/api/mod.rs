@@ -1,15 +1,17 @@
 //! What users of the library call. It hands each inner layer only its own settings.
 
+mod client;
 mod interval;
 mod keys;
+mod options;
 mod profile;
-mod recorder;
 mod recording;
 mod source_tree;
 
+pub use client::{Client, ClientSetup, Stopped, own_mapping};
 pub use keys::StackKeys;
+pub use options::{Mode, Options};
 pub use profile::{Format, Frame, FrameKind, Named, Profile, Stack};
-pub use recorder::{Interpreter, Mode, Recorder};
 pub use recording::Recording;
 pub use source_tree::SourceTree;
 

@@ -181,7 +181,8 @@ impl Profile {
         hottest(&self.0, self.0.default_sample_type, limit)
     }
 
-    pub(crate) fn frames_of(&self, locations: &[u32]) -> impl Iterator<Item = Frame> {
+    #[doc(hidden)]
+    pub fn frames_of(&self, locations: &[u32]) -> impl Iterator<Item = Frame> {
         locations.iter().flat_map(|&location| self.frames(location))
     }
 

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant, SystemTime};
 use rootward_kernel::event::Plan;
 use rootward_kernel::{Bpf, Sampler};
 
+use super::Options;
 use super::interval::describe;
 use crate::modes::Mode;
 use crate::source::bpf::sampling::{self, SamplerStats};
 use crate::source::bpf::{Engine, Walkers};
 use crate::target::OpenTarget;
-use crate::{Error, Profile, Progress, Recorder, Summary, Target, monotonic_ns};
+use crate::{Error, Profile, Progress, Summary, Target, monotonic_ns};
 
 /// A recording under way. Dropping it stops the recording, and leaves the target running.
 pub struct Recording {
@@ -20,21 +21,22 @@ pub struct Recording {
     engine: Engine,
     target: OpenTarget,
     title: String,
-    recorder: Recorder,
+    options: Options,
     started: Instant,
     /// Where the next interval begins, in wall-clock time and by `CLOCK_MONOTONIC`.
     last_cut: (SystemTime, u64),
 }
 
 impl Recording {
-    pub(crate) fn start(recorder: &Recorder, target: Target) -> Result<Self, Error> {
+    #[doc(hidden)]
+    pub fn start(options: &Options, target: Target) -> Result<Self, Error> {
         let title = target.describe();
         let mut target = OpenTarget::new(target)?;
-        if recorder.pipeline.is_continuous {
+        if options.is_continuous {
             target.outlast_emptiness();
         }
-        let mut settings = recorder.settings(target.follow())?;
-        let mut mode = recorder.open_mode(&target)?;
+        let mut settings = options.settings(target.follow())?;
+        let mut mode = options.open_mode(&target)?;
         let plan = mode.sampled_event();
         settings.frequency = plan.map(Plan::frequency);
         settings.any_event = plan.is_some_and(|plan| !plan.is_plain_clock());
@@ -43,7 +45,7 @@ impl Recording {
         mode.configure(&mut settings);
 
         let mut engine = Engine::start(
-            &recorder.pipeline,
+            &options.pipeline(),
             settings,
             Walkers::Own,
             &target,
@@ -55,14 +57,14 @@ impl Recording {
             .sampled_event()
             .map(|plan| sampling::start(plan, &engine, &target, None))
             .transpose()?;
-        target.start(&engine.bpf, recorder.user.as_ref())?;
+        target.start(&engine.bpf, options.user.as_ref())?;
         Ok(Self {
             sampler,
             mode,
             engine,
             target,
             title,
-            recorder: recorder.clone(),
+            options: options.clone(),
             started,
             last_cut,
         })
@@ -104,7 +106,7 @@ impl Recording {
             stats
         });
         let finished = describe(
-            &self.recorder,
+            &self.options,
             &*self.mode,
             sampled,
             batch,
@@ -132,7 +134,7 @@ impl Recording {
             Err(warning) => batch.warnings.push(warning),
         }
         let (profile, mut summary) = describe(
-            &self.recorder,
+            &self.options,
             &*self.mode,
             sampled,
             batch,
@@ -148,7 +150,8 @@ impl Recording {
         Ok((profile, summary))
     }
 
-    pub(crate) fn bpf(&self) -> &Bpf {
+    #[doc(hidden)]
+    pub fn bpf(&self) -> &Bpf {
         &self.engine.bpf
     }
 }

@@ -30,7 +30,8 @@ impl Assembler<'_> {
         })
     }
 
-    pub(crate) fn user_location(&mut self, packed: u64) -> u32 {
+    /// The location of a user frame, as the walker packs it.
+    pub fn user_location(&mut self, packed: u64) -> u32 {
         if let Some(&known) = self.user_frames.get(&packed) {
             return known;
         }
@@ -48,7 +49,7 @@ impl Assembler<'_> {
 
     /// A key that is equal for locations that look the same to a reader: their functions and lines,
     /// or the location's own index if it has none.
-    pub(crate) fn source_place(&self, location: u32) -> (Vec<Line>, Option<u32>) {
+    pub fn source_place(&self, location: u32) -> (Vec<Line>, Option<u32>) {
         let lines = self.builder.lines(location);
         (lines.to_vec(), lines.is_empty().then_some(location))
     }

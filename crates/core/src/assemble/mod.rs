@@ -41,7 +41,8 @@ const HOOK_FRAMES: [&str; 7] = [
 ];
 const HOOK_DEPTH: usize = 8;
 
-pub(crate) struct Assembler<'a> {
+/// Builds one profile from stack keys.
+pub struct Assembler<'a> {
     builder: Builder,
     stacks: &'a Stacks,
     symbolizer: MutexGuard<'a, Symbolizer>,
@@ -150,7 +151,7 @@ impl<'a> Assembler<'a> {
     }
 
     /// The locations of a hook's stack, leaf first. It adds no sample.
-    pub(crate) fn locations_of(&mut self, stack: u64) -> Vec<u32> {
+    pub fn locations_of(&mut self, stack: u64) -> Vec<u32> {
         let place = ThreadStack {
             stack,
             ..ThreadStack::default()
@@ -171,7 +172,7 @@ impl<'a> Assembler<'a> {
     }
 
     /// The profile, and a summary of its stacks and names.
-    pub(crate) fn finish(self, warnings: Vec<String>) -> (Profile, Summary) {
+    pub fn finish(self, warnings: Vec<String>) -> (Profile, Summary) {
         let (profile, mut summary) = (self.builder.finish(), self.summary);
         let total = self.whole
             + self

@@ -9,7 +9,7 @@ pub use naming::{Download, Naming};
 
 /// Whether `ROOTWARD_FORCE` names this code path. Tests and benchmarks use it to run the paths that
 /// other kernels would take.
-pub(crate) fn is_forced(path: &str) -> bool {
+pub fn is_forced(path: &str) -> bool {
     env::var("ROOTWARD_FORCE").is_ok_and(|forced| forced.split(',').any(|word| word == path))
 }
 

@@ -57,7 +57,7 @@ impl Naming {
     }
 
     /// Keeps downloads under this directory, or nowhere. The default is that of
-    /// [`Recorder::cache_dir`](crate::Recorder::cache_dir).
+    /// [`Recorder::cache_dir`](../rootward/struct.Recorder.html#method.cache_dir).
     pub fn cache_dir(mut self, directory: Option<PathBuf>) -> Self {
         self.0.cache_dir = directory;
         self
@@ -88,7 +88,8 @@ impl Naming {
         self
     }
 
-    pub(crate) fn loader(&self) -> SymbolLoader {
+    #[doc(hidden)]
+    pub fn loader(&self) -> SymbolLoader {
         let mut options = self.0.clone();
         // As with the table cache, root uses only a directory in which nobody else can plant files.
         if !options.debuginfod_urls.is_empty() && rustix::process::geteuid().is_root() {

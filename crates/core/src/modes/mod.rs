@@ -1,5 +1,5 @@
 //! What a recording attaches, and what its weights mean. A new mode is a BPF program, a type that
-//! implements [`Mode`], and an arm of `Recorder::open_mode`.
+//! implements [`Mode`], and an arm of `Options::open_mode`.
 
 pub(crate) mod cpu;
 pub(crate) mod off_cpu;

@@ -35,16 +35,19 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string();
         Self { kind, message }
     }
 
-    pub(crate) fn input(message: impl Display) -> Self {
+    #[doc(hidden)]
+    pub fn input(message: impl Display) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    pub(crate) fn thread_failed() -> Self {
+    #[doc(hidden)]
+    pub fn thread_failed() -> Self {
         Self::new(
             ErrorKind::System,
             "one of rootward's threads failed; please report this",

@@ -8,5 +8,6 @@ mod threads;
 
 pub use error::{Error, ErrorKind};
 pub(crate) use rootward_kernel::monotonic_ns;
-pub(crate) use suggestions::suggestions;
-pub(crate) use threads::{lock, spawn};
+pub use suggestions::suggestions;
+pub(crate) use threads::lock;
+pub use threads::spawn;

@@ -1,7 +1,7 @@
 //! Names that are close to one that was not found.
 
 /// `; did you mean ...?` with the known names that are closest to `wanted`, or nothing.
-pub(crate) fn suggestions<T: AsRef<str>>(wanted: &str, known: impl Iterator<Item = T>) -> String {
+pub fn suggestions<T: AsRef<str>>(wanted: &str, known: impl Iterator<Item = T>) -> String {
     let is_pattern = wanted.contains(['*', '?']) && !wanted.contains('(');
     // Names are known without their parameters.
     let wanted = wanted.split('(').next().unwrap_or_default();

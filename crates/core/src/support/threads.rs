@@ -2,7 +2,8 @@
 
 use super::Error;
 
-pub(crate) fn spawn<T: Send + 'static>(
+/// Starts a thread named `rw-NAME`.
+pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<std::thread::JoinHandle<T>, Error> {

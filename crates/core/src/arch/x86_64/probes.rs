@@ -8,27 +8,11 @@ use rootward_elf::arch::x86_64::iced_x86::{
 pub(crate) const BREAKPOINT: [u8; 1] = [0xcc];
 /// The instructions of [`is_misread`], as part of a message.
 pub(crate) const MISREAD: &str = "an AVX (VEX or EVEX)";
-/// The word in `GLIBC_TUNABLES` that asks for a shadow stack.
-pub(crate) const SHADOW_STACK_TUNABLE: &str = "SHSTK";
 
 /// Whether uprobes may take it for another instruction. They go by the opcode and ignore a VEX or
 /// EVEX prefix, and so emulate some of those as jumps (see `branch_setup_xol_ops()`).
-pub(crate) fn is_misread(instruction: &Instruction) -> bool {
+pub fn is_misread(instruction: &Instruction) -> bool {
     instruction.encoding() != EncodingKind::Legacy
-}
-
-/// Uprobes also mistake `xchg r8, rax` for a no-op, and refuse lock and most segment prefixes (see
-/// `is_prefix_bad()`). They single-step with the trap flag set, so instructions that would expose
-/// it are left out too.
-pub(crate) fn is_safe_to_probe(instruction: &Instruction) -> bool {
-    use Mnemonic::{Int, Popfq, Pushfq, Syscall, Xchg};
-    use Register::{CS, DS, ES, SS};
-    !matches!(
-        instruction.mnemonic(),
-        Int | Popfq | Pushfq | Syscall | Xchg
-    ) && !is_misread(instruction)
-        && !instruction.has_lock_prefix()
-        && !matches!(instruction.segment_prefix(), CS | DS | ES | SS)
 }
 
 /// The address just past a Go function's stack check, which each call passes once. The entry runs
@@ -45,25 +29,4 @@ pub(crate) fn after_go_stack_check(opening: &[u8], address: u64) -> Option<u64> 
     first.find(is_check)?;
     let jump = first.next().filter(|it| it.mnemonic() == Mnemonic::Jbe)?;
     Some(jump.next_ip())
-}
-
-/// Whether a thread's `/proc/TID/status` shows a shadow stack.
-pub(crate) fn has_shadow_stack(status: &str) -> bool {
-    let mut features = (status.lines()).filter_map(|it| it.strip_prefix("x86_Thread_features:"));
-    features.any(|list| list.contains("shstk"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_shadow_stack_shows_in_the_status() {
-        assert!(has_shadow_stack(
-            "Name:\tapp\nx86_Thread_features:\tshstk wrss \n"
-        ));
-        assert!(!has_shadow_stack(
-            "x86_Thread_features:\t\nx86_Thread_features_locked:\tshstk \n"
-        ));
-    }
 }

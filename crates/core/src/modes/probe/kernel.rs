@@ -81,7 +81,7 @@ pub(super) fn function(name: &str) -> Result<(ProbeSite, Vec<String>), Error> {
 }
 
 /// The address and symbol of each copy at which a call begins, and whether the function was split.
-pub(crate) fn copies<'a>(name: &str, names: &'a KernelNames) -> (Vec<(u64, &'a str)>, bool) {
+pub fn copies<'a>(name: &str, names: &'a KernelNames) -> (Vec<(u64, &'a str)>, bool) {
     let loaded = names.loaded_functions().map(|(at, name)| (at.start, name));
     let all = names.functions().chain(loaded);
     let mut found = Vec::from_iter(
@@ -97,7 +97,8 @@ pub(crate) fn copies<'a>(name: &str, names: &'a KernelNames) -> (Vec<(u64, &'a s
     (found, is_split)
 }
 
-pub(crate) fn no_such_function(name: &str, names: &KernelNames) -> Error {
+/// The error for a function that the kernel lacks, with names that are close.
+pub fn no_such_function(name: &str, names: &KernelNames) -> Error {
     let known = names.functions().map(|(_, name)| name);
     let known = known.filter(|name| !name.starts_with("__pfx_") && !name.starts_with("__cfi_"));
     let hint = suggestions(name, known);

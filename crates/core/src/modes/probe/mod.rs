@@ -14,10 +14,10 @@ use std::str::FromStr;
 use rootward_kernel::ProbeSite;
 
 pub(crate) use self::hits::Hits;
-pub(crate) use self::kernel::{copies, no_such_function};
+pub use self::kernel::{copies, no_such_function};
 #[cfg(fuzzing)]
 pub use self::usdt::fuzz_usdt;
-pub(crate) use self::user::{Function, Language, ProbedFile};
+pub use self::user::{Function, Language, ProbedFile};
 use crate::support::suggestions;
 use crate::target::OpenTarget;
 use crate::{Error, Naming};

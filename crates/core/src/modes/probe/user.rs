@@ -22,26 +22,32 @@ const MOST_SITES: usize = 1024;
 const MOST_VARIANTS: usize = 4 * MOST_SITES;
 
 /// Where the calls of a function begin.
-pub(crate) struct Function {
+pub struct Function {
     /// ELF addresses.
-    pub(crate) entries: Vec<u64>,
-    pub(crate) language: Language,
+    pub entries: Vec<u64>,
+    /// What it was written in.
+    pub language: Language,
     /// Why its hits may differ from its calls in the source.
-    pub(crate) warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
+/// The languages whose calls or return values need special care.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Language {
+#[allow(missing_docs)]
+pub enum Language {
     Go,
     Rust,
     Other,
 }
 
-pub(crate) struct ProbedFile {
+/// A program or library that is to get probes.
+pub struct ProbedFile {
     /// A path that leads to it from our root.
-    pub(crate) path: PathBuf,
-    pub(crate) elf: ElfFile,
-    pub(crate) file: Arc<File>,
+    pub path: PathBuf,
+    /// Its headers.
+    pub elf: ElfFile,
+    /// The open file, to which probes are attached.
+    pub file: Arc<File>,
 }
 
 impl ProbedFile {
@@ -58,7 +64,8 @@ impl ProbedFile {
         Ok(Self { path, elf, file })
     }
 
-    pub(crate) fn names(&self, naming: &Naming) -> FileNames {
+    /// Loads its symbols and debug information.
+    pub fn names(&self, naming: &Naming) -> FileNames {
         naming.loader().load(&Subject {
             identity: self.elf.identity().ok(),
             path: self.path.clone(),
@@ -68,7 +75,7 @@ impl ProbedFile {
     }
 
     /// The functions of this name, mangled or not.
-    pub(crate) fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
+    pub fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
         let path = self.path.display();
         // Profiles show functions that the linker merged as `decode or encode`. Accept that form.
         let name = name.split(" or ").next().unwrap_or(name);

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rootward_core::internal::kind_of;
+use rootward_core::{Error, ErrorKind};
 use rootward_kernel::branches::abi::BranchSnapshot;
 use rootward_kernel::branches::{BranchRecorders, BranchScope, SnapshotTrial};
 use rootward_kernel::{has_kprobes, is_kernel_address};
@@ -14,8 +16,7 @@ use super::plan::Plan;
 use super::site::Target;
 use super::text::{Text, Thunk};
 use super::trim::{branches_of, one_call, trim};
-use crate::arch::branches::{SNAPSHOT_NEEDS, kind_of};
-use crate::{Error, ErrorKind};
+use crate::arch::branches::SNAPSHOT_NEEDS;
 
 /// An interrupt or a context switch can spoil any one trial of the self-test.
 const TRIALS: usize = 20;
@@ -108,7 +109,7 @@ fn entries_of(snapshot: &[u8]) -> &[u8] {
 }
 
 /// What `branches` would use here, or what it lacks.
-pub(crate) fn diagnose() -> Result<String, String> {
+pub fn diagnose() -> Result<String, String> {
     let depth = |recorder: Result<BranchRecorder, Error>| recorder.map(|it| it.depth());
     let user = depth(BranchRecorder::for_user_code());
     let kernel = depth(BranchRecorder::for_kernel_code());

@@ -1,13 +1,15 @@
 //! Branch history: the path that each call of a function took to its return.
 //!
-//! A [`plan`] lists the branches in the function's [`text`]. A path comes either from
-//! [following](follow) the hits of probes on them, or from trimming the [`hardware`]'s records to
-//! one call.
+//! A `plan` lists the branches in the function's `text`. A path comes either from following the
+//! hits of probes on them, or from trimming the `hardware`'s records to one call.
+//!
+//! Internal to rootward, but for what the `rootward` crate exports.
 
+mod arch;
 mod condition;
 mod follow;
 #[cfg(fuzzing)]
-pub(crate) mod fuzzing;
+pub mod fuzzing;
 mod hardware;
 mod history;
 mod naming;
@@ -25,8 +27,7 @@ mod watcher;
 use serde::Serialize;
 
 pub use condition::ReturnCondition;
-pub(crate) use hardware::diagnose;
-pub use hardware::{BranchRecorder, TakenBranch};
+pub use hardware::{BranchRecorder, TakenBranch, diagnose};
 pub use history::{BranchHistory, BranchPath, BranchStep, CodePlace, Gap};
 pub use trace::BranchTrace;
 
@@ -41,7 +42,8 @@ pub enum BranchSource {
     Software,
 }
 
-/// Asks which paths lead to a function's returns. See [`Recorder::branches`](crate::Recorder::branches).
+/// Asks which paths lead to a function's returns. See
+/// [`Recorder::branches`](../rootward/struct.Recorder.html#method.branches).
 #[derive(Clone, Debug)]
 pub struct BranchQuery {
     function: String,

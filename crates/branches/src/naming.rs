@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rootward_core::internal::{Assembler, Stopped};
+use rootward_core::{Frame, Profile};
 use rootward_profile::{BranchKind, BranchTally, ValueType};
 use rustc_hash::FxHashMap;
 
@@ -11,9 +13,6 @@ use super::paths::{Event, FOREIGN, Step, add_measures};
 use super::text::Text;
 use super::watcher::Findings;
 use super::{BranchHistory, BranchPath, BranchStep, CodePlace};
-use crate::assemble::Assembler;
-use crate::pipeline::Batch;
-use crate::{Frame, Profile};
 
 /// Limits memory: each reported path has its own copy of its steps and its stack.
 const MOST_PATHS: usize = 10_000;
@@ -21,7 +20,7 @@ const MOST_PATHS: usize = 10_000;
 pub(super) fn complete(
     mut history: BranchHistory,
     findings: Findings,
-    batch: Batch,
+    stopped: &Stopped,
 ) -> BranchHistory {
     let Findings {
         paths,
@@ -31,7 +30,7 @@ pub(super) fn complete(
     let mut histories = Vec::from_iter(&paths.histories);
     histories.sort_unstable_by_key(|(_, number)| **number);
     let types = vec![ValueType::new("calls", "count")];
-    let mut assembler = Assembler::new(types, &batch.resolver);
+    let mut assembler = stopped.assembler(types);
 
     let mut merged: BTreeMap<_, (u64, Vec<BranchTally>)> = BTreeMap::new();
     let mut first_alike = FxHashMap::default();
@@ -71,8 +70,8 @@ pub(super) fn complete(
         });
         stacks.push(stack);
     }
-    let (profile, summary) = assembler.finish(batch.warnings);
-    let profile = Profile(profile);
+    let (profile, summary) = assembler.finish(stopped.warnings());
+    let profile = Profile::from(profile);
     for (path, stack) in history.paths.iter_mut().zip(stacks) {
         path.stack = profile.frames_of(&stack).collect();
     }

@@ -3,12 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use rootward_core::Error;
+use rootward_core::internal::{Language, suggestions};
 use rootward_kernel::branches::abi::WantedValues;
 use syscalls::Errno;
-
-use crate::Error;
-use crate::modes::probe::Language;
-use crate::support::suggestions;
 
 const MOST_ERRNO: i64 = 4095;
 const LOW_HALF: u64 = u32::MAX as u64;

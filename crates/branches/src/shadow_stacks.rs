@@ -3,34 +3,54 @@
 
 use std::{env, fs};
 
+use rootward_core::{Error, ErrorKind, Target};
 use rootward_kernel::Bpf;
 
 use crate::arch::probes::{SHADOW_STACK_TUNABLE, has_shadow_stack};
-use crate::target::OpenTarget;
-use crate::{Error, ErrorKind};
 
 const FIRST_SAFE_KERNEL: [u32; 2] = [7, 2];
 
+/// Where to look for a target's shadow stacks.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    /// It has not started, so only what it will inherit can tell.
+    Command,
+    Machine,
+    Threads,
+}
+
+impl Scope {
+    pub(super) fn of(target: &Target) -> Self {
+        match target {
+            Target::Command(_) => Self::Command,
+            Target::Machine => Self::Machine,
+            _ => Self::Threads,
+        }
+    }
+}
+
 /// Refuses a target that probes on its calls would kill.
-pub(super) fn check(target: &OpenTarget, bpf: &Bpf) -> Result<(), Error> {
+pub(super) fn check(scope: Scope, bpf: &Bpf) -> Result<(), Error> {
     if is_safe(&rustix::system::uname().release().to_string_lossy()) {
         return Ok(());
     }
     let has_one = |folder: &str| has_shadow_stack(&read(&format!("/proc/{folder}/status")));
-    let is_at_risk = match target {
+    let is_at_risk = match scope {
         // Most C libraries enable a shadow stack only if this variable asks for one.
-        OpenTarget::Command(_) => {
+        Scope::Command => {
             let tunables = env::var("GLIBC_TUNABLES").unwrap_or_default();
             has_one("self")
                 || tunables
                     .split([':', '=', ','])
                     .any(|it| it == SHADOW_STACK_TUNABLE)
         }
-        OpenTarget::Machine => {
+        Scope::Machine => {
             let mut folders = fs::read_dir("/proc").into_iter().flatten().flatten();
             folders.any(|folder| has_one(&folder.file_name().to_string_lossy()))
         }
-        _ => (bpf.target_threads()?.iter()).any(|thread| has_one(&thread.tid.to_string())),
+        Scope::Threads => {
+            (bpf.target_threads()?.iter()).any(|thread| has_one(&thread.tid.to_string()))
+        }
     };
     if !is_at_risk {
         return Ok(());

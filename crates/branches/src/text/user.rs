@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 
+use rootward_core::internal::{Function, ProbedFile};
+use rootward_core::{Error, Naming};
 use rootward_elf::flow::{Code, EdgeKind, Graph, Instruction as _, Node, SPAN_LIMIT};
 use rootward_elf::{ElfAddress, FileOffset};
 use rootward_symbols::{Defined, FileNames, Piece};
 use rustc_hash::FxHashMap;
 
 use super::{Text, Thunk};
+use crate::CodePlace;
 use crate::arch::Instruction;
 use crate::arch::branches::addresses_in;
-use crate::branches::CodePlace;
-use crate::branches::source_lines::SourceLines;
-use crate::modes::probe::{Function, ProbedFile};
-use crate::{Error, Naming};
+use crate::source_lines::SourceLines;
 
-pub(in crate::branches) struct UserCode {
-    pub(in crate::branches) file: ProbedFile,
+pub(crate) struct UserCode {
+    pub(crate) file: ProbedFile,
     names: FileNames,
     code: Code,
     thunks: FxHashMap<u64, Thunk>,
@@ -28,7 +28,7 @@ pub(in crate::branches) struct UserCode {
 
 impl UserCode {
     /// The code, and the functions of this name.
-    pub(in crate::branches) fn new(
+    pub(crate) fn new(
         file: ProbedFile,
         function: &str,
         naming: &Naming,

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use rootward_core::internal::{copies, no_such_function};
+use rootward_core::{Error, ErrorKind, Naming};
 use rootward_elf::FileOffset;
 use rootward_elf::flow::{Instruction as _, SPAN_LIMIT};
 use rootward_kernel::branches::KernelText;
@@ -12,11 +14,9 @@ use rootward_symbols::{CodeSegment, FileNames, Frame, KernelFrame, KernelNames, 
 use rustc_hash::FxHashMap;
 
 use super::{Text, Thunk};
+use crate::CodePlace;
 use crate::arch::Instruction;
 use crate::arch::kernel::{TEXT_ADDRESS, hide_ftrace_call};
-use crate::branches::CodePlace;
-use crate::modes::probe::{copies, no_such_function};
-use crate::{Error, ErrorKind, Naming};
 
 /// Where vmlinux has its code.
 const KERNEL_TEXT: CodeSegment = CodeSegment {
@@ -25,7 +25,7 @@ const KERNEL_TEXT: CodeSegment = CodeSegment {
     size: 1 << 30,
 };
 
-pub(in crate::branches) struct KernelCode {
+pub(crate) struct KernelCode {
     names: KernelNames,
     /// Each function's end, by its start.
     ends: BTreeMap<u64, u64>,
@@ -37,10 +37,7 @@ pub(in crate::branches) struct KernelCode {
 
 impl KernelCode {
     /// The code, and the entries of the functions of this name.
-    pub(in crate::branches) fn new(
-        function: &str,
-        naming: Naming,
-    ) -> Result<(Self, Vec<u64>), Error> {
+    pub(crate) fn new(function: &str, naming: Naming) -> Result<(Self, Vec<u64>), Error> {
         let names = KernelNames::load();
         if let Some(advice) = names.advice() {
             return Err(Error::new(ErrorKind::Permission, advice));

@@ -82,7 +82,7 @@ pub fn diagnose(recorder: &Recorder) -> Vec<Check> {
         "kernel names",
         kernel_names.map_or(Ok("from /proc/kallsyms".into()), Err),
     ));
-    checks.push(check("branch history", crate::branches::diagnose()));
+    checks.push(check("branch history", rootward_branches::diagnose()));
     checks.push(cache(recorder));
     checks
 }
@@ -161,7 +161,7 @@ fn sampling(summary: &Summary) -> Check {
 }
 
 fn cache(recorder: &Recorder) -> Check {
-    let finding = match &recorder.pipeline.cache_dir {
+    let finding = match &recorder.options.cache_dir {
         Some(path) if TableCache::new(Some(path.clone())).is_on_disk() => {
             Ok(path.display().to_string())
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use rootward_core::Error;
 use rootward_kernel::branches::abi::AFTER_RETURN;
 use rootward_kernel::branches::{BranchProbes, BranchPrograms, BranchRecord, ProbePlace};
 
@@ -14,7 +15,6 @@ use super::hardware::Snapshots;
 use super::paths::Paths;
 use super::plan::Plan;
 use super::text::Text;
-use crate::Error;
 
 /// How often an idle ring is polled. It holds 180,000 hits, far more than a CPU makes in this time.
 const TICK: Duration = Duration::from_millis(10);

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use rootward_core::internal::{direct_target, kind_of};
 use rootward_elf::flow::Instruction as _;
 use rootward_kernel::branches::abi::{BranchHit, BranchSite, SITE_EXIT, SITE_RETURN};
 use rootward_profile::BranchKind;
 
 use super::text::Thunk;
 use crate::arch::Instruction;
-use crate::arch::branches::{condition_holds, direct_target, kind_of, operand, target_computed_by};
+use crate::arch::branches::{condition_holds, operand, target_computed_by};
 use crate::arch::probes::is_safe_to_probe;
 
 /// Where a branch leads.

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::path::Path;
 
+use rootward_core::Naming;
+use rootward_core::internal::ProbedFile;
 use rootward_elf::ElfFile;
 use rootward_kernel::branches::abi::{BranchHit, BranchSnapshot};
 use zerocopy::FromZeros;
@@ -13,8 +15,6 @@ use super::hardware::Snapshots;
 use super::paths::Paths;
 use super::plan::Plan;
 use super::text::UserCode;
-use crate::Naming;
-use crate::modes::probe::ProbedFile;
 
 /// Plans the probes for a function of `elf`, and follows the hits and records that `events` choose.
 pub fn branch_paths(elf: &ElfFile, path: &Path, function: &str, events: &[[u8; 4]]) -> Option<()> {

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rootward_core::internal::{ClientSetup, Language, is_forced};
+use rootward_core::{Error, ErrorKind, Naming};
 use rootward_elf::flow::Instruction;
 use rootward_kernel::branches::abi::{AFTER_RETURN, BranchConfig};
 use rootward_kernel::branches::{
@@ -16,10 +18,6 @@ use super::plan::Plan;
 use super::site::Site;
 use super::text::{KernelCode, Text, UserCode};
 use super::{BranchQuery, BranchRecorder, BranchSource};
-use crate::config::is_forced;
-use crate::modes::probe::{Language, ProbedFile};
-use crate::target::OpenTarget;
-use crate::{Error, ErrorKind, Recorder};
 
 const MOST_UPROBES: usize = 4096;
 const MOST_KPROBES: usize = 1024;
@@ -53,8 +51,8 @@ pub(super) struct Hooked {
 impl Subject {
     pub(super) fn find(
         query: &BranchQuery,
-        target: &OpenTarget,
-        recorder: &Recorder,
+        setup: &ClientSetup<'_>,
+        naming: Naming,
     ) -> Result<Self, Error> {
         if query
             .return_bits
@@ -72,7 +70,6 @@ impl Subject {
                 "write the function as PATH:FUNCTION, or give a kernel function's name",
             ));
         }
-        let naming = recorder.pipeline.naming.clone().unwrap_or_default();
         let Some(file) = file else {
             let (code, entries) =
                 KernelCode::new(name, naming).map_err(|error| match error.kind() {
@@ -93,7 +90,7 @@ impl Subject {
                 uprobe_filter: None,
             });
         };
-        let (code, function) = UserCode::new(ProbedFile::find(file, target)?, name, &naming)?;
+        let (code, function) = UserCode::new(setup.find_file(file)?, name, &naming)?;
         if let Some(condition) = &query.condition {
             condition.check_for(function.language)?;
         }

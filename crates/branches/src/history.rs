@@ -2,11 +2,11 @@
 
 use std::fmt;
 
+use rootward_core::{Frame, printable};
 use rootward_symbols::{Piece, split_clone};
 use serde::Serialize;
 
 use super::{BranchQuery, BranchSource};
-use crate::{Frame, printable};
 
 /// The paths that calls of a function took.
 #[derive(Clone, Debug, Serialize)]

@@ -4,12 +4,11 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use rootward_kernel::event::Choice;
+use rootward_core::internal::{own_mapping, share};
+use rootward_kernel::event::{Choice, Pmus, ThisMachine};
+use rootward_profile::Profile;
 
-use crate::process::read_maps;
-use crate::source::bpf::sampling::plan_here;
-use crate::summary::share;
-use crate::{Error, Mode, Profile, Recorder, Summary, Target};
+use crate::{Error, Mode, Recorder, Summary, Target};
 
 const ENOUGH_SAMPLES: u64 = 100;
 const LONGEST_TRIAL: Duration = Duration::from_secs(3);
@@ -101,7 +100,8 @@ fn can_open(event: &str, branches: bool) -> Result<(), Error> {
         rate: None,
         branches,
     };
-    plan_here(&choice).map(drop)
+    choice.plan(&ThisMachine, &Pmus::here())?;
+    Ok(())
 }
 
 impl Trial {
@@ -117,12 +117,11 @@ impl Trial {
         let (profile, summary) = recording.finish()?;
 
         let addresses = [callee as *const (), caller as *const ()].map(|it| it.addr() as u64);
-        let mut mappings = read_maps(pid).into_iter().map(|(mapping, _)| mapping);
-        let code = mappings.find(|it| it.range.contains(&addresses[0]));
+        let code = own_mapping(addresses[0]);
         let code = code.ok_or_else(|| Error::input("rootward's own code is not in its maps"))?;
         let offsets = addresses.map(|it| it.wrapping_sub(code.range.start) + code.offset);
         Ok(Self {
-            profile,
+            profile: profile.into(),
             summary,
             verified,
             file: code.path.to_string_lossy().into_owned(),
@@ -134,7 +133,7 @@ impl Trial {
     }
 
     fn function(&self, location: u32) -> Option<Function> {
-        let profile = &self.profile.0;
+        let profile = &self.profile;
         let location = &profile.locations[location as usize];
         let is_ours = profile.modules[location.module? as usize].path == self.file;
         let distances = self
@@ -149,7 +148,7 @@ impl Trial {
     fn judge_stacks(&self) -> (u64, u64) {
         let mut by_callers = rustc_hash::FxHashMap::<&[u32], u64>::default();
         let mut all = 0;
-        for sample in &self.profile.0.samples {
+        for sample in &self.profile.samples {
             let function = |depth: usize| self.function(*sample.stack.get(depth)?);
             let callers = match (function(0), function(1)) {
                 (None, _) => continue,
@@ -159,7 +158,7 @@ impl Trial {
             };
             let count = sample.values[0].unsigned_abs();
             all += count;
-            let is_code = |&it: &u32| self.profile.0.locations[it as usize].module.is_some();
+            let is_code = |&it: &u32| self.profile.locations[it as usize].module.is_some();
             if let Some(callers) = callers.filter(|callers| callers.iter().all(is_code)) {
                 *by_callers.entry(callers).or_default() += count;
             }
@@ -168,7 +167,7 @@ impl Trial {
     }
 
     fn recorded_calls(&self) -> u64 {
-        let samples = self.profile.0.samples.iter();
+        let samples = self.profile.samples.iter();
         let calls = samples.flat_map(|it| &it.branches).filter(|branch| {
             self.function(branch.from) == Some(Function::Caller)
                 && self.function(branch.to) == Some(Function::Callee)

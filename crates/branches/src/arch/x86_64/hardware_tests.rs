@@ -4,9 +4,9 @@ use rootward_elf::arch::x86_64::iced_x86::{Decoder, DecoderOptions, Instruction}
 use zerocopy::FromZeros;
 
 use super::*;
-use crate::branches::CodePlace;
-use crate::branches::condition::Filter;
-use crate::branches::paths::{Event, FOREIGN};
+use crate::CodePlace;
+use crate::condition::Filter;
+use crate::paths::{Event, FOREIGN};
 
 #[rustfmt::skip]
 const CODE: [u8; 23] = [

@@ -1,0 +1,163 @@
+//! The choices that a recording is started with, and each inner layer's part of them.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rootward_kernel::event::Choice;
+use rootward_kernel::{Bpf, Deferral, Follow, Settings};
+
+use crate::config::{default_cache_dir, is_forced};
+use crate::modes::cpu::Cpu;
+use crate::modes::off_cpu::{OffCpu, WaitOptions};
+use crate::modes::probe::Hits;
+use crate::pipeline::PipelineOptions;
+use crate::runtimes::RuntimeOptions;
+use crate::source::bpf::sampling::plan_here;
+use crate::target::OpenTarget;
+use crate::{Error, Locator, Naming, Probe, Runtimes, User, modes};
+
+/// What a recording weighs its stacks by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Samples of running threads, or of another
+    /// [event](../rootward/struct.Recorder.html#method.event).
+    Cpu,
+    /// The time that threads are blocked.
+    OffCpu,
+    /// All of each thread's time: running, waiting for a CPU, and blocked.
+    Wall,
+    /// The hits of a probe.
+    Trace(Probe),
+}
+
+/// What a `Recorder` has been told.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the builder's methods describe the fields")]
+pub struct Options {
+    pub mode: Mode,
+    pub wakers: bool,
+    pub min_wait: Duration,
+    pub page_in: bool,
+    pub sampling: Choice,
+    pub cache_dir: Option<PathBuf>,
+    pub naming: Option<Naming>,
+    pub is_continuous: bool,
+    pub runtimes: Runtimes,
+    pub locators: Vec<Locator>,
+    pub is_native: bool,
+    pub native_for: Option<&'static str>,
+    pub user: Option<User>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Cpu,
+            wakers: false,
+            min_wait: Duration::from_micros(50),
+            page_in: true,
+            sampling: Choice::default(),
+            cache_dir: default_cache_dir(),
+            naming: Some(Naming::new()),
+            is_continuous: false,
+            runtimes: Runtimes::default(),
+            locators: Vec::new(),
+            is_native: false,
+            native_for: None,
+            user: None,
+        }
+    }
+}
+
+impl Options {
+    /// Adds a built-in runtime to those that are readied from the start.
+    pub fn add_runtime(&mut self, name: &'static str) {
+        self.runtimes.add(name);
+    }
+
+    pub(crate) fn pipeline(&self) -> PipelineOptions {
+        PipelineOptions {
+            cache_dir: self.cache_dir.clone(),
+            naming: self.naming.clone(),
+            is_continuous: self.is_continuous,
+            runtimes: RuntimeOptions {
+                chosen: self.runtimes.clone(),
+                locators: self.locators.clone(),
+                is_native: self.is_native,
+                native_for: self.native_for,
+            },
+        }
+    }
+
+    /// The settings that every mode shares.
+    pub(super) fn settings(&self, follow: Follow) -> Result<Settings, Error> {
+        Bpf::check_preconditions()?;
+        crate::support::descriptors::raise_limit()?;
+        Ok(Settings {
+            follow,
+            frequency: None,
+            thins: false,
+            // The BPF programs of a `stack_keys` caller may be uprobes.
+            has_uprobes: true,
+            any_event: false,
+            waits: None,
+            probe: None,
+            deferral: self.deferral(),
+            helper_reads: is_forced("helper-reads"),
+            snapshots_only: is_forced("snapshots"),
+            locators: Vec::from_iter(self.locators.iter().map(|it| it.object.clone())),
+            runtimes: Vec::new(),
+        })
+    }
+
+    fn deferral(&self) -> Option<Deferral> {
+        self.page_in.then(|| {
+            if is_forced("no-deferral") {
+                Deferral::None
+            } else if is_forced("syscall-exit") {
+                Deferral::SyscallExit
+            } else {
+                Deferral::best()
+            }
+        })
+    }
+
+    /// Finds what the mode is to attach to.
+    pub(super) fn open_mode(&self, target: &OpenTarget) -> Result<Box<dyn modes::Mode>, Error> {
+        if self.mode != Mode::Cpu && (self.sampling.event.is_some() || self.sampling.branches) {
+            return Err(Error::input(
+                "an event or branch records can be chosen only where CPU samples alone are recorded",
+            ));
+        }
+        let waits = WaitOptions {
+            wakers: self.wakers,
+            shortest: self.min_wait,
+        };
+        Ok(match &self.mode {
+            Mode::Cpu => Box::new(Cpu(plan_here(&self.sampling)?)),
+            Mode::OffCpu => Box::new(OffCpu::new(waits, None, self.page_in)?),
+            Mode::Wall => {
+                let clock = plan_here(&Choice {
+                    event: Some("cpu-clock".into()),
+                    ..self.sampling.clone()
+                })?;
+                Box::new(OffCpu::new(waits, Some(clock), self.page_in)?)
+            }
+            Mode::Trace(probe) => {
+                let naming = self.naming.clone().unwrap_or_default();
+                Box::new(Hits::new(probe, target, &naming)?)
+            }
+        })
+    }
+
+    /// Names the mechanism that resumes a stack walk which stopped at a non-resident page.
+    pub(super) fn describe_paging(&self) -> &'static str {
+        match self.deferral() {
+            Some(Deferral::TaskWork) => "task work",
+            Some(Deferral::SyscallExit) => "syscall exit",
+            Some(Deferral::None) => "uprobes only",
+            None => "off",
+        }
+    }
+}
