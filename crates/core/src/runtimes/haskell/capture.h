@@ -6,6 +6,8 @@
 
 // As much of a thread (StgTSO) as the steps read, and of an InCall and a Task.
 #define GHC_STRUCT_SIZE 144
+// How many words of the stack are searched for the base register, which C code may have saved.
+#define GHC_WORDS_SEARCHED 32
 // The most InCalls that are followed.
 #define GHC_CALLS_CAPTURED 4
 
@@ -46,12 +48,27 @@ RW_INLINE uint64_t ghc_capture_running(Walk *walk, uint64_t base) {
     return ghc_may_be_native(thread) ? 0 : thread;
 }
 
+// The same, for an OS thread that has not been sampled in Haskell yet, and so has no notes.
+RW_FUNCTION uint64_t rw_ghc_running_from_stack(Walk *walk) {
+    for (uint64_t word = 0; walk && word < GHC_WORDS_SEARCHED; word++) {
+        uint64_t base = rw_guess(walk, walk->cursor.registers[REGISTER_SP], 8 * word);
+        uint64_t thread = ghc_may_be_native(base) ? ghc_capture_running(walk, base) : 0;
+        uint64_t capability = base - GHC_TABLE_IN_CAPABILITY;
+        if (thread && (rw_guess(walk, thread, GHC_THREAD_CAP) == capability ||
+                       rw_guess(walk, thread, GHC_THREAD_CAP + 8) == capability))
+            return thread;
+    }
+    return 0;
+}
+
 // The first step captures the running thread, and each later one the thread of an InCall.
 RW_INLINE Ending ghc_capture(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     if (!walk->cursor.runtime.steps) {
-        uint64_t running = ghc_capture_running(walk, rw_register_or_zero(walk, GHC_BASE))
-                               ?: ghc_capture_running(walk, rw_recall(walk, GHC_NOTED_BASE));
+        uint64_t noted = rw_recall(walk, GHC_NOTED_BASE);
+        uint64_t running = ghc_capture_running(walk, rw_register_or_zero(walk, GHC_BASE));
+        if (!running)
+            running = noted ? ghc_capture_running(walk, noted) : rw_ghc_running_from_stack(walk);
         rw_ghc_capture_thread(walk, running);
         uint64_t task = rw_recall(walk, GHC_NOTED_TASK);
         state->call = task ? rw_ghc_call_of(walk, task) : rw_ghc_innermost_call(walk);

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 
 def label(number):
@@ -16,5 +17,7 @@ def work(start):
 signal.signal(signal.SIGUSR1, lambda *_: None)
 for turn in range(10**6):
     if turn == 200:
+        # The interpreter's unwind table is still being built.
+        time.sleep(1)
         os.kill(os.getpid(), signal.SIGUSR1)
     work(turn)
