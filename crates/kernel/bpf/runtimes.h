@@ -84,6 +84,10 @@ RW_INLINE void rw_env_capture_line(Walk *walk, uint64_t address) {
         bpf_ringbuf_submit(line, BPF_RB_NO_WAKEUP);
 }
 
+RW_INLINE Ending rw_env_read_heap(Walk *walk, void *into, uint32_t size, uint64_t address) {
+    return rw_env_read(walk, into, size, address);
+}
+
 RW_INLINE Ending rw_env_read_text(Walk *walk, uint32_t size, uint64_t address) {
     bool is_read = bpf_probe_read_user_str(walk->room.bytes, size, (void *)address) >= 0;
     return is_read ? ENDING_STEPPED : ENDING_PAGE_ABSENT;
@@ -101,10 +105,23 @@ RW_INLINE void rw_env_set_told(Walk *walk, uint64_t key) {
 }
 
 RW_INLINE bool rw_env_tell(Walk *walk, uint64_t key, uint64_t offset, uint32_t size) {
-    _Static_assert(sizeof(MemoryRecord) == sizeof(walk->room.bytes_header), "");
-    MemoryRecord *header = (void *)walk->room.bytes_header;
+    MemoryRecord *header = (MemoryRecord *)walk->room.bytes - 1;
     *header = (MemoryRecord){.kind = RECORD_BYTES, .key = key, .address = offset};
     return rw_send(header, sizeof(*header) + size, false);
+}
+
+RW_INLINE bool rw_env_ask(Walk *walk, uint64_t key, uint32_t size) {
+    _Static_assert(sizeof(QuestionRecord) == sizeof(walk->room.bytes_header), "");
+    QuestionRecord *header = (void *)walk->room.bytes_header;
+    header->kind = RECORD_QUESTION;
+    header->runtime = walk->cursor.runtime.number;
+    header->key = key;
+    header->time_ns = bpf_ktime_get_ns();
+    rw_task_numbers(bpf_get_current_task_btf(), &header->pid, &header->tid);
+    bool is_urgent = header->time_ns - rw_state.asked_ns > QUESTION_WAIT_NS;
+    if (is_urgent)
+        rw_state.asked_ns = header->time_ns;
+    return rw_send(header, sizeof(*header) + size, is_urgent);
 }
 
 RW_FUNCTION int rw_can_wait(Walk *walk) {

@@ -387,6 +387,8 @@ pub struct State {
     pub excluded: u64,
     /// The set of programs that is taking over the uprobe from the one before, or 0.
     pub handing_over_to: u64,
+    /// When user space was last woken for a question.
+    pub asked_ns: u64,
     /// Always 0, which the verifier cannot know.
     pub zero: u64,
     /// The events that found room neither in the count map nor in the ring.
@@ -446,6 +448,29 @@ pub const RECORD_SAMPLE: u32 = 7;
 /// A [`MemoryRecord`] with a piece of a runtime's data, under that data's key. Its `address` is the
 /// piece's offset.
 pub const RECORD_BYTES: u32 = 8;
+/// A [`QuestionRecord`].
+pub const RECORD_QUESTION: u32 = 9;
+
+/// A question wakes user space unless another has within this time. User space then looks again.
+pub const QUESTION_WAIT_NS: u64 = 8_000_000;
+
+/// A runtime's steps ask what frames a key stands for. The question's bytes follow.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct QuestionRecord {
+    /// [`RECORD_QUESTION`].
+    pub kind: u32,
+    /// The runtime's number.
+    pub runtime: u32,
+    /// The key.
+    pub key: u64,
+    /// The process.
+    pub pid: u32,
+    /// The thread.
+    pub tid: u32,
+    /// When it was asked, by `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
+}
 
 /// Weight that the count map had no room for.
 #[repr(C)]

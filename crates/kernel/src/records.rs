@@ -10,8 +10,9 @@ use zerocopy::FromBytes;
 
 use crate::Bpf;
 use crate::abi::{
-    KernelRecord, MemoryRecord, RECORD_BYTES, RECORD_KERNEL, RECORD_MEMORY, RECORD_SAMPLE,
-    RECORD_SNAPSHOT, RECORD_USER, RECORD_WEIGHT, UserRecord, WeightRecord,
+    KernelRecord, MemoryRecord, QuestionRecord, RECORD_BYTES, RECORD_KERNEL, RECORD_MEMORY,
+    RECORD_QUESTION, RECORD_SAMPLE, RECORD_SNAPSHOT, RECORD_USER, RECORD_WEIGHT, UserRecord,
+    WeightRecord,
 };
 use crate::error::{During, Error};
 use crate::sample_abi::SampleRecord;
@@ -49,6 +50,8 @@ pub enum Record {
     Memory(MemoryRecord, Vec<u8>),
     /// A piece of a runtime's data, such as a name or a table of lines.
     Bytes(MemoryRecord, Vec<u8>),
+    /// A runtime's question.
+    Question(QuestionRecord, Vec<u8>),
 }
 
 impl Record {
@@ -57,6 +60,7 @@ impl Record {
         match self {
             Self::User(stack) | Self::Snapshot(stack) => Some(stack.header.time_ns),
             Self::Sample(sample, _) => Some(sample.time_ns),
+            Self::Question(question, _) => Some(question.time_ns),
             _ => None,
         }
     }
@@ -133,6 +137,10 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Record> {
         RECORD_BYTES => {
             let (header, part) = MemoryRecord::read_from_prefix(bytes).ok()?;
             Some(Record::Bytes(header, part.to_vec()))
+        }
+        RECORD_QUESTION => {
+            let (header, question) = QuestionRecord::read_from_prefix(bytes).ok()?;
+            Some(Record::Question(header, question.to_vec()))
         }
         RECORD_MEMORY => {
             let (header, memory) = MemoryRecord::read_from_prefix(bytes).ok()?;

@@ -34,13 +34,20 @@ impl<'a> DisplayFrame<'a> {
         }
     }
 
-    /// Its name, which for Python is `function (file.py:LINE)`.
+    /// Its name, which in a managed language is `function (FILE:LINE)`.
     pub fn name_with_line(&self) -> Cow<'a, str> {
-        let file = python_file_name(self.file);
-        match (self.language, self.line) {
-            (Some(Language::Python), 0) => format!("{} ({file})", self.name).into(),
-            (Some(Language::Python), line) => format!("{} ({file}:{line})", self.name).into(),
-            _ => self.name.clone(),
+        let file = match self.language {
+            Some(Language::Python) => python_file_name(self.file),
+            Some(Language::Java | Language::JavaScript) if !self.file.is_empty() => {
+                last_parts(self.file, 1)
+            }
+            _ => return self.name.clone(),
+        };
+        let name = self.name.strip_suffix(crate::LIKELY).unwrap_or(&self.name);
+        let mark = &self.name[name.len()..];
+        match self.line {
+            0 => format!("{name} ({file}){mark}").into(),
+            line => format!("{name} ({file}:{line}){mark}").into(),
         }
     }
 }

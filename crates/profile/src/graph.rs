@@ -27,6 +27,8 @@ pub(crate) enum Style {
     Kernel,
     Haskell,
     Python,
+    Java,
+    JavaScript,
     Jit,
     Waker,
     WakerKernel,
@@ -103,13 +105,15 @@ impl<'a> GraphFrame<'a> {
 
 impl Style {
     /// In the order of their discriminants.
-    pub const ALL: [Style; 12] = [
+    pub const ALL: [Style; 14] = [
         Self::Thread,
         Self::Native,
         Self::Inlined,
         Self::Kernel,
         Self::Haskell,
         Self::Python,
+        Self::Java,
+        Self::JavaScript,
         Self::Jit,
         Self::Waker,
         Self::WakerKernel,
@@ -122,6 +126,8 @@ impl Style {
         match frame.kind {
             _ if frame.language == Some(Language::Haskell) => Self::Haskell,
             _ if frame.language == Some(Language::Python) => Self::Python,
+            _ if frame.language == Some(Language::Java) => Self::Java,
+            _ if frame.language == Some(Language::JavaScript) => Self::JavaScript,
             Some(CodeKind::Kernel) => Self::Kernel,
             Some(CodeKind::Jit) => Self::Jit,
             Some(CodeKind::Native) if frame.inlined => Self::Inlined,
@@ -141,6 +147,8 @@ impl Style {
             Self::Kernel => "kernel",
             Self::Haskell => Language::Haskell.name(),
             Self::Python => Language::Python.name(),
+            Self::Java => Language::Java.name(),
+            Self::JavaScript => Language::JavaScript.name(),
             Self::Jit => "JIT",
             Self::Waker => "waker",
             Self::WakerKernel => "waker in kernel",
@@ -160,6 +168,8 @@ impl Style {
             Self::Kernel => &["#8dbdee", "#7fb2e8", "#9cc8f2"],
             Self::Haskell => &["#c6aeee", "#bba1e8", "#d1bdf3"],
             Self::Python => &["#93d3a0", "#84c994", "#a5dcab"],
+            Self::Java => &["#a8d97f", "#9bd070", "#b5e090"],
+            Self::JavaScript => &["#efb3d2", "#e9a6c9", "#f3c0da"],
             Self::Jit => &["#cbdb76", "#bfd168", "#d6e38c"],
             Self::Waker => &["#6fcdc3", "#61c3b9", "#7dd4ca"],
             Self::WakerKernel => &["#b7e6e4", "#aadfdd", "#c3ebe9"],

@@ -161,6 +161,9 @@ pub struct Function {
     pub language: Option<Language>,
 }
 
+/// Ends the name of an inlined frame that the runtime's tables suggest, but do not prove.
+pub const LIKELY: &str = " [likely]";
+
 /// A language whose frames are told apart from the native code around them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Language {
@@ -168,17 +171,23 @@ pub enum Language {
     Haskell,
     /// Python, but not its interpreter.
     Python,
+    /// Java and the JVM's other languages, and the JVM's stubs.
+    Java,
+    /// JavaScript and WebAssembly.
+    JavaScript,
 }
 
 impl Language {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 2] = [Self::Haskell, Self::Python];
+    pub const ALL: [Self; 4] = [Self::Haskell, Self::Python, Self::Java, Self::JavaScript];
 
     /// Its name, in a legend and in a stored profile.
     pub fn name(self) -> &'static str {
         match self {
             Self::Haskell => "Haskell",
             Self::Python => "Python",
+            Self::Java => "Java",
+            Self::JavaScript => "JavaScript",
         }
     }
 

@@ -65,6 +65,11 @@ pub struct Descriptor {
     pub claims_without_cfi: u32,
     /// Whether its steps can capture, for a snapshot, the memory that they will need.
     pub captures: u32,
+    /// Whether what its steps read off the stack outlasts a snapshot, so that user space may read
+    /// it from the live process.
+    pub reads_late: u32,
+    /// Unused.
+    pub padding: u32,
     /// How many of `constants` are in use. With none, a step finds there whatever came before.
     pub constant_count: u32,
     /// Tells it from every other descriptor that the environment has held. It is never 0.
@@ -158,7 +163,7 @@ pub struct RuntimeRoom {
     /// The size of the data of which `bytes` is a part.
     pub whole_size: u64,
     /// Room for the header of the record in which BPF sends `bytes`.
-    pub bytes_header: [u64; 3],
+    pub bytes_header: [u64; 4],
     /// Data that is being hashed or told to user space.
     pub bytes: [u64; WORDS_AT_ONCE],
     /// The address of each line.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "frames.h"
+#include "instructions.h"
 #include "memory.h"
 
 // Defines the runtime's entry from its step, `Ending step(Walk *)`. The walker calls the entry at
@@ -43,6 +44,8 @@ RW_INLINE bool rw_is_in_generated_code(const Walk *walk) {
 uint64_t rw_word_at(Walk *walk, uint64_t address);
 // The word at `base` + `offset`, which may be no valid address. A failure just gives 0.
 uint64_t rw_guess(Walk *walk, uint64_t base, uint64_t offset);
+// A word of the stack, through rw_read_ahead. A failure is as for rw_word_at.
+uint64_t rw_stack_word(Walk *walk, uint64_t address);
 // A register's value in the claimed frame, or 0 if it cannot be had.
 uint64_t rw_register_or_zero(Walk *walk, uint64_t number);
 
@@ -135,6 +138,10 @@ int rw_tell_memory(Walk *walk, uint64_t key, uint64_t address, uint64_t size);
 // Tells the start of room.bytes.
 int rw_tell(Walk *walk, uint64_t key, uint64_t size);
 
+// Asks user space what frames `key` stands for. The start of room.bytes goes to the process's
+// `answer`, within milliseconds. That suits tables that are too large to tell.
+int rw_ask(Walk *walk, uint64_t key, uint64_t size);
+
 // Handing the walk on. A step may also return ENDING_WHOLE.
 
 // Leaves the claimed frame to its native rule.
@@ -161,6 +168,11 @@ RW_INLINE Ending rw_go_on(Walk *walk, uint64_t pc, uint64_t sp, uint32_t flags) 
     walk->cursor.known = RW_SP_AND_PC;
     walk->cursor.in_memory = 0;
     return ENDING_STEPPED;
+}
+
+// The same, for a frame that is known to be the runtime's: its step comes next, with no lookup.
+RW_INLINE Ending rw_stay_at(Walk *walk, uint64_t pc, uint64_t sp) {
+    return rw_go_on(walk, pc, sp, CURSOR_IN_RUNTIME);
 }
 
 // `number` must be a constant.

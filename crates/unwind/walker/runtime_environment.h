@@ -20,6 +20,9 @@ RW_ENVIRONMENT void rw_env_note_runtime(Walk *walk);
 // Adds the line that holds `address` to the snapshot that is being captured.
 RW_ENVIRONMENT void rw_env_capture_line(Walk *walk, uint64_t address);
 
+// As rw_env_read, for memory that is not the thread's stack.
+RW_ENVIRONMENT Ending rw_env_read_heap(Walk *walk, void *into, uint32_t size, uint64_t address);
+
 // Copies a string of fewer than `size` bytes to room.bytes, and leaves the bytes after it alone.
 RW_ENVIRONMENT Ending rw_env_read_text(Walk *walk, uint32_t size, uint64_t address);
 
@@ -30,3 +33,6 @@ RW_ENVIRONMENT void rw_env_set_told(Walk *walk, uint64_t key);
 // Gives user space the start of room.bytes, as the part of a key's data at `offset`. Returns
 // whether there was room.
 RW_ENVIRONMENT bool rw_env_tell(Walk *walk, uint64_t key, uint64_t offset, uint32_t size);
+
+// Gives user space the start of room.bytes, as the current runtime's question about a key.
+RW_ENVIRONMENT bool rw_env_ask(Walk *walk, uint64_t key, uint32_t size);

@@ -2,6 +2,7 @@
 // Defines the functions of runtime.h that read a runtime's memory, and tell it to user space.
 #pragma once
 
+#include "look_ahead.h"
 #include "runtime.h"
 #include "runtime_environment.h"
 
@@ -9,7 +10,7 @@ RW_INLINE Ending rw_fill_line(Walk *walk, uint64_t address) {
     RuntimeRoom *room = &walk->room;
     uint64_t line = address / LINE_SIZE % LINE_COUNT, start = address & -(uint64_t)LINE_SIZE;
     room->lines_read &= ~(1ull << line);
-    RW_TRY(rw_env_read(walk, room->lines + line * LINE_SIZE, LINE_SIZE, start));
+    RW_TRY(rw_env_read_heap(walk, room->lines + line * LINE_SIZE, LINE_SIZE, start));
     room->line_starts[line] = start;
     room->lines_read |= 1ull << line;
     if (rw_unlikely(walk->is_capturing))
@@ -28,7 +29,7 @@ RW_INLINE Ending rw_peek_in_place(Walk *walk, uint64_t *into, uint64_t address) 
             rw_env_capture_line(walk, address);
             rw_env_capture_line(walk, address + 8);
         }
-        return rw_env_read(walk, into, sizeof(*into), address);
+        return rw_env_read_heap(walk, into, sizeof(*into), address);
     }
     if (!rw_has_line(&walk->room, address))
         RW_TRY(rw_fill_line(walk, address));
@@ -51,6 +52,14 @@ RW_FUNCTION uint64_t rw_word_at(Walk *walk, uint64_t address) {
 RW_FUNCTION uint64_t rw_guess(Walk *walk, uint64_t base, uint64_t offset) {
     uint64_t word = 0;
     return !walk || !base || rw_peek_in_place(walk, &word, base + offset) ? 0 : word;
+}
+
+RW_FUNCTION uint64_t rw_stack_word(Walk *walk, uint64_t address) {
+    uint64_t word = 0;
+    if (!walk || walk->room.failure)
+        return 0;
+    walk->room.failure = rw_read_ahead(walk, &word, address);
+    return word;
 }
 
 RW_FUNCTION uint64_t rw_register_or_zero(Walk *walk, uint64_t number) {
@@ -110,6 +119,18 @@ RW_FUNCTION int rw_tell(Walk *walk, uint64_t key, uint64_t size) {
     if (rw_likely(rw_env_is_told(walk, key)))
         return true;
     if (!rw_tell_part(walk, key, 0, size))
+        return false;
+    rw_env_set_told(walk, key);
+    return true;
+}
+
+RW_FUNCTION int rw_ask(Walk *walk, uint64_t key, uint64_t size) {
+    if (!walk || walk->room.failure)
+        return false;
+    if (rw_likely(rw_env_is_told(walk, key)))
+        return true;
+    RW_OPAQUE(size);
+    if (size > BYTES_AT_ONCE || !rw_env_ask(walk, key, size))
         return false;
     rw_env_set_told(walk, key);
     return true;

@@ -181,9 +181,12 @@ fn frame_type(
         .last()
         .map(|line| &profile.functions[line.function as usize]);
     let source = function.map_or("", |function| &function.file);
+    let language = function.and_then(|it| it.language);
     match profile.modules[location.module? as usize].kind {
         CodeKind::Kernel => Some("kernel"),
-        _ if function.is_some_and(|it| it.language == Some(Language::Python)) => Some("cpython"),
+        _ if language == Some(Language::Python) => Some("cpython"),
+        _ if language == Some(Language::Java) => Some("jvm"),
+        _ if language == Some(Language::JavaScript) => Some("v8js"),
         CodeKind::Jit => jit,
         CodeKind::Native if source.ends_with(".go") => Some("go"),
         CodeKind::Native if source.ends_with(".rs") => Some("rust"),

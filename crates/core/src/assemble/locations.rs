@@ -11,6 +11,8 @@ use crate::symbolize::{lines_of, stand_in};
 
 /// The function name and the module name of generated code that has no symbol.
 pub(super) const ANONYMOUS: &str = "[anon]";
+/// The module name of a runtime's frames whose names could not be read.
+pub(super) const UNREAD: &str = "[unread]";
 
 impl Assembler<'_> {
     pub(super) fn kernel_location(&mut self, address: u64) -> u32 {

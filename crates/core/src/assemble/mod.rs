@@ -209,6 +209,9 @@ impl<'a> Assembler<'a> {
             None if profile.modules[module as usize].path == locations::ANONYMOUS => {
                 self.generated.advice()
             }
+            None if profile.modules[module as usize].path == locations::UNREAD => {
+                Some("the code or its process was gone before it could be read".into())
+            }
             None => None,
         });
         summary.warnings = warnings;
@@ -238,10 +241,17 @@ impl<'a> Assembler<'a> {
         }
     }
 
+    /// A runtime may know more of a thread's name than the kernel's 15 bytes.
+    fn thread_name(&self, thread: &Thread) -> String {
+        let name = thread.name();
+        let whole = self.programs.thread_name(thread.pid, thread.tid, &name);
+        whole.unwrap_or(name)
+    }
+
     fn label_set(&mut self, thread: &Thread, more: &[Label]) -> u32 {
         let labels = (*thread != Thread::default()).then(|| {
             vec![
-                Label::text(Label::THREAD, thread.name()),
+                Label::text(Label::THREAD, self.thread_name(thread)),
                 Label::number(Label::PID, thread.pid.into()),
                 Label::number(Label::TID, thread.tid.into()),
             ]

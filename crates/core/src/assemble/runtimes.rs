@@ -9,7 +9,7 @@ use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashMap;
 
 use super::generated::Epoch;
-use super::locations::named;
+use super::locations::{UNREAD, named};
 use super::{Assembler, Resolved};
 use crate::runtimes::{PresentContext, PresentedFrame};
 
@@ -116,6 +116,13 @@ impl Assembler<'_> {
             PresentedFrame::Value { value, .. } => {
                 self.interpreted_location(crate::symbolize::stand_in(format!("{value:#x}")), 0)
             }
+            PresentedFrame::Unnamed(language) => {
+                let function = Function {
+                    language: Some(language),
+                    ..crate::symbolize::stand_in(format!("[unknown {}]", language.name()))
+                };
+                self.generated_location(UNREAD, function, 0, None)
+            }
             PresentedFrame::Text(text) => self.interpreted_location(named(text.to_string()), 0),
             PresentedFrame::Interpreted(frame) => {
                 let file = frame.file;
@@ -132,7 +139,12 @@ impl Assembler<'_> {
                     language: Some(language),
                     ..named(frame.name.clone())
                 };
-                let location = self.generated_location(&frame.file, function, frame.line, None);
+                let module = if frame.file.is_empty() {
+                    "[jit]"
+                } else {
+                    &frame.file
+                };
+                let location = self.generated_location(module, function, frame.line, None);
                 self.presented.sources.insert(key, (location, frame));
                 location
             }

@@ -8,6 +8,7 @@ use rootward_unwind::Frame;
 use super::splice::{KnownCode, Spliced, splice, splice_user};
 use super::{Assembler, Outcome, Resolved};
 use crate::process::Moment;
+use crate::runtimes::ItemRole;
 use crate::store::{Site, StackFrames, UserFrames};
 
 /// Whether a sample's precise instruction was spliced onto its stack, or must show under `[skid]`.
@@ -38,11 +39,24 @@ impl Assembler<'_> {
         });
         Sampled {
             branches: branches.collect(),
-            leaf: leaf.map_or(Leaf::Unmoved, |site| {
-                let placed = self.place_leaf(site, halves);
-                placed.map_or(Leaf::Skid(site), |()| Leaf::Spliced)
+            leaf: leaf.map_or(Leaf::Unmoved, |site| match self.place_leaf(site, halves) {
+                Some(()) => Leaf::Spliced,
+                None if matches!(site, Site::User(_)) && self.has_generated(halves) => {
+                    Leaf::Unmoved
+                }
+                None => Leaf::Skid(site),
             }),
         }
+    }
+
+    fn has_generated(&self, halves: &StackFrames) -> bool {
+        let mut frames = halves.user.iter().flat_map(|it| &it.frames);
+        frames.any(|&frame| match Frame::unpack(frame) {
+            Frame::Item(item) => {
+                self.runtimes.of(item).map(|it| it.role_of(item)) == Some(ItemRole::Generated)
+            }
+            _ => false,
+        })
     }
 
     /// For a leaf that could not be spliced, that leaf and a `[skid]` marker to put on the stack.

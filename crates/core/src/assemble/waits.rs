@@ -186,9 +186,10 @@ impl WaitLayout {
 
         if !is_short && weight.total > 0 {
             let waker = waker.map(|(name, locations)| (event.waker.thread, name, locations));
+            let name = assembler.thread_name(&thread);
             *self
                 .distinct
-                .entry(((thread, thread.name(), sleeper), waker))
+                .entry(((thread, name, sleeper), waker))
                 .or_default() += *weight;
         }
     }
@@ -261,7 +262,7 @@ fn by_interest(distinct: FxHashMap<Sides, Weight>) -> Vec<(Sides, Weight)> {
 fn waker(assembler: &mut Assembler<'_>, place: &ThreadStack) -> (String, super::Resolved) {
     let stack = assembler.stack(place, Origin::Waker);
     let name = if place.thread != Thread::default() && !stack.is_interrupt {
-        place.thread.name()
+        assembler.thread_name(&place.thread)
     } else if assembler.has_kernel_function(place.stack, &TIMERS) {
         "[timer]".into()
     } else {

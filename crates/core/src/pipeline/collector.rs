@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
+use rootward_kernel::abi::{QUESTION_WAIT_NS, QuestionRecord};
 use rootward_kernel::{Record, SideBandEvent, UserStack};
 use rootward_unwind::Ending;
 use rustc_hash::FxHashMap;
@@ -16,6 +17,7 @@ use super::snapshot::{Snapshot, Stillness};
 use super::unwinder::{Job, Queue};
 use crate::modules::Opener;
 use crate::process::{Pages, ProcessLabels, Processes};
+use crate::runtimes::{Programs, Question};
 use crate::store::{FinishedBy, Stacks, UserFrames, Weights};
 use crate::{Error, lock, monotonic_ns};
 
@@ -44,6 +46,7 @@ enum Timed {
     Change(SideBandEvent),
     Snapshot(Box<UserStack>, Pages),
     Sample(Unlocated),
+    Question(QuestionRecord, Vec<u8>),
 }
 
 impl Timed {
@@ -52,6 +55,7 @@ impl Timed {
             Self::Change(event) => event.time_ns,
             Self::Snapshot(begun, _) => begun.header.time_ns,
             Self::Sample(sample) => sample.record.time_ns,
+            Self::Question(record, _) => record.time_ns,
         }
     }
 }
@@ -63,6 +67,7 @@ pub(super) struct Collector {
     pub(super) process_labels: Option<Arc<Mutex<ProcessLabels>>>,
     pub(super) opener: Arc<Mutex<Opener>>,
     pub(super) stacks: Arc<Stacks>,
+    pub(super) programs: Arc<Programs>,
     pub(super) weights: Arc<Mutex<Weights>>,
     pub(super) unwinder: Queue,
     pub(super) deferred: DeferredWalks,
@@ -76,6 +81,8 @@ pub(super) struct Waiting {
     /// Stack pages whose snapshot's last record has not come, and whether they have already waited
     /// through a turn. Those are dropped at the next one.
     pages: FxHashMap<u64, (Pages, bool)>,
+    /// Until when BPF may send questions without waking the collector.
+    questions_until_ns: Option<u64>,
 }
 
 impl Collector {
@@ -101,8 +108,12 @@ impl Collector {
                 () if self.deferred.has_work() => next_takeover.min(next_turn),
                 () => next_turn,
             };
+            let until = until.min(self.waiting.questions_until_ns.unwrap_or(u64::MAX));
             self.wait(bell, until.saturating_sub(monotonic_ns()))?;
             let now = monotonic_ns();
+            self.waiting
+                .questions_until_ns
+                .take_if(|until| *until <= now);
             self.source.tend(now)?;
             for request in requests.try_iter() {
                 match request {
@@ -207,6 +218,12 @@ impl Collector {
                 Timed::Sample(sample) => {
                     sample.pass_on(&mut self.processes, &self.unwinder, &self.stacks)
                 }
+                Timed::Question(record, bytes) => self.programs.ask(Question {
+                    space: self.processes.space_at(record.pid, record.tid),
+                    stacks: self.stacks.clone(),
+                    record,
+                    bytes,
+                }),
             }
             for file in lock(&self.opener).take_newly_opened() {
                 self.unwinder.send(Job::Meet(file));
@@ -230,6 +247,11 @@ impl Collector {
                 self.waiting.timed.extend(unlocated.map(Timed::Sample));
             }
             Record::Bytes(header, part) => self.stacks.add_bytes(header.key, header.address, &part),
+            Record::Question(record, bytes) => {
+                let until_ns = record.time_ns + QUESTION_WAIT_NS;
+                self.waiting.questions_until_ns.get_or_insert(until_ns);
+                self.waiting.timed.push(Timed::Question(record, bytes));
+            }
             Record::Weight(spilled) => {
                 lock(&self.weights).add(spilled.event, spilled.weight, &self.stacks)
             }

@@ -138,7 +138,7 @@ impl Pipeline {
     ) -> Result<Self, Error> {
         let cache = TableCache::new(options.cache_dir.clone());
         let files = KnownFiles::new(source.file_locator(), cache, runtimes.clone());
-        let programs = Programs::start(runtimes.clone())?;
+        let programs = Programs::start(runtimes.clone(), files.catalog.clone())?;
         let mut processes = Processes::new(files.opener.clone(), Some(programs.clone()));
         read_mappings(&workload.threads, &mut processes);
 
@@ -184,6 +184,7 @@ impl Pipeline {
             processes,
             opener: files.opener.clone(),
             stacks,
+            programs: resolver.programs.clone(),
             weights: weights.clone(),
             unwinder: to_unwinder,
             waiting: Default::default(),
@@ -226,6 +227,7 @@ impl Pipeline {
     /// Waits until the stacks that the source has sent so far are known.
     pub(crate) fn catch_up(&self) {
         self.await_request(Request::CatchUp);
+        self.resolver.programs.catch_up(PATIENCE);
     }
 
     fn await_request(&self, request: fn(mpsc::Sender<()>) -> Request) {
@@ -243,6 +245,7 @@ impl Pipeline {
             Vec::from_iter(failure.map(|error| format!("the recording ended early: {error}")));
         let published = self.unwinding.join().unwrap_or_default();
         warnings.extend(published.map(|error| format!("{error}; snapshots were used instead")));
+        self.resolver.programs.catch_up(PATIENCE);
         self.resolver.stacks.close();
         let _ = self.symbolizing.join();
 

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rootward_elf::FileOffset;
 use rootward_kernel::UserStack;
+use rootward_kernel::abi::{QuestionRecord, RECORD_QUESTION};
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{Code, CodeFile, Ending, Process, Steps};
 
 use super::Resolver;
 use crate::process::live_stack::LiveMemory;
 use crate::process::{AddressSpace, KnownFiles, Mapping, Owner, Pages};
+use crate::runtimes::Question;
 
 /// Says that a thread is not running, so that a walk may read what it left on the heap.
 #[derive(Clone)]
@@ -72,19 +74,17 @@ impl<'a, 'b> SnapshotView<'a, 'b> {
         self.known_files.owner(mapping, [header.pid, header.tid])
     }
 
+    fn live(&self) -> &LiveMemory {
+        let page_in = self.snapshot.stillness.as_ref().is_none_or(|it| it.page_in);
+        let tid = self.snapshot.begun.header.tid;
+        self.live.get_or_init(|| LiveMemory::open(tid, page_in))
+    }
+
     /// Reads what the snapshot lacks, if it cannot have changed since the sample.
     fn read_elsewhere(&self, address: u64, into: &mut [u8]) -> Option<()> {
         let Snapshot {
-            begun,
-            space,
-            stillness,
-            ..
+            space, stillness, ..
         } = self.snapshot;
-        let page_in = stillness.as_ref().is_none_or(|it| it.page_in);
-        let live = || {
-            self.live
-                .get_or_init(|| LiveMemory::open(begun.header.tid, page_in))
-        };
         match space.get(address).map(|mapping| self.owner(mapping)) {
             Some(Some(owner)) => {
                 let (elf, offset) = (
@@ -94,10 +94,12 @@ impl<'a, 'b> SnapshotView<'a, 'b> {
                 elf.source().read_into(FileOffset(offset), into).ok()
             }
             // Generated code seldom changes while it has a frame on the stack.
-            Some(None) => live().read(address, into),
+            Some(None) => self.live().read(address, into),
             None => {
                 let holds = &stillness.as_ref()?.holds;
-                live().read(address, into).filter(|()| holds.load(SeqCst))
+                self.live()
+                    .read(address, into)
+                    .filter(|()| holds.load(SeqCst))
             }
         }
     }
@@ -117,6 +119,17 @@ impl Process for SnapshotView<'_, '_> {
         read.ok_or(Ending::BeyondSnapshot)
     }
 
+    fn read_late(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending> {
+        let has_missed = self.has_missed;
+        self.read(address, into).or_else(|_| {
+            self.live()
+                .read(address, into)
+                .ok_or(Ending::RuntimeUnready)?;
+            self.has_missed = has_missed;
+            Ok(())
+        })
+    }
+
     fn code_at(&mut self, address: u64) -> Result<Code, Ending> {
         let Snapshot { begun, space, .. } = self.snapshot;
         let Some(mapping) = space.get(address) else {
@@ -133,8 +146,8 @@ impl Process for SnapshotView<'_, '_> {
             offset: FileOffset(mapping.range.start.wrapping_sub(owner.base)),
             rules: self.known_files.rules(&owner.contents).cloned(),
         });
-        let (programs, catalog) = (&self.resolver.programs, &self.known_files.catalog);
-        let find = || programs.claims(&begun.header, begun.cursor.address_space, space, catalog);
+        let programs = &self.resolver.programs;
+        let find = || programs.claims(&begun.header, begun.cursor.address_space, space);
         let claims = match owner {
             None => self.claims.get_or_insert_with(find).clone(),
             Some(_) => Vec::new(),
@@ -157,5 +170,22 @@ impl Process for SnapshotView<'_, '_> {
 
     fn tell(&mut self, key: u64, offset: u64, part: &[u8]) {
         self.resolver.stacks.add_bytes(key, offset, part);
+    }
+
+    fn ask(&mut self, runtime: u32, key: u64, bytes: &[u8]) {
+        let header = &self.snapshot.begun.header;
+        self.resolver.programs.ask(Question {
+            record: QuestionRecord {
+                kind: RECORD_QUESTION,
+                runtime,
+                key,
+                pid: header.pid,
+                tid: header.tid,
+                time_ns: header.time_ns,
+            },
+            bytes: bytes.into(),
+            space: self.snapshot.space.clone(),
+            stacks: self.resolver.stacks.clone(),
+        });
     }
 }

@@ -152,6 +152,15 @@ impl Processes {
             .unwrap_or_default()
     }
 
+    /// A process's mappings as they are known. They are read only if none are.
+    pub(crate) fn space_at(&mut self, pid: u32, tid: u32) -> Arc<AddressSpace> {
+        if self.tracker.get(pid).is_none() {
+            self.read_live(pid, tid);
+        }
+        let process = self.tracker.get(pid);
+        process.map(|it| it.space.clone()).unwrap_or_default()
+    }
+
     /// Lets go of the processes that have ended, and so of their files.
     pub(crate) fn forget_ended(&mut self, now_ns: u64) {
         self.tracker.retain(|pid, process| {

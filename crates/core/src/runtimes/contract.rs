@@ -15,7 +15,7 @@ use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashSet;
 
 use crate::process::{Lifetime, Period};
-use crate::store::Stacks;
+use crate::store::{Answer, Stacks};
 use crate::symbolize::Symbolizer;
 
 /// What a built-in runtime's `new` is given.
@@ -131,6 +131,20 @@ pub(crate) trait RuntimeProcess: Send + Sync {
     /// Is called twenty times a second, to read what naming will need while it still exists.
     fn tend(&self) {}
 
+    /// The frames that its steps have asked about with `rw_ask`. The process has run on since, so
+    /// check what is read against the question.
+    fn answer(&self, _question: &[u8]) -> Option<Answer> {
+        None
+    }
+
+    /// A profile is about to be made, so this is the last chance to read the process for it.
+    fn catch_up(&self) {}
+
+    /// The runtime's name for a thread that the kernel knows by this one.
+    fn thread_name(&self, _tid: u32, _kernel_name: &str) -> Option<String> {
+        None
+    }
+
     /// What can name its generated code, for one profile.
     fn code_names(self: Arc<Self>) -> Option<Box<dyn CodeNames>> {
         None
@@ -158,6 +172,19 @@ pub(crate) trait CodeNames: Send {
     }
 }
 
+/// For a runtime whose steps name all that can be named. It holds the advice.
+pub(crate) struct NoNames(pub(crate) &'static str);
+
+impl CodeNames for NoNames {
+    fn name(&mut self, _address: u64, _period: &Period) -> Option<Arc<rootward_symbols::Frame>> {
+        None
+    }
+
+    fn advice(&self) -> String {
+        self.0.into()
+    }
+}
+
 pub(crate) struct Doubt {
     /// The reason for which stacks are truncated.
     pub(crate) reason: &'static str,
@@ -177,6 +204,8 @@ pub(crate) enum ItemRole {
     ReplacementAndRepeat,
     /// The runtime's own stack starts here, and the next frame is the code that runs on it.
     OwnStack,
+    /// A frame of generated code. It has no address, so no precise leaf can be placed beside it.
+    Generated,
 }
 
 /// Names a runtime's frames in one stored profile.
@@ -207,7 +236,23 @@ pub(crate) enum PresentedFrame {
     Interpreted(rootward_symbols::Frame),
     /// A source line in an interpreted language. Its source file is used as its module.
     Source(Arc<rootward_symbols::Frame>, Language),
+    /// A frame of a language that could not be named.
+    Unnamed(Language),
     Marker(String),
+}
+
+impl PresentedFrame {
+    /// Its tag and value, if the steps of this runtime recorded it.
+    pub(crate) fn value_of(&self, number: u32) -> Option<(u8, u64)> {
+        match *self {
+            Self::Value {
+                runtime,
+                tag,
+                value,
+            } if runtime == number => Some((tag, value)),
+            _ => None,
+        }
+    }
 }
 
 /// What a runtime may consult as it presents a stack.
@@ -216,4 +261,15 @@ pub(crate) struct PresentContext<'a> {
     pub(crate) stacks: &'a Stacks,
     /// The stack's process, or 0 if that is not known.
     pub(crate) pid: u32,
+}
+
+impl PresentContext<'_> {
+    /// The frames that were given as the answer for a key, leaf first.
+    pub(crate) fn answer(&self, key: u64, language: Language) -> Vec<PresentedFrame> {
+        let Some(answer) = self.stacks.answer(key) else {
+            return vec![PresentedFrame::Unnamed(language)];
+        };
+        let frames = answer.iter().cloned();
+        Vec::from_iter(frames.map(|frame| PresentedFrame::Source(frame, language)))
+    }
 }

@@ -9,6 +9,8 @@ mod haskell;
 
 mod go;
 
+mod java;
+
 mod jit;
 
 mod built_in;
@@ -18,15 +20,17 @@ mod contract;
 pub(crate) mod fuzzing;
 pub(crate) mod locator;
 mod map_line;
+mod memory;
 #[cfg(any(test, fuzzing))]
 mod noise;
 mod programs;
 mod set;
 mod symbols;
+mod thread_names;
 
 pub(crate) use self::choice::RuntimeOptions;
 pub use self::choice::Runtimes;
 pub(crate) use self::contract::*;
 pub use self::locator::Locator;
-pub(crate) use self::programs::{Program, Programs};
+pub(crate) use self::programs::{Program, Programs, Question};
 pub(crate) use self::set::RuntimeSet;

@@ -1,22 +1,39 @@
 //! The target's processes that have generated code, and what each runtime keeps of them.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use rootward_kernel::MappedCode;
-use rootward_kernel::abi::UserRecord;
+use rootward_kernel::abi::{QuestionRecord, UserRecord};
 use rootward_unwind::state::{CLAIMANT_LIMIT, Descriptor};
 use rustc_hash::FxHashMap;
 
 use super::{CodeNames, RuntimeProcess, RuntimeSet};
 use crate::modules::{Catalog, is_shared_memory};
 use crate::process::{AddressSpace, Backing, LINGER_NS, Lifetime, Moment, Watcher, address_of};
+use crate::store::Stacks;
 use crate::{Error, lock, monotonic_ns, spawn};
 
 /// How often runtimes look at their processes.
 const TEND_EVERY: Duration = Duration::from_millis(50);
+/// More questions than this are dropped, should a process's memory be slow to read.
+const MOST_QUESTIONS: usize = 1 << 15;
+
+/// What a runtime's steps have asked, with what it takes to find the runtime and keep its answer.
+pub(crate) struct Question {
+    pub(crate) record: QuestionRecord,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) space: Arc<AddressSpace>,
+    pub(crate) stacks: Arc<Stacks>,
+}
+
+enum Job {
+    Answer(Box<Question>),
+    /// Drop this sender once runtimes have read all that a profile needs.
+    CatchUp(Sender<()>),
+}
 
 /// One program, from when it is met to its exit or exec.
 pub(crate) struct Program {
@@ -26,16 +43,18 @@ pub(crate) struct Program {
     is_sampled: AtomicBool,
     /// When it last mapped a file, and the time of the mappings in which runtimes were last sought.
     mapped_ns: AtomicU64,
-    searched_ns: AtomicU64,
+    searched_ns: Mutex<u64>,
     /// The address space under which its claims were last given out, or 0.
     address_space: AtomicU64,
 }
 
 impl Program {
-    /// What can name its generated code, as far as that is known now.
+    /// What can name its generated code, as far as that is known now. A runtime that was found by
+    /// its file knows best, and those come last.
     pub(crate) fn code_names(&self) -> Option<Box<dyn CodeNames>> {
         self.parts()
             .into_iter()
+            .rev()
             .find_map(|(_, part)| part.code_names())
     }
 
@@ -46,6 +65,7 @@ impl Program {
 
 pub(crate) struct Programs {
     runtimes: Arc<RuntimeSet>,
+    catalog: Arc<Catalog>,
     /// The programs that have run under each PID, oldest first.
     by_pid: Mutex<FxHashMap<u32, Vec<Arc<Program>>>>,
     /// The address spaces of ended programs, whose claims have yet to be withdrawn.
@@ -53,26 +73,47 @@ pub(crate) struct Programs {
     /// When the last release was.
     released_ns: AtomicU64,
     /// Dropping it ends the thread.
-    _alive: Sender<()>,
+    jobs: SyncSender<Job>,
 }
 
 impl Programs {
-    pub(crate) fn start(runtimes: Arc<RuntimeSet>) -> Result<Arc<Self>, Error> {
-        let (alive, dropped) = mpsc::channel();
+    pub(crate) fn start(
+        runtimes: Arc<RuntimeSet>,
+        catalog: Arc<Catalog>,
+    ) -> Result<Arc<Self>, Error> {
+        let (jobs, queue) = mpsc::sync_channel(MOST_QUESTIONS);
         let programs = Arc::new(Self {
             runtimes,
+            catalog,
             by_pid: Mutex::default(),
             ended: Mutex::default(),
             released_ns: AtomicU64::new(0),
-            _alive: alive,
+            jobs,
         });
         let weak = Arc::downgrade(&programs);
-        spawn("runtimes", move || {
-            while dropped.recv_timeout(TEND_EVERY) == Err(RecvTimeoutError::Timeout) {
-                weak.upgrade().inspect(|programs| programs.tend());
-            }
-        })?;
+        spawn("runtimes", move || Self::run(&weak, &queue))?;
         Ok(programs)
+    }
+
+    pub(crate) fn ask(&self, question: Question) {
+        if !question.stacks.keep_bytes(question.record.key) {
+            let _ = self.jobs.try_send(Job::Answer(question.into()));
+        }
+    }
+
+    /// Waits until the questions so far have their answers.
+    pub(crate) fn catch_up(&self, patience: Duration) {
+        let (done, dropped) = mpsc::channel();
+        if self.jobs.try_send(Job::CatchUp(done)).is_ok() {
+            let _ = dropped.recv_timeout(patience);
+        }
+    }
+
+    /// The name that a runtime has for a thread.
+    pub(crate) fn thread_name(&self, pid: u32, tid: u32, kernel_name: &str) -> Option<String> {
+        let programs = lock(&self.by_pid).get(&pid)?.clone();
+        let mut parts = programs.iter().rev().flat_map(|it| it.parts());
+        parts.find_map(|(_, part)| part.thread_name(tid, kernel_name))
     }
 
     pub(crate) fn get(&self, moment: Moment) -> Option<Arc<Program>> {
@@ -90,16 +131,11 @@ impl Programs {
         snapshot: &UserRecord,
         address_space: u64,
         space: &AddressSpace,
-        catalog: &Catalog,
     ) -> Vec<Descriptor> {
         let UserRecord {
             pid, tid, time_ns, ..
         } = *snapshot;
-        let program = self.meet(Moment { pid, time_ns }, tid);
-        if program.searched_ns.load(Relaxed) <= program.mapped_ns.load(Relaxed) {
-            program.searched_ns.fetch_max(time_ns, Relaxed);
-            self.find_runtimes(&program, tid, space, catalog);
-        }
+        let program = self.search(Moment { pid, time_ns }, tid, space);
         let claims = program.parts().into_iter().filter_map(|(number, part)| {
             let mut claims = part.claims()?;
             claims.runtime = number;
@@ -124,12 +160,64 @@ impl Programs {
         self.keep_only(|program| program.lifetime.lasts_until(last_ns));
     }
 
-    fn find_runtimes(&self, program: &Program, tid: u32, space: &AddressSpace, catalog: &Catalog) {
+    fn run(programs: &Weak<Self>, queue: &Receiver<Job>) -> Option<()> {
+        let mut next_look = Instant::now() + TEND_EVERY;
+        loop {
+            match queue.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
+                Ok(Job::Answer(question)) => programs.upgrade()?.answer(&question),
+                Ok(Job::CatchUp(_done)) => {
+                    let all = programs.upgrade()?.all();
+                    let parts = all.iter().flat_map(|it| it.parts());
+                    parts.for_each(|(_, part)| part.catch_up());
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return None,
+            }
+            if Instant::now() >= next_look {
+                programs.upgrade()?.tend();
+                next_look = Instant::now() + TEND_EVERY;
+            }
+        }
+    }
+
+    fn answer(&self, question: &Question) {
+        let QuestionRecord {
+            runtime,
+            key,
+            pid,
+            tid,
+            time_ns,
+            ..
+        } = question.record;
+        if question.stacks.keep_bytes(key) {
+            return;
+        }
+        let program = self.search(Moment { pid, time_ns }, tid, &question.space);
+        program.is_sampled.store(true, Relaxed);
+        let part = program.parts().into_iter().find(|it| it.0 == runtime);
+        if let Some(answer) = part.and_then(|(_, part)| part.answer(&question.bytes)) {
+            question.stacks.add_answer(key, answer);
+        }
+    }
+
+    /// Meets a program, and the runtimes whose files it has mapped.
+    fn search(&self, moment: Moment, tid: u32, space: &AddressSpace) -> Arc<Program> {
+        let program = self.meet(moment, tid);
+        let mut searched_ns = lock(&program.searched_ns);
+        if *searched_ns <= program.mapped_ns.load(Relaxed) && space.iter().next().is_some() {
+            *searched_ns = moment.time_ns.max(*searched_ns);
+            self.find_runtimes(&program, tid, space);
+        }
+        drop(searched_ns);
+        program
+    }
+
+    fn find_runtimes(&self, program: &Program, tid: u32, space: &AddressSpace) {
         for mapping in space.iter() {
             let Backing::File(file) = &mapping.backing else {
                 continue;
             };
-            let Some((number, file)) = self.runtimes.file(&catalog.contents(file)) else {
+            let Some((number, file)) = self.runtimes.file(&self.catalog.contents(file)) else {
                 continue;
             };
             if lock(&program.parts).iter().all(|part| part.0 != number) {
@@ -138,6 +226,10 @@ impl Programs {
                 lock(&program.parts).extend(part.map(|part| (number, part)));
             }
         }
+    }
+
+    fn all(&self) -> Vec<Arc<Program>> {
+        Vec::from_iter(lock(&self.by_pid).values().flatten().cloned())
     }
 
     fn meet(&self, moment: Moment, tid: u32) -> Arc<Program> {
@@ -168,8 +260,7 @@ impl Programs {
     }
 
     fn tend(&self) {
-        let all = Vec::from_iter(lock(&self.by_pid).values().flatten().cloned());
-        for program in all {
+        for program in self.all() {
             if !program.lifetime.is_running() {
                 self.end_claims(&program);
             }

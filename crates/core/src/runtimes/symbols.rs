@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use memchr::memmem;
 use object::elf::{self, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
@@ -10,6 +11,7 @@ use rootward_kernel::abi::{NAME_TLS_BY_MODULE, NAME_TLS_BY_OFFSET, NAME_TLS_FIXE
 use crate::arch::tls;
 
 const SECTION_LIMIT: u64 = 1 << 30;
+const NAMES_LIMIT: u64 = 64 << 20;
 
 struct Table {
     entries: Vec<Sym64<LE>>,
@@ -148,6 +150,17 @@ impl<'a> Symbols<'a> {
             Some((kind, entry | u64::from(offset as u32)))
         })
     }
+}
+
+/// Whether a file exports or imports a name that holds one of these.
+pub(super) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
+    let strings = elf.section(".dynstr");
+    let strings = strings.and_then(|it| elf.section_bytes(it, NAMES_LIMIT).ok());
+    strings.is_some_and(|all| {
+        names
+            .iter()
+            .any(|it| memmem::find(&all, it.as_bytes()).is_some())
+    })
 }
 
 fn entries<T: Pod>(elf: &ElfFile, section: &Section) -> Option<Vec<T>> {

@@ -4,6 +4,6 @@ mod stacks;
 mod weights;
 
 pub(crate) use stacks::{
-    FinishedBy, LocatedBranch, NewFrames, Site, StackFrames, Stacks, UserFrames,
+    Answer, FinishedBy, LocatedBranch, NewFrames, Site, StackFrames, Stacks, UserFrames,
 };
 pub(crate) use weights::{Losses, Weights};

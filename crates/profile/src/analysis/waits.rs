@@ -28,12 +28,13 @@ pub struct WaitParty<'a> {
 
 /// Prefixes of the file names of C libraries and language runtimes.
 const SYSTEM_FILES: &str = "[vdso] ld-2. ld-linux ld-musl libc- libc. libc++ libgcc_s. libgomp. \
-    libHSbase libHSrts libjvm. libpthread libpython librt. libstd- libstdc++. python2 python3";
+    libHSbase libHSrts libjava. libjli. libjvm. libnet. libnio. libnode. libuv. libpthread libpython librt. libstd- libstdc++. python2 python3";
 /// Prefixes of their function names and source paths, which identify such code when it is inlined
 /// or linked statically.
 const SYSTEM_FUNCTIONS: &str = "__ alloc:: core:: internal/ net.( os.( pthread_ runtime. runtime/ \
     std:: sync. syscall. time.Sleep";
 const SYSTEM_SOURCES: &str = "/rustc/ /usr/include/";
+const JAVA_PACKAGES: &str = "java/ jdk/ sun/";
 
 impl DisplayFrame<'_> {
     /// Whether it belongs to a standard library or a runtime, through which every wait passes.
@@ -43,6 +44,8 @@ impl DisplayFrame<'_> {
             (_, Some(Language::Python)) => {
                 self.file.contains("/lib/python") && !self.file.contains("-packages/")
             }
+            (_, Some(Language::Java)) => self.file.is_empty() || opens(self.file, JAVA_PACKAGES),
+            (_, Some(Language::JavaScript)) => self.file.is_empty() || opens(self.file, "node:"),
             (Some(CodeKind::Native), _) => {
                 // Folded stacks have no modules. A file shows only in an unsymbolized
                 // `FILE+0xOFFSET`.

@@ -171,6 +171,20 @@ unsafe extern "C" fn rw_env_read(walk: *mut Walk, into: *mut u8, size: u32, at: 
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_read_heap(walk: *mut Walk, to: *mut u8, size: u32, at: u64) -> Ending {
+    // SAFETY: as for `rw_env_read`.
+    let ((environment, _), into, handle) = unsafe {
+        let into = slice::from_raw_parts_mut(to, size as usize);
+        (parts(walk), into, (*walk).cursor.runtime.descriptor)
+    };
+    let read = match environment.descriptor(handle) {
+        Some(descriptor) if descriptor.reads_late != 0 => environment.process.read_late(at, into),
+        _ => environment.process.read(at, into),
+    };
+    read.err().unwrap_or(Ending::Stepped)
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn rw_env_code_before(walk: *mut Walk, into: &mut u64, address: u64) -> Ending {
     // SAFETY: the C passes its running walk.
     let (environment, mapping) = unsafe { parts(walk) };
@@ -253,5 +267,15 @@ unsafe extern "C" fn rw_env_tell(walk: *mut Walk, key: u64, offset: u64, size: u
     // SAFETY: the C passes its running walk, which it does not touch during the call.
     let ((environment, _), words) = unsafe { (parts(walk), &(*walk).room.bytes) };
     (environment.process).tell(key, offset, &words.as_bytes()[..size as usize]);
+    true
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_ask(walk: *mut Walk, key: u64, size: u32) -> bool {
+    // SAFETY: as above.
+    let ((environment, _), words) = unsafe { (parts(walk), &(*walk).room.bytes) };
+    // SAFETY: as above.
+    let runtime = unsafe { (*walk).cursor.runtime.number };
+    (environment.process).ask(runtime, key, &words.as_bytes()[..size as usize]);
     true
 }

@@ -21,6 +21,11 @@ pub trait Process {
     /// ahead of need, but never past the end of a page.
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending>;
 
+    /// The same for memory that seldom changes, which may be read as it is now.
+    fn read_late(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending> {
+        self.read(address, into)
+    }
+
     /// The executable mapping that holds `address`. With none, the error is `OutsideCode`.
     fn code_at(&mut self, address: u64) -> Result<Code, Ending>;
 
@@ -36,6 +41,9 @@ pub trait Process {
 
     /// Takes the part at `offset` of the data that a runtime's key stands for.
     fn tell(&mut self, _key: u64, _offset: u64, _part: &[u8]) {}
+
+    /// Takes a runtime's question about what frames a key stands for.
+    fn ask(&mut self, _runtime: u32, _key: u64, _question: &[u8]) {}
 }
 
 /// The entry that `RW_DEFINE_STEPS` defines in a runtime's C. Only the walker can call it.

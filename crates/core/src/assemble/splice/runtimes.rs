@@ -7,13 +7,14 @@ use crate::runtimes::ItemRole;
 
 /// `stack` is leaf first, and has no labels.
 pub(crate) fn splice_user(leaf: u64, stack: &[u64], code: &mut KnownCode<'_>) -> Spliced {
-    // Only the frames before the first `OwnStack` item may be edited. The rest must
-    // stay intact for the runtime to read.
+    // Only the frames before the first `OwnStack` or `Generated` item may be edited. The rest
+    // must stay intact for the runtime to read.
     let role = |frame: u64| code.role(frame).map(|(role, _)| role);
-    let is_plain = |&frame: &u64| role(frame) != Some(ItemRole::OwnStack);
+    let is_plain = |&it: &u64| !matches!(role(it), Some(ItemRole::OwnStack | ItemRole::Generated));
     let (near, far) = stack.split_at(stack.iter().take_while(|it| is_plain(it)).count());
+    let is_own_stack = far.first().and_then(|&it| role(it)) == Some(ItemRole::OwnStack);
     let spliced = match far {
-        [_, running, ..] => match splice_at_own_stack(leaf, near, *running, code) {
+        [_, running, ..] if is_own_stack => match splice_at_own_stack(leaf, near, *running, code) {
             Some(top) => Spliced::Placed(top),
             None if near.is_empty() => Spliced::Skid,
             None => splice_among_replacements(leaf, near, code),

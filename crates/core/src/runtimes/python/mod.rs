@@ -94,17 +94,10 @@ impl Python {
         // range of native frames between two Python frames, which a ditto frame repeats.
         let (mut since, mut between) = (None, 0..0);
         for shown in std::mem::take(stack) {
-            let (tag, value) = match shown {
-                PresentedFrame::Value {
-                    runtime,
-                    tag,
-                    value,
-                } if runtime == self.setup.number => (tag, value),
-                other => {
-                    is_exact &= !matches!(other, PresentedFrame::Native(Frame::Recursion));
-                    stack.push(other);
-                    continue;
-                }
+            let Some((tag, value)) = shown.value_of(self.setup.number) else {
+                is_exact &= !matches!(shown, PresentedFrame::Native(Frame::Recursion));
+                stack.push(shown);
+                continue;
             };
             if tag == PYTHON_TRAMPOLINE {
                 let marker = || PresentedFrame::Marker("[perf trampoline]".into());

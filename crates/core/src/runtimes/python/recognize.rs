@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 
-use memchr::memmem;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_symbols::FunctionBounds;
 use rootward_unwind::state::{CLAIM_LIMIT, Descriptor};
@@ -12,20 +11,18 @@ use zerocopy::FromBytes;
 use super::abi::PythonLayout;
 use super::arch::{decode, part_jumped_to, prologue_size};
 use super::layout::{self, DEBUG_OFFSET_WORDS};
-use crate::runtimes::symbols::Symbols;
+use crate::runtimes::symbols::{Symbols, mentions};
 
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 const VERSIONS: &str = "rootward knows CPython 3.10 to 3.14";
 /// The release level in `Py_Version` from which a version's struct layouts no longer change.
 const RELEASE_CANDIDATE: u8 = 0xc;
-const NAMES_LIMIT: u64 = 64 << 20;
 /// The most bytes in all parts of the evaluation function. Real ones have a tenth of that.
 const FUNCTION_LIMIT: u64 = 2 << 20;
 
 /// Whether the file is an interpreter, or imports its evaluation function.
 pub(super) fn may_be_interpreter(elf: &ElfFile) -> bool {
-    let names = || elf.section_bytes(elf.section(".dynstr")?, NAMES_LIMIT).ok();
-    has_runtime(elf) || names().is_some_and(|it| memmem::find(&it, EVALUATOR.as_bytes()).is_some())
+    has_runtime(elf) || mentions(elf, &[EVALUATOR])
 }
 
 fn has_runtime(elf: &ElfFile) -> bool {

@@ -27,6 +27,9 @@ pub(crate) enum NewFrames {
     Kernel(Arc<[u64]>),
 }
 
+/// The frames that a runtime's key stands for, leaf first.
+pub(crate) type Answer = Arc<[Arc<rootward_symbols::Frame>]>;
+
 /// Where a walk was finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum FinishedBy {
@@ -78,6 +81,7 @@ struct Known {
     kernel: FxHashSet<Arc<[u64]>>,
     frames: FxHashSet<u64>,
     bytes: FxHashMap<u64, Vec<u8>>,
+    answers: FxHashMap<u64, Answer>,
     /// The keys that have not been sent since the last release.
     doomed: FxHashSet<u64>,
     samples: samples::Samples,
@@ -175,12 +179,12 @@ impl Stacks {
         String::from_utf8_lossy(text.unwrap_or(b"[unknown]")).into()
     }
 
-    /// Keeps a key's bytes from being forgotten, as sending them again would. Returns whether it
-    /// has any.
+    /// Keeps a key's bytes or answer from being forgotten, as sending them again would. Returns
+    /// whether it has either.
     pub(crate) fn keep_bytes(&self, key: u64) -> bool {
         let mut known = lock(&self.known);
         known.doomed.remove(&key);
-        known.bytes.contains_key(&key)
+        known.bytes.contains_key(&key) || known.answers.contains_key(&key)
     }
 
     /// Parts come in order, and may come again.
@@ -196,6 +200,17 @@ impl Stacks {
     /// What a runtime's key stands for, as far as the ring had room for it.
     pub(crate) fn bytes(&self, key: u64) -> Option<Vec<u8>> {
         lock(&self.known).bytes.get(&key).cloned()
+    }
+
+    pub(crate) fn add_answer(&self, key: u64, answer: Answer) {
+        let known = &mut *lock(&self.known);
+        if known.admits(key, &self.budget) {
+            known.answers.insert(key, answer);
+        }
+    }
+
+    pub(crate) fn answer(&self, key: u64) -> Option<Answer> {
+        lock(&self.known).answers.get(&key).cloned()
     }
 
     /// Lets the symbolizer's thread end.

@@ -26,13 +26,14 @@ impl Stacks {
         known.user.retain(|key, _| !doomed.contains(key));
         known.joined.retain(|key, _| !doomed.contains(key));
         known.bytes.retain(|key, _| !doomed.contains(key));
+        known.answers.retain(|key, _| !doomed.contains(key));
         known.samples.forget(&doomed);
         known.distinct.retain(|half| Arc::strong_count(half) > 1);
         known.kernel.retain(|half| Arc::strong_count(half) > 1);
         known.frames.clear();
 
         let keys = known.user.keys().chain(known.joined.keys());
-        let keys = keys.chain(known.bytes.keys());
+        let keys = keys.chain(known.bytes.keys()).chain(known.answers.keys());
         known.doomed = keys.chain(known.samples.keys()).copied().collect();
         let halves = known.distinct.iter().map(|half| &half.frames[..]);
         let halves = halves.chain(known.kernel.iter().map(|half| &half[..]));

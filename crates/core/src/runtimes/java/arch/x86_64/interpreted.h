@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finds the method and the caller of an interpreted frame. The layout is that of frame_x86.hpp, and
+// generate_fixed_frame() builds it.
+#pragma once
+
+#include "code_cache.h"
+
+// Below the frame pointer: the caller's stack pointer, this frame's own during a call of Java (else
+// 0), and the method.
+#define JAVA_SENDER_SP 8
+#define JAVA_LAST_SP 16
+#define JAVA_METHOD 24
+// How far apart two bytecodes of a method can be.
+#define JAVA_CODE_REACH 65536
+
+// The interpreter enters a method with it in rbx, and the caller's stack pointer in r13. For a
+// while the return address is in rax. It returns with that pointer in rbx and that address in r13.
+// In between, r13 points to the bytecode.
+enum { JAVA_RAX = 0, JAVA_RBX = 3, JAVA_R13 = 13 };
+
+// How far below the frame pointer the bytecode's address is. One more word completes the frame.
+RW_INLINE uint64_t java_bytecode_slot(const Walk *walk) {
+    return java_layout(walk)->has_mirror_slot ? 64 : 56;
+}
+
+// From JDK 22, the slot holds a count of words from the frame pointer.
+RW_INLINE uint64_t java_last_sp(Walk *walk, uint64_t fp) {
+    uint64_t word = rw_stack_word(walk, fp - JAVA_LAST_SP);
+    return (int64_t)word < 0 ? fp + 8 * word : word;
+}
+
+RW_INLINE bool java_is_frame_pointer(const Walk *walk, uint64_t fp) {
+    return !(fp & 7) && fp - java_sp(walk) < JAVA_FRAME_REACH;
+}
+
+// Takes the caller from the frame at `fp`. Returns whether it is plausible.
+RW_INLINE bool java_take_sender(Walk *walk, uint64_t fp, uint64_t sp) {
+    JavaStep *step = java_step(walk);
+    step->sp = sp;
+    step->pc = rw_stack_word(walk, fp + 8);
+    step->saved_fp = fp;
+    return sp - fp - 16 < JAVA_FRAME_REACH && java_is_generated(walk, step->pc);
+}
+
+RW_FUNCTION int rw_java_read_frame(Walk *walk, uint64_t fp) {
+    if (!walk || !java_is_frame_pointer(walk, fp))
+        return false;
+    JavaStep *step = java_step(walk);
+    step->bytecode = rw_stack_word(walk, fp - java_bytecode_slot(walk));
+    step->method = rw_stack_word(walk, fp - JAVA_METHOD);
+    return java_take_sender(walk, fp, rw_stack_word(walk, fp - JAVA_SENDER_SP)) && step->method;
+}
+
+// For a thread on its way into or out of an interpreted method, which has no frame meanwhile.
+RW_FUNCTION Ending rw_java_between_frames(Walk *walk) {
+    if (!walk)
+        return ENDING_RUNTIME_LOST;
+    JavaStep *step = java_step(walk);
+    step->method = step->saved_fp = 0;
+    step->sp = step->pc = rw_register_or_zero(walk, JAVA_R13);
+    if (!java_is_frame_pointer(walk, step->sp))
+        step->sp = rw_register_or_zero(walk, JAVA_RBX);
+    if (!java_is_frame_pointer(walk, step->sp))
+        return ENDING_RUNTIME_LOST;
+    if (java_is_return(walk, step->pc))
+        return ENDING_STEPPED;
+    step->pc = rw_stack_word(walk, java_sp(walk));
+    if (java_is_return(walk, step->pc))
+        return ENDING_STEPPED;
+    step->pc = rw_register_or_zero(walk, JAVA_RAX);
+    return java_is_return(walk, step->pc) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+}
+
+// Whether a complete frame at `fp` is the innermost. Any other is in a call, and so has a last
+// stack pointer that is above the compiled frames in between.
+RW_INLINE bool java_is_innermost(Walk *walk, uint64_t fp) {
+    uint64_t last_sp = java_last_sp(walk, fp);
+    return !last_sp || last_sp - java_sp(walk) <= 16;
+}
+
+RW_INLINE Ending java_find_interpreted(Walk *walk) {
+    JavaStep *step = java_step(walk);
+    uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
+    bool is_in_call = java_state(walk)->called_java ||
+                      (!rw_is_leaf(walk) && !rw_java_follows_call(walk, java_pc(walk)));
+    if (rw_likely(is_in_call))
+        return rw_java_read_frame(walk, fp) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    if (!java_is_frame_pointer(walk, fp))
+        return rw_java_between_frames(walk);
+
+    uint64_t r13 = rw_register_or_zero(walk, JAVA_R13);
+    if (fp - java_sp(walk) <= java_bytecode_slot(walk)) {
+        // The frame is being built.
+        step->bytecode = 0;
+        step->method = fp - java_sp(walk) < JAVA_METHOD ? rw_register_or_zero(walk, JAVA_RBX)
+                                                        : rw_stack_word(walk, fp - JAVA_METHOD);
+        uint64_t sp = fp == java_sp(walk) ? r13 : rw_stack_word(walk, fp - JAVA_SENDER_SP);
+        if (java_take_sender(walk, fp, sp))
+            return ENDING_STEPPED;
+    } else if (java_is_innermost(walk, fp) && rw_java_read_frame(walk, fp)) {
+        if (rw_is_leaf(walk) && r13 - step->bytecode + JAVA_CODE_REACH < 2 * JAVA_CODE_REACH)
+            step->bytecode = step->bytecode ? r13 : 0;
+        return ENDING_STEPPED;
+    }
+    return rw_java_between_frames(walk);
+}

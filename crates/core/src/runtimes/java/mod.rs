@@ -1,0 +1,159 @@
+//! HotSpot, the JVM of OpenJDK.
+
+mod abi;
+mod arch;
+mod compiled;
+mod layout;
+mod method;
+mod names;
+mod process;
+mod stream;
+mod structs;
+mod stubs;
+mod threads;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rootward_elf::ElfFile;
+use rootward_profile::{Language, Profile};
+use rootward_unwind::Item;
+use rootward_unwind::state::Descriptor;
+
+use self::abi::{JAVA_ASTRAY, JAVA_FROZEN};
+use self::process::Jvm;
+use self::structs::Tables;
+use super::memory::Memory;
+use super::symbols::{Symbols, mentions};
+use super::{
+    ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
+    Setup,
+};
+use crate::lock;
+use crate::process::Lifetime;
+
+const MOST_WARNINGS: usize = 8;
+
+/// Why a JVM cannot be walked.
+type NotUnderstood = String;
+
+struct Java {
+    setup: Setup,
+    warnings: Arc<Mutex<BTreeSet<String>>>,
+}
+
+/// A build of `libjvm.so`.
+struct Library {
+    path: PathBuf,
+    descriptor: Descriptor,
+    tables: Result<Tables, NotUnderstood>,
+    /// The ELF address of its list of named stubs.
+    stub_list: Option<u64>,
+    warnings: Arc<Mutex<BTreeSet<String>>>,
+}
+
+pub(super) fn new(setup: Setup) -> Box<dyn Runtime> {
+    Box::new(Java {
+        setup,
+        warnings: Arc::default(),
+    })
+}
+
+impl Runtime for Java {
+    /// The JVM itself, or a launcher that will load one.
+    fn recognises(&self, _path: &Path, elf: &ElfFile) -> bool {
+        mentions(elf, &["gHotSpotVMStructs", "JLI_Launch"])
+    }
+
+    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
+        let symbols = Symbols::read(elf);
+        let library = || Library {
+            path: path.into(),
+            descriptor: Descriptor::of_file(elf),
+            tables: Tables::find(&symbols),
+            stub_list: symbols.address(stubs::LIST_SYMBOL).ok(),
+            warnings: self.warnings.clone(),
+        };
+        let is_jvm = symbols.address("gHotSpotVMStructs").is_ok();
+        Ok(is_jvm.then(|| Arc::new(Arc::new(library())) as _))
+    }
+
+    fn role_of(&self, _item: Item) -> ItemRole {
+        ItemRole::Generated
+    }
+
+    fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
+        // Where the frames end that the first item of the current run stands for.
+        let mut first_ends = None;
+        for shown in std::mem::take(stack) {
+            let Some((tag, key)) = shown.value_of(self.setup.number) else {
+                first_ends = None;
+                stack.push(shown);
+                continue;
+            };
+            match (tag, first_ends) {
+                (JAVA_ASTRAY, Some(end)) => stack.truncate(end),
+                (JAVA_ASTRAY, None) => stack.push(PresentedFrame::Unnamed(Language::Java)),
+                (JAVA_FROZEN, _) => stack.push(PresentedFrame::Marker("[frozen frames]".into())),
+                _ => stack.extend(context.answer(key, Language::Java)),
+            }
+            first_ends.get_or_insert(stack.len());
+        }
+        if !self.setup.keeps_plumbing && !stack.iter().all(is_plumbing) {
+            stack.retain(|shown| !is_plumbing(shown));
+        }
+    }
+
+    fn warnings(&self, _profile: &Profile) -> Vec<String> {
+        Vec::from_iter(lock(&self.warnings).iter().cloned())
+    }
+
+    #[cfg(fuzzing)]
+    fn fuzz(&self, kind: u8, _path: &Path, bytes: &[u8]) {
+        for release in [8, 25].into_iter().filter(|_| kind == b'J') {
+            method::lines(stream::Stream::new(bytes, release));
+            let (places, scopes) = bytes.split_at(bytes.len() / 2);
+            let tables = compiled::Tables::new(0, 0, places, scopes.into(), release);
+            (0..64).for_each(|address| drop(tables.scopes_at(address, address % 2 == 0)));
+        }
+    }
+}
+
+/// Whether it is one of the adapters behind a method handle, which Java's own traces hide.
+fn is_plumbing(shown: &PresentedFrame) -> bool {
+    let PresentedFrame::Source(frame, Language::Java) = shown else {
+        return false;
+    };
+    let name = frame.name.strip_prefix("java.lang.invoke.");
+    name.is_some_and(|it| it.starts_with("LambdaForm$") || it.contains("$Holder."))
+}
+
+impl Library {
+    fn refuse(&self, reason: &str) {
+        let mut warnings = lock(&self.warnings);
+        if warnings.len() < MOST_WARNINGS {
+            let path = self.path.display();
+            warnings.insert(format!("{path} has native frames only: {reason}"));
+        }
+    }
+}
+
+impl RuntimeFile for Arc<Library> {
+    fn descriptor(&self) -> Descriptor {
+        self.descriptor
+    }
+
+    fn follow(
+        &self,
+        lifetime: &Arc<Lifetime>,
+        tid: u32,
+        load_bias: u64,
+    ) -> Option<Arc<dyn RuntimeProcess>> {
+        Some(Arc::new(Jvm::new(
+            self.clone(),
+            Memory::open(lifetime, tid),
+            load_bias,
+        )))
+    }
+}

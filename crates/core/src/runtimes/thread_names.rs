@@ -1,0 +1,101 @@
+//! Keeps the names that a runtime has for a process's threads, which the kernel cuts to 15 bytes.
+
+#![allow(dead_code, reason = "any runtime may be removed")]
+
+use std::fs;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+/// The pause between two readings is this many times what one took, and grows with the process's
+/// age, since most threads start early.
+const REST: u32 = 300;
+const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(2);
+/// How many of a thread's names are kept.
+const MOST_NAMES: usize = 4;
+/// Past this many threads, those that have ended are forgotten.
+const MOST_THREADS: usize = 1 << 14;
+
+pub(super) struct ThreadNames {
+    pid: u32,
+    /// The name that a thread has if nobody has told the kernel of another.
+    inherited: String,
+    /// Oldest first, by the thread's ID in our namespace.
+    names: FxHashMap<u32, Vec<String>>,
+    /// Threads' IDs in our namespace, by those in their own.
+    ids: FxHashMap<u32, u32>,
+    met: Instant,
+    next_reading: Instant,
+}
+
+impl ThreadNames {
+    pub(super) fn new(pid: u32) -> Self {
+        let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+        Self {
+            pid,
+            inherited: String::from_utf8_lossy(name.trim_ascii_end()).into(),
+            names: FxHashMap::default(),
+            ids: FxHashMap::default(),
+            met: Instant::now(),
+            next_reading: Instant::now(),
+        }
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        Instant::now() >= self.next_reading
+    }
+
+    /// Takes the threads that were read since `begun`, by their IDs in the process's namespace.
+    pub(super) fn add(&mut self, begun: Instant, threads: Vec<(u32, String)>) {
+        if threads.iter().any(|(own, _)| !self.ids.contains_key(own)) {
+            self.read_ids();
+        }
+        for (own, name) in threads {
+            let Some(&tid) = self.ids.get(&own) else {
+                continue;
+            };
+            let names = self.names.entry(tid).or_default();
+            names.retain(|it| *it != name);
+            names.push(name);
+            names.drain(..names.len().saturating_sub(MOST_NAMES));
+        }
+        if self.names.len() > MOST_THREADS.max(2 * self.ids.len()) {
+            let live = rustc_hash::FxHashSet::from_iter(self.ids.values());
+            self.names.retain(|tid, _| live.contains(tid));
+        }
+        let idle = (self.met.elapsed() / 8).min(LONGEST_IDLE_PAUSE);
+        self.next_reading = Instant::now() + idle.max(begun.elapsed() * REST);
+    }
+
+    /// The name that the kernel's is the start of, or else the latest if the kernel has none.
+    pub(super) fn get(&self, tid: u32, kernel_name: &str) -> Option<String> {
+        let names = self.names.get(&tid)?;
+        // The kernel's may end in the midst of a character.
+        let start = kernel_name.trim_end_matches(char::REPLACEMENT_CHARACTER);
+        let whole = names.iter().rfind(|name| name.starts_with(start));
+        whole
+            .or(names.last().filter(|_| kernel_name == self.inherited))
+            .cloned()
+    }
+
+    fn read_ids(&mut self) {
+        let known = FxHashMap::from_iter(self.ids.drain().map(|(own, tid)| (tid, own)));
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid))
+            .into_iter()
+            .flatten();
+        let ids = tasks.filter_map(|task| {
+            let task = task.ok()?;
+            let tid = task.file_name().to_str()?.parse().ok()?;
+            let read = || {
+                let status = fs::read(task.path().join("status")).ok()?;
+                let status = String::from_utf8_lossy(&status);
+                let ids = status
+                    .split('\n')
+                    .find_map(|line| line.strip_prefix("NSpid:"))?;
+                ids.split_whitespace().last()?.parse().ok()
+            };
+            Some((known.get(&tid).copied().or_else(read)?, tid))
+        });
+        self.ids = ids.collect();
+    }
+}
