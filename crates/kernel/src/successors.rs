@@ -49,7 +49,8 @@ pub(crate) fn slot_of(program: &str) -> String {
 }
 
 impl Bpf {
-    /// Has every later walk take these runtimes' steps too. It takes as long as loading did.
+    /// Loads programs that have these runtimes' steps too, and switches to them. That takes as long
+    /// as the first loading did.
     pub fn add_runtimes(&self, more: &[RuntimeObject]) -> Result<(), Error> {
         let newest = &mut *lock(&self.newest);
         let mut settings = newest.settings.clone();
@@ -80,17 +81,17 @@ impl Bpf {
                     .during("switch to other BPF programs")?;
             }
         }
+        let mut moved = Ok(());
         if let Some(uprobes) = newest.uprobes.upgrade() {
             state!(self, handing_over_to).store(config.program_set.into(), SeqCst);
-            let moved = lock(&uprobes).move_to(&find_program(&object, UPROBE_PROGRAM));
+            moved = lock(&uprobes).move_to(&find_program(&object, UPROBE_PROGRAM));
             state!(self, handing_over_to).store(0, SeqCst);
             let marks = self.map("rw_counted_hits");
             for thread in Vec::from_iter(marks.keys()) {
                 let _ = marks.delete(&thread);
             }
-            moved?;
         }
         (newest.settings, newest.config, newest.object) = (settings, config, Some(object));
-        Ok(())
+        moved
     }
 }

@@ -37,8 +37,9 @@ RW_INLINE bool rw_is_in_generated_code(const Walk *walk) {
     return walk->cursor.runtime.frame & FRAME_ANONYMOUS;
 }
 
-// Reading. These go through a small cache, which suits scattered reads such as a struct's fields.
-// For a stack, use rw_read_ahead in memory.h.
+// Reading. These go through a cache of aligned 128-byte "lines" in walk->room, the steps' working
+// memory. That suits scattered reads, such as a struct's fields. A stack is read through a copy of
+// up to a page of it, the "window".
 
 // The word at an address. A failure makes the whole step fail, and every later read give 0.
 uint64_t rw_word_at(Walk *walk, uint64_t address);
@@ -128,8 +129,8 @@ RW_INLINE Ending rw_keep_text_item(Walk *walk, uint64_t sort, uint64_t tag, uint
 #define rw_label_text(walk, tag, address, limit)                                                   \
     rw_keep_text_item(walk, ITEM_LABEL, tag, address, limit)
 
-// Telling user space what a key stands for, once in each generation. Each returns whether user
-// space has the data.
+// Telling user space what a key stands for. That is done once in each "generation", which ends when
+// a long recording makes user space forget unused keys. Each returns whether it has the data.
 
 // A key for the first BYTES_AT_ONCE of these bytes. Its low three bits are those of `seed`.
 uint64_t rw_bytes_key(Walk *walk, uint64_t address, uint64_t size, uint64_t seed);
@@ -189,7 +190,7 @@ RW_INLINE void rw_give_saved(Walk *walk, uint32_t number, uint64_t address) {
 
 // Capturing. User space finishes a snapshot too late to trust the target's heap. So BPF first calls
 // the steps of each runtime in the process, with a fresh state, to read all that they may need
-// there. The snapshot gets every line that they read. Such steps keep no frame and do not hand on:
+// there. The snapshot gets all the memory that they read. Such steps keep no frame and do not hand on:
 // they end with ENDING_WHOLE.
 
 RW_INLINE bool rw_is_capturing(const Walk *walk) { return walk->is_capturing; }

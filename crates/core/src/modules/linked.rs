@@ -106,7 +106,10 @@ fn script_interpreter(script: &Path, programs: &[PathBuf]) -> Option<PathBuf> {
         .strip_prefix(b"#!")?
         .split(|&byte| byte == b'\n')
         .next()?;
-    let mut words = line.split(u8::is_ascii_whitespace);
+    // `env -S` may set variables first.
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.contains(&b'='));
     let name =
         words.find(|word| !matches!(word, [] | [b'-', ..] | [.., b'/', b'e', b'n', b'v']))?;
     find(OsStr::from_bytes(name), programs, Path::new(""))

@@ -35,14 +35,15 @@ enum Job {
     CatchUp(Sender<()>),
 }
 
-/// One program, from when it is met to its exit or exec.
+/// What one process runs, from when it is met to its exit or exec.
 pub(crate) struct Program {
     lifetime: Arc<Lifetime>,
     /// What each runtime keeps of it, with the runtime's number.
     parts: Mutex<Vec<(u32, Arc<dyn RuntimeProcess>)>>,
     is_sampled: AtomicBool,
-    /// When it last mapped a file, and the time of the mappings in which runtimes were last sought.
+    /// When it last mapped a file.
     mapped_ns: AtomicU64,
+    /// Its files have been searched for runtimes as they were at this time.
     searched_ns: Mutex<u64>,
     /// The address space under which its claims were last given out, or 0.
     address_space: AtomicU64,
@@ -161,6 +162,8 @@ impl Programs {
     }
 
     fn run(programs: &Weak<Self>, queue: &Receiver<Job>) -> Option<()> {
+        // Even under load, code must be read before its runtime frees it.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
         let mut next_look = Instant::now() + TEND_EVERY;
         loop {
             match queue.recv_timeout(next_look.saturating_duration_since(Instant::now())) {

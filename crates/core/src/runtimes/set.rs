@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rootward_elf::ElfFile;
 use rootward_kernel::RuntimeObject;
-use rootward_profile::Profile;
+use rootward_profile::{Line, Profile};
 use rootward_unwind::state::{Descriptor, RUNTIME_FIRST_LOCATOR};
-use rootward_unwind::{FileId, Item, Steps};
+use rootward_unwind::{Ending, FileId, Item, Steps};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::built_in::{BUILT_IN, BuiltIn};
@@ -43,6 +43,8 @@ pub(crate) struct RuntimeSet {
     files: Mutex<FxHashMap<FileId, Option<Opened>>>,
     /// A bit for each runtime that has recognised a file.
     met: AtomicU32,
+    /// A bit for each runtime that was loaded at the start.
+    expected: AtomicU32,
     on_first_file: OnceLock<Box<dyn Fn(RuntimeObject) + Send + Sync>>,
     warnings: Mutex<Vec<String>>,
 }
@@ -73,6 +75,7 @@ impl RuntimeSet {
             chosen,
             files: Mutex::default(),
             met: AtomicU32::new(0),
+            expected: AtomicU32::new(0),
             on_first_file: OnceLock::new(),
             warnings: Mutex::default(),
         }
@@ -111,7 +114,11 @@ impl RuntimeSet {
             let is_in = |(path, elf): &(&Path, _)| member.runtime.recognises(path, elf);
             (self.chosen.named.contains(&name) || files.iter().any(is_in)).then_some(object)
         });
-        wanted.collect()
+        let wanted = Vec::from_iter(wanted);
+        for object in &wanted {
+            self.expected.fetch_or(1 << object.number, Relaxed);
+        }
+        wanted
     }
 
     /// Has `load` called with each runtime's object, as the first of its files is met.
@@ -157,6 +164,9 @@ impl RuntimeSet {
     /// What the user should know of runtimes' frames in this profile, or of their absence.
     pub(crate) fn warnings(&self, profile: &Profile) -> Vec<String> {
         let mut warnings = lock(&self.warnings).clone();
+        let is_late = |member: &Member| {
+            member.steps().is_some() && self.expected.load(Relaxed) >> member.number & 1 == 0
+        };
         for member in &self.members {
             let Some(BuiltIn { name, .. }) = member.built_in else {
                 continue;
@@ -169,6 +179,10 @@ impl RuntimeSet {
             } else if is_met && !member.is_allowed && !self.chosen.named.is_empty() {
                 warnings.push(format!(
                     "the target also runs {name}, which `--runtime` leaves out: add it, or `auto`"
+                ));
+            } else if is_met && is_late(member) && is_often_unready(profile) {
+                warnings.push(format!(
+                    "{name} was met after the start: `--runtime auto,{name}` readies it beforehand"
                 ));
             }
         }
@@ -186,6 +200,29 @@ impl RuntimeSet {
             warnings.push(warning);
         }
     }
+}
+
+/// Whether over 5% of the events were cut because a runtime was not ready.
+fn is_often_unready(profile: &Profile) -> bool {
+    let marker = format!(
+        "[incomplete: {}]",
+        Ending::RuntimeUnready.reason().unwrap_or_default()
+    );
+    events_under(profile, &marker).saturating_mul(20) > events_under(profile, "")
+}
+
+/// How many events have, anywhere in their stack, a function whose name begins with `start`.
+fn events_under(profile: &Profile, start: &str) -> i64 {
+    let has_name = |it: &Line| {
+        profile.functions[it.function as usize]
+            .name
+            .starts_with(start)
+    };
+    let locations = profile.locations.iter();
+    let is_wanted = Vec::from_iter(locations.map(|it| it.lines.iter().any(has_name)));
+    let samples = profile.samples.iter();
+    let under = samples.filter(|it| it.stack.iter().any(|&frame| is_wanted[frame as usize]));
+    under.map(|sample| sample.values[0]).sum()
 }
 
 impl Describe for RuntimeSet {

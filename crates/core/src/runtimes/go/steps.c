@@ -91,7 +91,7 @@ RW_FUNCTION Ending rw_go_capture(Walk *walk) {
         uint64_t start = high - low > GO_SMALL_STACK && saved - low < high - low ? saved : low;
         rw_capture_range(walk, start, high - start);
     } else if (system - GO_HEAP >= GO_HEAP_SIZE) {
-        // Only a thread whose stack C made can be in a callback.
+        // Go makes its own threads' stacks on its heap. Only one that C made can be in a callback.
         rw_capture_range(walk, system, 0);
     }
     return ENDING_WHOLE;

@@ -58,7 +58,18 @@ pub(super) fn release(vm: &Vm) -> Option<u64> {
     }
 }
 
-/// Whether the JVM has made its interpreter and stubs. It starts its second thread after that.
+/// Whether the JVM has made its interpreter. From JDK 10 it then gives back the rest of that blob:
+/// see StubQueue::deallocate_unused_tail().
+pub(super) fn has_interpreter(vm: &Vm) -> bool {
+    let queue = vm
+        .global("AbstractInterpreter::_code")
+        .filter(|&it| it != 0);
+    let sizes = ["StubQueue::_buffer_limit", "StubQueue::_queue_end"];
+    let [limit, used] = sizes.map(|name| vm.get(queue?, name).filter(|&it| it != 0));
+    has_started(vm) || (used.is_some() && (limit == used || release(vm) == Some(8)))
+}
+
+/// Whether it has loaded its first classes, and started a second thread.
 pub(super) fn has_started(vm: &Vm) -> bool {
     vm.global("Threads::_number_of_threads")
         .is_none_or(|it| it > 1)

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rootward_symbols::Frame;
 use rustc_hash::FxHashMap;
 
-use super::abi::{JAVA_COMPILE_ID_BITS, JAVA_COMPILED, JAVA_INTERPRETED, JAVA_STUB, JavaLayout, JavaQuestion};
+use super::abi::{
+    JAVA_COMPILE_ID_BITS, JAVA_COMPILED, JAVA_INTERPRETED, JAVA_STUB, JavaLayout, JavaQuestion,
+};
 use super::compiled::Tables;
 use super::layout::release;
 use super::method::{Method, Parts};
@@ -33,7 +35,8 @@ pub(super) struct Names {
     size: usize,
     /// The address of the JVM's list of named stubs, if its file gives that.
     pub(super) stub_list: Option<u64>,
-    routines: Option<Vec<(Range<u64>, String)>>,
+    /// The first of that list, which is the newest, and all of them.
+    routines: (u64, Vec<(Range<u64>, String)>),
 }
 
 impl Names {
@@ -165,11 +168,18 @@ impl Names {
     }
 
     fn routine(&mut self, vm: &Vm, address: u64) -> Option<String> {
-        let list = self.stub_list?;
-        let routines = self
+        if let Some(first) = vm
+            .memory
+            .read(self.stub_list?)
+            .filter(|&it| it != self.routines.0)
+        {
+            self.routines = (first, stubs::routines(vm, first));
+        }
+        let found = self
             .routines
-            .get_or_insert_with(|| stubs::routines(vm, list));
-        let found = routines.iter().find(|(range, _)| range.contains(&address));
+            .1
+            .iter()
+            .find(|(range, _)| range.contains(&address));
         found.map(|(_, name)| name.clone())
     }
 }

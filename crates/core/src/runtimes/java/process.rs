@@ -32,7 +32,8 @@ pub(super) struct Jvm {
 /// What is known of a JVM once it has started.
 struct Running {
     layout: JavaLayout,
-    objects: Option<Objects>,
+    options: Option<Options>,
+    objects: OnceLock<Option<Objects>>,
 }
 
 impl Jvm {
@@ -61,7 +62,7 @@ impl Jvm {
                 .vm
                 .set(Vm::read(self.memory.clone(), tables, self.load_bias)?);
         }
-        let vm = self.vm.get().filter(|vm| layout::has_started(vm))?;
+        let vm = self.vm.get().filter(|vm| layout::has_interpreter(vm))?;
         let offsets = match layout::offsets(vm) {
             Ok(offsets) => offsets,
             Err(names) => {
@@ -79,27 +80,26 @@ impl Jvm {
             return Some(Err("its code cache is not laid out as it describes".into()));
         };
         layout.process = monotonic_ns().rotate_left(22) ^ u64::from(self.memory.pid());
-        let objects = options.and_then(|options| Objects::read(vm, options));
-        Some(Ok(Running { layout, objects }))
+        Some(Ok(Running {
+            layout,
+            options,
+            objects: OnceLock::new(),
+        }))
     }
 
     fn running(&self) -> Option<(&Vm, &Running)> {
         Some((self.vm.get()?, self.running.get()?.as_ref()?))
     }
 
-    fn read_threads(&self) {
-        if let Some((
-            vm,
-            Running {
-                objects: Some(objects),
-                ..
-            },
-        )) = self.running()
-        {
-            let begun = Instant::now();
-            let threads = objects.threads(vm);
-            lock(&self.threads).add(begun, threads);
-        }
+    fn read_threads(&self) -> Option<()> {
+        let (vm, running) = self.running().filter(|(vm, _)| layout::has_started(vm))?;
+        let objects = running
+            .objects
+            .get_or_init(|| Objects::read(vm, running.options?));
+        let begun = Instant::now();
+        let threads = objects.as_ref()?.threads(vm);
+        lock(&self.threads).add(begun, threads);
+        Some(())
     }
 }
 

@@ -106,7 +106,9 @@ RW_INLINE Ending java_keep_deoptimized(Walk *walk) {
 RW_INLINE Ending java_keep_compiled(Walk *walk, uint64_t memo_key) {
     if (!rw_is_leaf(walk) && java_is_in_handlers(walk))
         return java_keep_deoptimized(walk);
-    if (java_state(walk)->must_be_planted)
+    // This also fails where user space, finishing a snapshot, finds other code than was there.
+    if (java_state(walk)->must_be_planted ||
+        (java_state(walk)->called_java && !rw_java_follows_call(walk, java_pc(walk))))
         return ENDING_RUNTIME_LOST;
     bool is_asked = rw_java_keep_code(walk, java_pc(walk));
     RW_TRY(java_measure_compiled(walk));
@@ -144,7 +146,7 @@ RW_INLINE Ending java_step_stub(Walk *walk) {
     else
         rw_java_keep_code(walk, java_pc(walk));
     RW_TRY(java_find_stubs_caller(walk));
-    return rw_java_go_to_caller(walk, false);
+    return java_is_skeletal(walk) ? ENDING_RUNTIME_LOST : rw_java_go_to_caller(walk, false);
 }
 
 RW_INLINE Ending java_step_frame(Walk *walk) {

@@ -11,14 +11,14 @@ const MOST_ROUTINES: usize = 4096;
 const LARGEST_ROUTINE: u64 = 1 << 20;
 
 /// The JVM's intrinsics and other routines, which share a few large blobs.
-pub(super) fn routines(vm: &Vm, list: u64) -> Vec<(Range<u64>, String)> {
+pub(super) fn routines(vm: &Vm, first: u64) -> Vec<(Range<u64>, String)> {
     // The JVM does not describe a `StubCodeDesc`. It has the next, a group, a name, in JDK 8 an
     // index, and then its range.
     let range_at = if release(vm) == Some(8) { 4 } else { 3 };
-    let mut next = vm.memory.read::<u64>(list);
+    let mut next = first;
     let routines = std::iter::from_fn(|| {
-        let words: [u64; 6] = vm.memory.read(next?)?;
-        next = Some(words[0]);
+        let words: [u64; 6] = vm.memory.read(next)?;
+        next = words[0];
         Some((
             words[range_at]..words[range_at + 1],
             vm.memory.c_string(words[2])?,

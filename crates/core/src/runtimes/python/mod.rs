@@ -125,19 +125,25 @@ impl Python {
             return;
         }
         let (plumbing, mut calls_python) = (&mut *lock(&self.plumbing), false);
-        stack.retain(|shown| {
+        let mut kinds = Vec::from_iter(stack.iter().map(|shown| {
             calls_python |= is_python(shown);
             let PresentedFrame::Native(Frame::File(id, offset)) = *shown else {
-                return true;
+                return Kind::Work;
             };
             let file = context.symbolizer.catalog.get(id);
             let file = file.filter(|it| it.runtime() == Some(self.setup.number));
             match file.map(|it| plumbing.kind(context.symbolizer, &it, offset)) {
-                Some(Kind::Plumbing) => false,
-                Some(Kind::Nameless) => !calls_python,
-                Some(Kind::Work) | None => true,
+                Some(Kind::Nameless | Kind::Helper) if calls_python => Kind::Plumbing,
+                kind => kind.unwrap_or(Kind::Work),
             }
-        });
+        }));
+        // A helper that the loop has called, and that has called nothing, is a part of the loop.
+        let caller = (1..stack.len()).find(|&at| kinds[at] != Kind::Plumbing);
+        if kinds[0] == Kind::Helper && caller.is_some_and(|at| is_python(&stack[at])) {
+            kinds[0] = Kind::Plumbing;
+        }
+        let mut kinds = kinds.into_iter();
+        stack.retain(|_| kinds.next() != Some(Kind::Plumbing));
         // Dropping frames can leave recursion markers side by side.
         let is_fold = |it: &PresentedFrame| matches!(it, PresentedFrame::Native(Frame::Recursion));
         stack.dedup_by(|one, other| is_fold(one) && is_fold(other));
@@ -151,7 +157,7 @@ impl RuntimeFile for Interpreter {
         self.0
     }
 
-    /// The trampolines of `-X perf` may lie in any generated code. The steps know them by sight.
+    /// The trampolines of `-X perf` may lie in any generated code. The steps match their bytes.
     fn follow(
         &self,
         _: &Arc<Lifetime>,

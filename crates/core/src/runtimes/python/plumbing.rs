@@ -11,19 +11,23 @@ use crate::symbolize::Symbolizer;
 
 /// The starts of the names of functions that relay calls, or that set frames up and take them down.
 const PREFIXES: &str = "_PyEval_Eval _PyEval_Vector _PyEval_Frame _PyEvalFrame PyEval_Eval \
-    _PyFrame_ _PyThreadState_PushFrame _PyThreadState_PopFrame _TAIL_CALL_ initialize_locals \
+    _PyFrame_ _PyThreadState_PushFrame _PyThreadState_PopFrame _TAIL_CALL_ \
     PyObject_Call _PyObject_Call _PyObject_FastCall _PyObject_MakeTpCall PyCFunction_Call \
-    object_vacall call_function do_call_core cfunction_call slot_tp_call slot_tp_init type_call \
-    gen_send_ex gen_iternext PyGen_am_send PyIter_Send py_trampoline_evaluator run_eval_code_obj \
-    run_mod";
-/// A name with this in it, in any letter case, relays calls too.
-const RELAY: &str = "vectorcall";
+    PyGen_am_send PyIter_Send";
+/// Whole names, since a program that embeds Python may have functions that begin alike.
+const STATICS: &str = "initialize_locals object_vacall call_function do_call_core cfunction_call \
+    slot_tp_call slot_tp_init type_call gen_send_ex gen_send_ex2 gen_iternext \
+    py_trampoline_evaluator run_eval_code_obj run_mod";
+/// So do functions with this in their name, in any letter case.
+const RELAY: &str = "_vectorcall";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Plumbing,
     /// It has no name to go by. It is plumbing if it leads to more Python code.
     Nameless,
+    /// The same, and the evaluation loop calls it directly.
+    Helper,
     Work,
 }
 
@@ -52,17 +56,17 @@ impl Plumbing {
                 };
             }
             // Builtins and the operations of types are reached through pointers. What the loop
-            // calls directly, with no exported name, is a part of it that was not inlined.
+            // calls directly, with no exported name, may be a part of it that was not inlined.
             let helpers = self
                 .helpers
                 .entry(file.id)
                 .or_insert_with(|| helpers_of(file));
             let is_helper = names.function_start.is_some_and(|it| helpers.contains(&it));
             let is_loop = file.rules_in_use().is_some_and(|it| it.is_claimed(offset));
-            if is_helper || is_loop {
-                Kind::Plumbing
-            } else {
-                Kind::Nameless
+            match (is_loop, is_helper) {
+                (true, _) => Kind::Plumbing,
+                (_, true) => Kind::Helper,
+                _ => Kind::Nameless,
             }
         })
     }
@@ -74,7 +78,11 @@ impl Plumbing {
 }
 
 fn is_plumbing(name: &str) -> bool {
-    PREFIXES.split(' ').any(|it| name.starts_with(it)) || name.to_lowercase().contains(RELAY)
+    let lowercase = name.to_lowercase().replace("pyvectorcall", RELAY);
+    PREFIXES.split(' ').any(|it| name.starts_with(it))
+        || STATICS.split(' ').any(|it| name == it)
+        || lowercase.contains(RELAY)
+        || lowercase.starts_with("vectorcall_")
 }
 
 fn helpers_of(file: &ModuleFile) -> FxHashSet<FileOffset> {
@@ -92,4 +100,22 @@ fn helpers_of(file: &ModuleFile) -> FxHashSet<FileOffset> {
     calls
         .filter_map(|(_, callee)| elf.offset_of(callee))
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_embedding_programs_functions_are_no_plumbing() {
+        for name in [
+            "run_mod",
+            "_PyVectorcall_Call",
+            "vectorcall_method",
+            "_PyFunction_Vectorcall",
+        ] {
+            assert!(super::is_plumbing(name), "{name}");
+        }
+        for name in ["run_model", "type_callback", "call_function_table"] {
+            assert!(!super::is_plumbing(name), "{name}");
+        }
+    }
 }

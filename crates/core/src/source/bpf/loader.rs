@@ -2,14 +2,18 @@
 
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use rootward_elf::ElfFile;
 use rootward_kernel::{Bpf, RuntimeObject};
 
 use crate::runtimes::RuntimeSet;
 use crate::{Error, spawn};
+
+/// A failure may be for want of memory. It is retried after this long, and then ever more seldom.
+const FIRST_RETRY: Duration = Duration::from_secs(10);
 
 enum Request {
     Load(RuntimeObject),
@@ -37,18 +41,7 @@ impl Loader {
         runtimes.on_first_file(move |object| drop(sender.send(Request::Load(object))));
         // Weak, so that the thread keeps nothing of a recording that has ended.
         let (bpf, runtimes) = (Arc::downgrade(bpf), Arc::downgrade(runtimes));
-        spawn("loader", move || {
-            while let Ok(first) = requested.recv() {
-                let (mut objects, mut marks) = (Vec::new(), Vec::new());
-                for request in [first].into_iter().chain(requested.try_iter()) {
-                    match request {
-                        Request::Load(object) => objects.push(object),
-                        Request::Mark(done) => marks.push(done),
-                    }
-                }
-                load(&bpf, &runtimes, &objects);
-            }
-        })?;
+        spawn("loader", move || serve(&requested, &bpf, &runtimes))?;
         Ok(Self(requests))
     }
 
@@ -60,9 +53,36 @@ impl Loader {
     }
 }
 
-fn load(bpf: &Weak<Bpf>, runtimes: &Weak<RuntimeSet>, objects: &[RuntimeObject]) -> Option<()> {
-    let error = bpf.upgrade()?.add_runtimes(objects).err()?;
-    let warning = format!("a runtime that the target started could not be loaded: {error}");
-    runtimes.upgrade()?.warn(warning);
-    Some(())
+fn serve(requested: &Receiver<Request>, bpf: &Weak<Bpf>, runtimes: &Weak<RuntimeSet>) {
+    let (mut objects, mut pause) = (Vec::new(), FIRST_RETRY);
+    loop {
+        let wait = if objects.is_empty() {
+            Duration::MAX
+        } else {
+            pause
+        };
+        let first = match requested.recv_timeout(wait) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            received => received.ok(),
+        };
+        let mut marks = Vec::new();
+        for request in first.into_iter().chain(requested.try_iter()) {
+            match request {
+                Request::Load(object) => objects.push(object),
+                Request::Mark(done) => marks.push(done),
+            }
+        }
+        let Some((bpf, runtimes)) = bpf.upgrade().zip(runtimes.upgrade()) else {
+            return;
+        };
+        match bpf.add_runtimes(&objects) {
+            Ok(()) => objects.clear(),
+            Err(error) => {
+                runtimes.warn(format!(
+                    "a runtime that the target started could not be loaded: {error}"
+                ));
+                pause = pause.saturating_mul(2);
+            }
+        }
+    }
 }

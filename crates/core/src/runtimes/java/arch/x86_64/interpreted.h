@@ -39,7 +39,8 @@ RW_INLINE bool java_take_sender(Walk *walk, uint64_t fp, uint64_t sp) {
     step->sp = sp;
     step->pc = rw_stack_word(walk, fp + 8);
     step->saved_fp = fp;
-    return sp - fp - 16 < JAVA_FRAME_REACH && java_is_generated(walk, step->pc);
+    // A method handle's intrinsic drops an argument, so the caller's pointer may be that much low.
+    return sp - fp < JAVA_FRAME_REACH && java_is_generated(walk, step->pc);
 }
 
 RW_FUNCTION int rw_java_read_frame(Walk *walk, uint64_t fp) {

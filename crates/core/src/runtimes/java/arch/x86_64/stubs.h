@@ -36,6 +36,12 @@ RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     if (fp - sp > java_bytecode_slot(walk) && java_last_sp(walk, fp) - sp < fp - sp &&
         rw_stack_word(walk, fp - JAVA_SENDER_SP) - fp < JAVA_FRAME_REACH)
         return false;
+    // The barrier at a method's entry pushes a marker before it makes its frame.
+    if (rw_stack_word(walk, fp + 8) == ~0ull) {
+        bool is_found = rw_java_returns_by(walk, fp + 16, true, false);
+        java_step(walk)->saved_fp = fp;
+        return is_found;
+    }
     uint64_t from_call_stub = java_pc(walk) - java_layout(walk)->call_stub_return;
     bool is_call_stub = from_call_stub + JAVA_CALL_STUB_REACH < 2 * JAVA_CALL_STUB_REACH;
     return rw_java_returns_by(walk, fp + 8, true, is_call_stub || fp - sp < JAVA_SMALL_FRAME);
@@ -68,21 +74,29 @@ RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
     if (step->frame_size && !rw_is_leaf(walk)) {
         // At a safepoint, this address follows no call.
         java_take_return(walk, sp + step->frame_size - 8, true);
-        // Deoptimization::unpack_frames() is filling in the interpreted frames above.
-        if (java_is_interpreter(walk, step->pc))
-            return ENDING_RUNTIME_LOST;
         if (java_is_generated(walk, step->pc))
             return ENDING_STEPPED;
     }
     if (java_returns_by_its_code(walk))
         return ENDING_STEPPED;
     if (step->frame_size && rw_java_returns_by(walk, sp + step->frame_size - 8, true, false))
-        return java_is_interpreter(walk, step->pc) ? ENDING_RUNTIME_LOST : ENDING_STEPPED;
+        return ENDING_STEPPED;
     if (step->frame_size && rw_is_leaf(walk))
         return ENDING_RUNTIME_LOST;
     bool is_found =
         java_returns_by_frame_pointer(walk) || rw_java_returns_by(walk, sp, false, false);
     return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+}
+
+// Whether the caller that was found is an interpreted frame that Deoptimization::unpack_frames() has
+// yet to fill in. Any other that a stub with a frame returns to is in a call of Java.
+RW_INLINE bool java_is_skeletal(Walk *walk) {
+    const JavaStep *step = java_step(walk);
+    if (!step->frame_size || !java_is_interpreter(walk, step->pc))
+        return false;
+    uint64_t fp = step->saved_fp ? rw_stack_word(walk, step->saved_fp)
+                                 : rw_register_or_zero(walk, REGISTER_FP);
+    return !java_is_frame_pointer(walk, fp) || !java_last_sp(walk, fp);
 }
 
 // The call stub saves C++'s registers below its arguments: see generate_call_stub().
