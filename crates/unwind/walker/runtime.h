@@ -190,8 +190,8 @@ RW_INLINE void rw_give_saved(Walk *walk, uint32_t number, uint64_t address) {
 
 // Capturing. User space finishes a snapshot too late to trust the target's heap. So BPF first calls
 // the steps of each runtime in the process, with a fresh state, to read all that they may need
-// there. The snapshot gets all the memory that they read. Such steps keep no frame and do not hand on:
-// they end with ENDING_WHOLE.
+// there. The snapshot gets all the memory that they read. Such steps keep no frame and do not hand
+// on: they end with ENDING_WHOLE.
 
 RW_INLINE bool rw_is_capturing(const Walk *walk) { return walk->is_capturing; }
 

@@ -131,9 +131,9 @@ pub(crate) trait RuntimeProcess: Send + Sync {
     /// Is called twenty times a second, to read what naming will need while it still exists.
     fn tend(&self) {}
 
-    /// The frames that its steps have asked about with `rw_ask`. The process has run on since, so
-    /// check what is read against the question.
-    fn answer(&self, _question: &[u8]) -> Option<Answer> {
+    /// The frames that its steps have asked about with `rw_ask`, on this thread. The process has
+    /// run on since, so check what is read against the question.
+    fn answer(&self, _tid: u32, _question: &[u8]) -> Option<Answer> {
         None
     }
 

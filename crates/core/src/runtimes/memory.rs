@@ -9,7 +9,8 @@ use std::sync::{Arc, RwLock};
 use rootward_unwind::state::BLOCK_SIZE;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::process::Lifetime;
+use crate::monotonic_ns;
+use crate::process::{LINGER_NS, Lifetime};
 
 /// The most bytes of one table or string that are read. A script's source is the largest.
 const SIZE_LIMIT: u64 = 256 << 20;
@@ -43,6 +44,13 @@ impl Memory {
             *file = None;
         }
         is_running
+    }
+
+    /// Whether it ended so long ago that no question about it can still be on its way.
+    pub(super) fn has_lingered(&self) -> bool {
+        !self
+            .lifetime
+            .lasts_until(monotonic_ns().saturating_sub(LINGER_NS))
     }
 
     pub(super) fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {

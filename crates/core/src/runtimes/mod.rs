@@ -11,6 +11,8 @@ mod go;
 
 mod java;
 
+mod node;
+
 mod jit;
 
 mod built_in;

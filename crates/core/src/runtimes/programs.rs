@@ -198,7 +198,7 @@ impl Programs {
         let program = self.search(Moment { pid, time_ns }, tid, &question.space);
         program.is_sampled.store(true, Relaxed);
         let part = program.parts().into_iter().find(|it| it.0 == runtime);
-        if let Some(answer) = part.and_then(|(_, part)| part.answer(&question.bytes)) {
+        if let Some(answer) = part.and_then(|(_, part)| part.answer(tid, &question.bytes)) {
             question.stacks.add_answer(key, answer);
         }
     }

@@ -1,5 +1,6 @@
 //! Finds the functions, variables and thread-local variables that a runtime or a locator asks for.
 
+use std::ffi::CStr;
 use std::ops::Range;
 
 use memchr::memmem;
@@ -7,11 +8,13 @@ use object::elf::{self, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
 use rootward_kernel::abi::{NAME_TLS_BY_MODULE, NAME_TLS_BY_OFFSET, NAME_TLS_FIXED};
+use zerocopy::FromBytes;
 
 use crate::arch::tls;
 
 const SECTION_LIMIT: u64 = 1 << 30;
 const NAMES_LIMIT: u64 = 64 << 20;
+const LONGEST_NAME: usize = 256;
 
 struct Table {
     entries: Vec<Sym64<LE>>,
@@ -55,6 +58,27 @@ impl<'a> Symbols<'a> {
 
     pub(super) fn address(&self, name: &str) -> Result<u64, String> {
         self.value("symbol", name, false)
+    }
+
+    /// The ELF addresses of a variable.
+    #[allow(dead_code, reason = "any runtime may be removed")]
+    pub(super) fn object(&self, name: &str) -> Option<Range<u64>> {
+        let symbol = self.defined(name, b"\0").next()?;
+        let start = symbol.st_value.get(LE);
+        Some(start..start.checked_add(symbol.st_size.get(LE))?)
+    }
+
+    /// The exported symbols whose names begin so, each with the rest of its name and its address.
+    #[allow(dead_code, reason = "any runtime may be removed")]
+    pub(super) fn exported(&self, start: &str) -> impl Iterator<Item = (String, u64)> {
+        self.dynamic.iter().flat_map(move |table| {
+            table.entries.iter().filter_map(move |symbol| {
+                let spelled = table.strings.get(symbol.st_name.get(LE) as usize..)?;
+                let rest = CStr::from_bytes_until_nul(spelled.strip_prefix(start.as_bytes())?);
+                let rest = rest.ok().filter(|it| it.count_bytes() < LONGEST_NAME)?;
+                Some((rest.to_string_lossy().into(), symbol.st_value.get(LE)))
+            })
+        })
     }
 
     /// How BPF finds a thread-local variable: one of the `NAME_TLS_*` kinds, and its constant.
@@ -161,6 +185,12 @@ pub(super) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
             .iter()
             .any(|it| memmem::find(&all, it.as_bytes()).is_some())
     })
+}
+
+/// The value that a file holds for an ELF address.
+pub(super) fn initial_value<T: FromBytes>(elf: &ElfFile, address: u64) -> Option<T> {
+    let (offset, size) = (elf.offset_of(ElfAddress(address))?, size_of::<T>() as u64);
+    T::read_from_bytes(&elf.source().read(offset, size, size).ok()?).ok()
 }
 
 fn entries<T: Pod>(elf: &ElfFile, section: &Section) -> Option<Vec<T>> {

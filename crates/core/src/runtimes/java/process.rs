@@ -135,7 +135,7 @@ impl RuntimeProcess for Jvm {
         Some(descriptor)
     }
 
-    fn answer(&self, question: &[u8]) -> Option<Answer> {
+    fn answer(&self, _tid: u32, question: &[u8]) -> Option<Answer> {
         let ((vm, running), asked) = (
             self.running()?,
             JavaQuestion::read_from_bytes(question).ok()?,
@@ -151,6 +151,8 @@ impl RuntimeProcess for Jvm {
         let is_due = lock(&self.threads).is_due();
         if self.memory.is_running() && is_due {
             self.read_threads();
+        } else if self.memory.has_lingered() {
+            *lock(&self.names) = Names::default();
         }
     }
 

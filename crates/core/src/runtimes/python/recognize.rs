@@ -6,12 +6,11 @@ use std::ops::Range;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_symbols::FunctionBounds;
 use rootward_unwind::state::{CLAIM_LIMIT, Descriptor};
-use zerocopy::FromBytes;
 
 use super::abi::PythonLayout;
 use super::arch::{decode, part_jumped_to, prologue_size};
 use super::layout::{self, DEBUG_OFFSET_WORDS};
-use crate::runtimes::symbols::{Symbols, mentions};
+use crate::runtimes::symbols::{Symbols, initial_value, mentions};
 
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 const VERSIONS: &str = "rootward knows CPython 3.10 to 3.14";
@@ -75,7 +74,7 @@ fn descriptor(
 
 fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, String> {
     let version = symbols.address("Py_Version").ok();
-    let minor = match version.and_then(|at| read::<[u8; 4]>(elf, at)) {
+    let minor = match version.and_then(|at| initial_value::<[u8; 4]>(elf, at)) {
         Some([release, _, minor @ 11..=14, 3]) if release >> 4 >= RELEASE_CANDIDATE => minor,
         Some([_, _, minor @ 11..=14, 3]) => {
             return Err(format!("it is an alpha or beta of Python 3.{minor}"));
@@ -88,24 +87,22 @@ fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, Strin
         None => return Err(format!("it is older than Python 3.10, and {VERSIONS}")),
     };
     let runtime = symbols.address("_PyRuntime")?;
-    let found = layout::known(minor)
-        .or_else(|| layout::described(minor, &read::<[u64; DEBUG_OFFSET_WORDS]>(elf, runtime)?));
+    let found = layout::known(minor).or_else(|| {
+        layout::described(
+            minor,
+            &initial_value::<[u64; DEBUG_OFFSET_WORDS]>(elf, runtime)?,
+        )
+    });
 
     // Check the layout against `PyCode_Type.tp_basicsize`, which lies two words after `ob_size`.
     // That rejects builds and forks whose objects have extra fields.
     let code_type = symbols.address("PyCode_Type")?;
     let fits = |(layout, code_size): &(PythonLayout, u32)| {
         let field = code_type.wrapping_add(u64::from(layout.bytes_size) + 16);
-        read::<u64>(elf, field) == Some((*code_size).into())
+        initial_value::<u64>(elf, field) == Some((*code_size).into())
     };
     let (layout, _) = found
         .filter(fits)
         .ok_or_else(|| format!("its objects are not laid out as those of CPython 3.{minor}"))?;
     Ok(PythonLayout { runtime, ..layout })
-}
-
-/// The initial value that the file holds for an ELF address.
-fn read<T: FromBytes>(elf: &ElfFile, address: u64) -> Option<T> {
-    let (offset, size) = (elf.offset_of(ElfAddress(address))?, size_of::<T>() as u64);
-    T::read_from_bytes(&elf.source().read(offset, size, size).ok()?).ok()
 }

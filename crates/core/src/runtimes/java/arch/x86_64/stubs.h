@@ -88,8 +88,8 @@ RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
     return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
 }
 
-// Whether the caller that was found is an interpreted frame that Deoptimization::unpack_frames() has
-// yet to fill in. Any other that a stub with a frame returns to is in a call of Java.
+// Whether the caller that was found is an interpreted frame that Deoptimization::unpack_frames()
+// has yet to fill in. Any other that a stub with a frame returns to is in a call of Java.
 RW_INLINE bool java_is_skeletal(Walk *walk) {
     const JavaStep *step = java_step(walk);
     if (!step->frame_size || !java_is_interpreter(walk, step->pc))

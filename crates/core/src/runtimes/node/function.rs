@@ -1,0 +1,215 @@
+//! Reads a function's name and script from its `SharedFunctionInfo`.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rootward_symbols::Frame;
+use rustc_hash::FxHashMap;
+
+use super::heap::{CONTENTS, Heap, Object};
+use super::tables::{Position, Positions};
+use crate::lock;
+
+/// `kScopeInfoMaxInlinedLocalNamesSize`. A scope with this many has its names in one table.
+const MOST_INLINED_NAMES: u64 = 75;
+/// These fields are the first or second of their objects in every version.
+const FUNCTION_DATA: u64 = 8;
+const INTERPRETER_BYTECODE: u64 = 8;
+/// A script's first line follows its name. Up to Node 20, a `DebugInfo` stands in for the script.
+const AFTER_NAME: u64 = 8;
+const DEBUG_SCRIPT: u64 = 24;
+
+/// What tells a function from the others of its isolate, as `NodeQuestion::marks`.
+pub(super) type Marks = [u64; 2];
+
+pub(super) struct Script {
+    name: String,
+    first_line: u32,
+    /// The offset at which each line after the first starts. `None` if its source was not read.
+    lines: Option<Vec<u32>>,
+}
+
+pub(super) struct Function {
+    name: String,
+    /// A builtin has none.
+    script: Option<Arc<Script>>,
+    /// Of its bytecode.
+    positions: OnceLock<Positions>,
+    frames: Mutex<FxHashMap<u32, Arc<Frame>>>,
+}
+
+impl Heap<'_> {
+    pub(super) fn marks(&self, shared: Object) -> Option<Marks> {
+        let (steps, shared) = (
+            &self.layout.steps,
+            self.of_type(shared, self.layout.types.shared)?,
+        );
+        let read = |object: Object, offset: u32| {
+            self.memory.read::<u64>(object.checked_add(offset.into())?)
+        };
+        let id = read(read(shared, steps.shared_script)?, steps.script_id).unwrap_or(0);
+        Some([
+            id,
+            read(shared, steps.shared_literal)? & u64::from(u32::MAX),
+        ])
+    }
+
+    pub(super) fn script(&self, shared: Object) -> Option<Object> {
+        let types = &self.layout.types;
+        let script = self.field(shared, u64::from(self.layout.steps.shared_script) + 1)?;
+        let debugged = self
+            .of_type(script, types.debug_info)
+            .and_then(|it| self.field(it, DEBUG_SCRIPT));
+        self.of_type(debugged.unwrap_or(script), types.script)
+    }
+
+    /// The `BytecodeArray` that a function's data, or Sparkplug's, leads to.
+    pub(super) fn bytecode_in(&self, mut data: Object) -> Option<Object> {
+        let types = &self.layout.types;
+        for (kind, offset) in [
+            (types.code, self.layout.code_data),
+            (types.interpreter_data, INTERPRETER_BYTECODE),
+        ] {
+            if self.type_of(data)? == kind {
+                data = self.field(data, offset)?;
+            }
+        }
+        self.of_type(data, types.bytecode)
+    }
+
+    pub(super) fn bytecode_of(&self, shared: Object) -> Option<Object> {
+        self.bytecode_in(self.field(shared, FUNCTION_DATA)?)
+    }
+
+    /// A compiled function's names lie in its `ScopeInfo`, after its variables: see scope-info.tq.
+    fn function_name(&self, shared: Object) -> Option<String> {
+        let name = self.field(shared, self.layout.shared_name)?;
+        if self.of_type(name, self.layout.types.scope_info).is_none() {
+            return self.name_if_string(name);
+        }
+        let locals = u64::try_from(self.integer(name, self.layout.scope_locals)?).ok()?;
+        let slots = locals
+            + if locals < MOST_INLINED_NAMES {
+                locals
+            } else {
+                1
+            };
+        // Its own name, the slot for that, and the name that V8 has inferred.
+        let at =
+            |slot| self.name_if_string(self.field(name, self.layout.scope_variables + 8 * slot)?);
+        let own = at(slots)?;
+        if own.is_empty() {
+            at(slots + 2)
+        } else {
+            Some(own)
+        }
+    }
+
+    /// An empty name for anything that is no string, and `None` for what cannot be read.
+    fn name_if_string(&self, word: u64) -> Option<String> {
+        match word & 1 == 1 && self.type_of(word)? < self.layout.types.first_non_string {
+            true => self.name(word),
+            false => Some(String::new()),
+        }
+    }
+}
+
+impl Script {
+    pub(super) fn read(heap: Heap<'_>, script: Object) -> Option<Self> {
+        let name = heap.name_if_string(heap.field(script, heap.layout.script_name)?)?;
+        let source = heap.field(script, heap.layout.script_source)?;
+        let (mut lines, mut offset, mut last) = (Vec::new(), 0u32, 0);
+        let read = heap.characters(source, u64::MAX, |unit| {
+            offset = offset.saturating_add(1);
+            if (last, unit) == (0x0d, 0x0a) {
+                lines.pop();
+            }
+            lines.extend(matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029).then_some(offset));
+            last = unit;
+        });
+        let has_stayed = heap.field(script, heap.layout.script_source)? == source;
+        Some(Self {
+            name: match name.strip_prefix("file://").unwrap_or(&name) {
+                "" => "<anonymous>".into(),
+                name => name.into(),
+            },
+            first_line: heap
+                .integer(script, heap.layout.script_name + AFTER_NAME)?
+                .wrapping_add(1) as u32,
+            lines: read.filter(|()| has_stayed).map(|()| lines),
+        })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.name.len() + 4 * self.lines.as_ref().map_or(0, Vec::len)
+    }
+
+    fn line_at(&self, offset: u32) -> Option<u32> {
+        let before = self
+            .lines
+            .as_ref()?
+            .partition_point(|&start| start <= offset);
+        Some(self.first_line.wrapping_add(before as u32))
+    }
+}
+
+impl Function {
+    pub(super) fn read(
+        heap: Heap<'_>,
+        shared: Object,
+        script: Option<Arc<Script>>,
+    ) -> Option<Self> {
+        let name = heap.function_name(shared)?;
+        Some(Self {
+            name: if name.is_empty() {
+                "(anonymous)".into()
+            } else {
+                name
+            },
+            script,
+            positions: OnceLock::new(),
+            frames: Mutex::default(),
+        })
+    }
+
+    /// Reads the positions of its bytecode, unless it has. Returns how much memory they take.
+    pub(super) fn read_positions(
+        &self,
+        heap: Heap<'_>,
+        shared: Object,
+        marks: Marks,
+    ) -> Option<usize> {
+        let table = || heap.field(heap.bytecode_of(shared)?, heap.layout.bytecode_positions);
+        let first = self.positions.get().is_none().then(table)??;
+        let positions = Positions::decode(&heap.bytes(first, CONTENTS)?, heap.layout.major);
+        let (size, has_stayed) = (
+            positions.size(),
+            table()? == first && heap.marks(shared)? == marks,
+        );
+        has_stayed
+            .then(|| self.positions.set(positions).ok())?
+            .map(|()| size)
+    }
+
+    pub(super) fn position_at(&self, bytecode_offset: i64) -> Option<Position> {
+        self.positions.get()?.at(bytecode_offset)
+    }
+
+    pub(super) fn frame(&self, position: Option<Position>) -> Arc<Frame> {
+        let line = || self.script.as_ref()?.line_at(position?.offset()?);
+        let make = |&line: &u32| Frame {
+            name: self.name.clone(),
+            file: self
+                .script
+                .as_ref()
+                .map(|it| it.name.clone())
+                .unwrap_or_default(),
+            line,
+            ..Frame::default()
+        };
+        let mut frames = lock(&self.frames);
+        frames
+            .entry(line().unwrap_or(0))
+            .or_insert_with_key(|line| make(line).into())
+            .clone()
+    }
+}
