@@ -38,6 +38,7 @@ impl<'a> DisplayFrame<'a> {
     pub fn name_with_line(&self) -> Cow<'a, str> {
         let file = match self.language {
             Some(Language::Python) => python_file_name(self.file),
+            Some(Language::JavaScript) if self.file.starts_with("node:") => self.file,
             Some(Language::Java | Language::JavaScript) if !self.file.is_empty() => {
                 last_parts(self.file, 1)
             }

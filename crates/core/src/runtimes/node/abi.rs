@@ -20,6 +20,8 @@ pub const NODE_REGEXP: u8 = 6;
 pub struct NodeLayout {
     /// A bit for each type of frame whose caller is V8's code too.
     pub inner_types: u64,
+    /// A bit for each that WebAssembly's code makes.
+    pub wasm_types: u64,
     /// The type of a regular expression's frame, or 0 if those have none.
     pub regexp_type: u32,
     pub is_understood: u32,

@@ -5,6 +5,7 @@ use zerocopy::FromBytes;
 
 use super::arch::CODE_ALIGNMENT;
 use super::heap::{CONTENTS, Heap, Object};
+use super::maglev::{self, Safepoint};
 use super::tables::{Position, Positions, bytecode_ends};
 
 /// How far before an address its code may start.
@@ -14,6 +15,7 @@ const STREAM_CODE: u64 = 8;
 const CODE_STREAM: u64 = 32;
 /// From Node 24, deoptimisation data has its function in a wrapper.
 const WRAPPED: u64 = 8;
+const KIND_MASK: u64 = 15;
 
 /// A piece of compiled code.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,11 +38,14 @@ pub(super) enum Tables {
     /// Sparkplug's: see [`bytecode_ends`].
     Baseline(Vec<(u64, i64)>),
     Optimized(Positions, Vec<Inlining>),
+    /// Maglev's safepoints and translations, where it keeps no positions.
+    Unplaced(Vec<Safepoint>, Vec<u8>),
 }
 
 impl Tables {
     pub(super) fn size(&self) -> usize {
         match self {
+            Self::Unplaced(calls, translations) => size_of_val(&calls[..]) + translations.len(),
             Self::Baseline(ends) => size_of_val(&ends[..]),
             Self::Optimized(positions, inlinings) => positions.size() + size_of_val(&inlinings[..]),
         }
@@ -114,6 +119,9 @@ impl Code {
                 &layout.bytecode_sizes,
             )));
         }
+        if let Some(unplaced) = table.is_empty().then(|| self.unplaced(heap, data)).flatten() {
+            return Some(unplaced);
+        }
         let inlinings = heap.bytes(heap.element(data, layout.inlinings)?, CONTENTS)?;
         let inlinings = inlinings.as_chunks::<16>().0.iter().map(|entry| {
             let [call, literal]: [u64; 2] = zerocopy::transmute!(*entry);
@@ -138,6 +146,23 @@ impl Code {
             heap.element(self.data(heap)?, heap.layout.literals)?,
             index.into(),
         )
+    }
+
+    /// A number in its deoptimisation data.
+    pub(super) fn datum(&self, heap: Heap<'_>, index: u64) -> Option<usize> {
+        usize::try_from(heap.integer(self.data(heap)?, CONTENTS + 8 * index)?).ok()
+    }
+
+    /// The table of safepoints follows the instructions.
+    fn unplaced(&self, heap: Heap<'_>, data: Object) -> Option<Tables> {
+        let [flags, size, kind] = heap.layout.unplaced_maglev?;
+        (heap.field(self.object, flags)? & KIND_MASK == kind).then_some(())?;
+        let at = self.start + u64::from(heap.field(self.object, size)? as u32);
+        let [_, count, configuration, _]: [u32; 4] = heap.memory.read(at)?;
+        let widths = maglev::widths(configuration)?;
+        let size = u64::from(count) * widths.iter().sum::<usize>() as u64;
+        let safepoints = maglev::safepoints(&heap.memory.bytes(at + maglev::HEADER_SIZE, size)?, widths);
+        Some(Tables::Unplaced(safepoints, heap.bytes(heap.element(data, maglev::TRANSLATIONS)?, CONTENTS)?))
     }
 
     fn data(&self, heap: Heap<'_>) -> Option<Object> {

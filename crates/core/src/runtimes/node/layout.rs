@@ -8,6 +8,7 @@ use rootward_elf::{ElfAddress, ElfFile};
 use rootward_symbols::FunctionBounds;
 
 use super::abi::NodeLayout;
+use super::maglev;
 use crate::runtimes::symbols::{Symbols, initial_value};
 
 pub(super) const PREFIX: &str = "v8dbg_";
@@ -54,6 +55,9 @@ pub(super) struct Layout {
     pub(super) code_header: u64,
     /// In a `Code`: its deoptimisation data or bytecode, and after that its table of positions.
     pub(super) code_data: u64,
+    /// For a version whose Maglev keeps no positions: the offsets of a `Code`'s flags and of its
+    /// instructions' size, and the kind in those flags that is Maglev's.
+    pub(super) unplaced_maglev: Option<[u64; 3]>,
     /// Indexes in deoptimisation data.
     pub(super) literals: u64,
     pub(super) outer: u64,
@@ -92,11 +96,10 @@ impl Layout {
             return Err("it compresses pointers".into());
         }
         let tagged = |offset: u64| offset.wrapping_sub(1) as u32;
-        let frame_types = all
-            .0
-            .iter()
-            .filter(|(name, _)| name.starts_with("frametype_"));
-        let inner = frame_types.filter(|(name, _)| !OUTER_TYPES.iter().any(|it| name.contains(it)));
+        let frame_types = |is_wanted: fn(&str) -> bool| {
+            let types = all.0.iter().filter(|(name, _)| name.starts_with("frametype_") && is_wanted(name));
+            types.fold(0, |bits, (_, &it)| bits | 1u64.unbounded_shl(it as u32))
+        };
         let is_split = all.find("class_Code__wrapper__").is_some();
         let sizes = symbols.object(BYTECODE_SIZES).and_then(|range| {
             let (offset, size) = (
@@ -107,7 +110,8 @@ impl Layout {
         });
         Ok(Self {
             steps: NodeLayout {
-                inner_types: inner.fold(0, |bits, (_, &it)| bits | 1u64.unbounded_shl(it as u32)),
+                inner_types: frame_types(|name| !OUTER_TYPES.iter().any(|it| name.contains(it))),
+                wasm_types: frame_types(|name| name.contains("Wasm")),
                 regexp_type: all.find("frametype_IrregexpFrame").unwrap_or(0) as u32,
                 is_understood: 1,
                 function_shared: tagged(all.get("class_JSFunction__shared__")?),
@@ -138,6 +142,14 @@ impl Layout {
             bytecode_positions: if is_split { 24 } else { 32 },
             code_header: all.get("class_InstructionStream__instruction_start__|class_Code__instruction_start__")?,
             code_data: if is_split { 8 } else { 16 },
+            unplaced_maglev: match major {
+                maglev::MAJOR => Some([
+                    all.get("class_Code__flags__")?,
+                    all.get("class_Code__instruction_size__")?,
+                    all.get("CodeKindBaseline")? + 1,
+                ]),
+                _ => None,
+            },
             // Node 18 lists none of these, and has them where 20 does.
             literals: all.find("DeoptimizationDataLiteralArrayIndex").unwrap_or(2),
             outer: all.find("DeoptimizationDataSharedFunctionInfoIndex|DeoptimizationDataWrappedSharedFunctionInfoIndex").unwrap_or(6),

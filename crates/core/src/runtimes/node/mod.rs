@@ -6,6 +6,7 @@ mod code;
 mod function;
 mod heap;
 mod layout;
+mod maglev;
 mod names;
 mod tables;
 
@@ -149,6 +150,7 @@ impl Runtime for Node {
             let (table, rest) = bytes.split_at(bytes.len() / 3);
             let (bytecodes, sizes) = rest.split_at(rest.len() / 2);
             tables::bytecode_ends(table, bytecodes, sizes);
+            maglev::frames(bytes, table.len());
         }
     }
 }

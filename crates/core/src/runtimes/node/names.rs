@@ -1,6 +1,7 @@
 //! Answers the steps' questions from an isolate's heap. Whatever has moved since the sample is
 //! left out: a frame then has less detail, or no name.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use rootward_symbols::Frame;
@@ -11,6 +12,7 @@ use super::arch::is_deoptimization_exit;
 use super::code::{Code, Tables};
 use super::function::{Function, Marks, Script};
 use super::heap::{Heap, Object};
+use super::maglev;
 
 /// The caches start afresh at this many bytes.
 const CACHE_LIMIT: usize = 24 << 20;
@@ -27,7 +29,8 @@ struct Compiled {
     outer: Key,
     fingerprint: [u64; 4],
     tables: Tables,
-    inlined: FxHashMap<u32, Arc<Function>>,
+    /// By their index among its literals.
+    inlined: RefCell<FxHashMap<u32, Arc<Function>>>,
 }
 
 #[derive(Default)]
@@ -130,7 +133,7 @@ impl Names {
     ) -> Option<Vec<Arc<Frame>>> {
         let is_there =
             || (heap.memory.read(asked.place.checked_sub(8)?) == Some(asked.code)).then_some(());
-        let mut compiled = self.take_code(heap, key, asked)?;
+        let compiled = self.take_code(heap, key, asked)?;
         // A return address is past its call.
         let offset =
             (asked.place - compiled.code.start).saturating_sub(u64::from(asked.is_leaf == 0));
@@ -139,8 +142,10 @@ impl Names {
                 let found = ends.get(ends.partition_point(|&(end, _)| end <= offset));
                 found.map(|&(_, bytecode)| vec![self.at_bytecode(heap, asked, outer, bytecode)])
             }
+            Tables::Unplaced(..) if asked.is_leaf != 0 => None,
+            Tables::Unplaced(..) => self.translate(heap, &compiled, offset + 1),
             Tables::Optimized(..) if is_deoptimization_exit(asked.code[1]) => None,
-            Tables::Optimized(..) => self.unfold(heap, &mut compiled, offset, outer),
+            Tables::Optimized(..) => self.unfold(heap, &compiled, offset, outer),
         };
         self.compiled.insert(compiled.code.start, compiled);
         is_there().and(frames)
@@ -164,7 +169,7 @@ impl Names {
             outer: key,
             fingerprint,
             tables,
-            inlined: FxHashMap::default(),
+            inlined: RefCell::default(),
         };
         (is_own()? && code.fingerprint(heap)? == fingerprint).then_some(compiled)
     }
@@ -173,7 +178,7 @@ impl Names {
     fn unfold(
         &mut self,
         heap: Heap<'_>,
-        compiled: &mut Compiled,
+        compiled: &Compiled,
         offset: u64,
         outer: &Arc<Function>,
     ) -> Option<Vec<Arc<Frame>>> {
@@ -182,24 +187,40 @@ impl Names {
         };
         let (mut position, mut frames) = (positions.at(offset as i64), Vec::new());
         while let Some(index) = position.and_then(|it| it.inlining()) {
-            let inlining = inlinings
-                .get(index)
-                .filter(|_| frames.len() < DEPTH_LIMIT)?;
-            let function = match inlining.literal.map(|it| (it, compiled.inlined.get(&it))) {
+            let inlining = inlinings.get(index).filter(|_| frames.len() < DEPTH_LIMIT)?;
+            let function = match inlining.literal {
                 None => outer.clone(),
-                Some((_, Some(known))) => known.clone(),
-                Some((literal, None)) => {
-                    let shared = compiled.code.literal(heap, literal)?;
-                    let function =
-                        self.function(heap, (compiled.outer.0, heap.marks(shared)?), shared)?;
-                    (compiled.code.literal(heap, literal)? == shared).then_some(())?;
-                    compiled.inlined.entry(literal).or_insert(function).clone()
-                }
+                Some(literal) => self.inlined(heap, compiled, literal)?,
             };
             frames.push(function.frame(position));
             position = Some(inlining.call);
         }
         frames.push(outer.frame(position));
         Some(frames)
+    }
+
+    /// The same from a translation, for the call that returns to this offset.
+    fn translate(&mut self, heap: Heap<'_>, compiled: &Compiled, offset: u64) -> Option<Vec<Arc<Frame>>> {
+        let Tables::Unplaced(safepoints, translations) = &compiled.tables else {
+            return None;
+        };
+        let start = compiled.code.datum(heap, maglev::translation_index(safepoints, offset)?)?;
+        let frames = maglev::frames(translations, start).filter(|it| (1..DEPTH_LIMIT).contains(&it.len()))?;
+        let frames = frames.into_iter().rev().map(|(literal, bytecode)| {
+            let function = self.inlined(heap, compiled, literal)?;
+            Some(function.frame(function.position_at(bytecode)))
+        });
+        frames.collect()
+    }
+
+    fn inlined(&mut self, heap: Heap<'_>, compiled: &Compiled, literal: u32) -> Option<Arc<Function>> {
+        if let Some(known) = compiled.inlined.borrow().get(&literal) {
+            return Some(known.clone());
+        }
+        let shared = compiled.code.literal(heap, literal)?;
+        let function = self.function(heap, (compiled.outer.0, heap.marks(shared)?), shared)?;
+        (compiled.code.literal(heap, literal)? == shared).then_some(())?;
+        compiled.inlined.borrow_mut().insert(literal, function.clone());
+        Some(function)
     }
 }

@@ -129,9 +129,10 @@ RW_INLINE Ending node_leave_frame(Walk *walk, bool has_pc) {
     bool is_javascript = node_is_object(context) && node_is_object(function);
     if (is_javascript) {
         RW_TRY(node_keep_function(walk, function, has_pc));
-    } else if (has_pc) {
-        bool is_regexp = node_is_generated(walk) && type == node_layout(walk)->regexp_type;
-        RW_TRY(is_regexp ? rw_keep_value(walk, NODE_REGEXP, 0) : rw_keep(walk, step->frame));
+    } else if (has_pc && (!node_is_generated(walk) || node_layout(walk)->wasm_types >> type & 1)) {
+        RW_TRY(rw_keep(walk, step->frame));
+    } else if (has_pc && type == node_layout(walk)->regexp_type) {
+        RW_TRY(rw_keep_value(walk, NODE_REGEXP, 0));
     }
     node_state(walk)->is_under_leaf = false;
     bool is_inner = is_javascript || node_layout(walk)->inner_types >> type & 1;
@@ -153,7 +154,7 @@ RW_INLINE Ending node_leave_leaf(Walk *walk, bool *has_left, bool *has_pc) {
     state->bytecode = rw_register_or_zero(walk, NODE_BYTECODE_REGISTER);
     state->offset = rw_register_or_zero(walk, NODE_OFFSET_REGISTER);
     state->is_under_leaf = true;
-    node_examine_leaf(walk, leaf);
+    node_examine_leaf(walk, leaf, step->fp);
     if (!node_is_generated(walk)) {
         // The frame at the frame pointer may be a builtin's own, or its caller's.
         RW_TRY(rw_keep(walk, step->frame));

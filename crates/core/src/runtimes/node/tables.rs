@@ -24,7 +24,7 @@ impl Position {
 }
 
 /// V8's numbers are protobuf's varints.
-fn number(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn number(bytes: &mut &[u8]) -> Option<u64> {
     Some(prost::decode_length_delimiter(bytes).ok()? as u64)
 }
 

@@ -25,7 +25,7 @@ typedef struct {
     Ahead ahead;
 } NodeLeaf;
 
-RW_INLINE void node_examine_leaf(Walk *walk, NodeLeaf *leaf) {
+RW_INLINE void node_examine_leaf(Walk *walk, NodeLeaf *leaf, uint64_t fp) {
     Ahead *ahead = &leaf->ahead;
     uint64_t sp = walk->cursor.registers[REGISTER_SP];
     ahead->pc = walk->cursor.registers[REGISTER_PC];
@@ -34,7 +34,9 @@ RW_INLINE void node_examine_leaf(Walk *walk, NodeLeaf *leaf) {
     // Tail calls go through rcx, or a table at r13. Other such jumps may be a switch's.
     uint64_t operand = RW_AMOUNT(ahead->decoded);
     bool is_tail_call = kind == RW_JUMPS_INDIRECTLY && (operand == 0xe1 || operand == 0xa5);
-    bool is_leaving = kind == RW_RETURNS || is_tail_call;
+    // Before a tail call, a frame ends with no more than a load and an addition.
+    bool has_frame = ahead->rise > 0 && fp - sp < (uint64_t)ahead->rise;
+    bool is_leaving = (kind == RW_RETURNS || is_tail_call) && !has_frame;
     leaf->is_entering = kind == RW_PUSHES_FP || kind == RW_SETS_FRAME;
     leaf->slot = kind == RW_SETS_FRAME ? sp + 8 : is_leaving || leaf->is_entering ? sp : 0;
     // Code may have pushed what it will pop.
