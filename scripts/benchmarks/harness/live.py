@@ -69,7 +69,10 @@ class Workload(NamedTuple):
     pids: list[str]
 
     def work(self, seconds: float) -> str:
-        print(seconds, file=self.process.stdin, flush=True)
+        return self.order(str(seconds))
+
+    def order(self, line: str) -> str:
+        print(line, file=self.process.stdin, flush=True)
         return read_line(self.process)
 
 

@@ -11,6 +11,7 @@ mod ordeal;
 pub mod program;
 mod run;
 mod stacks;
+mod told;
 mod workdir;
 
 pub use background::{Background, RECORDING, wait_until};
@@ -21,6 +22,7 @@ pub use ordeal::{Loaded, Ordeal};
 pub use program::{program, script};
 pub use run::{Run, Running, force, refusal, rootward, wrapped};
 pub use stacks::Stacks;
+pub use told::{Told, function, installed};
 pub use workdir::Workdir;
 
 pub fn in_guest() -> bool {

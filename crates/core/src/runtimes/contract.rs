@@ -140,6 +140,9 @@ pub(crate) trait RuntimeProcess: Send + Sync {
     /// A profile is about to be made, so this is the last chance to read the process for it.
     fn catch_up(&self) {}
 
+    /// As [`Runtime::release`].
+    fn release(&self) {}
+
     /// The runtime's name for a thread that the kernel knows by this one.
     fn thread_name(&self, _tid: u32, _kernel_name: &str) -> Option<String> {
         None

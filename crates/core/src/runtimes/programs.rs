@@ -159,6 +159,8 @@ impl Programs {
     pub(crate) fn release(&self) {
         let last_ns = self.released_ns.swap(monotonic_ns(), Relaxed);
         self.keep_only(|program| program.lifetime.lasts_until(last_ns));
+        let parts = self.all().into_iter().flat_map(|it| it.parts());
+        parts.for_each(|(_, part)| part.release());
     }
 
     fn run(programs: &Weak<Self>, queue: &Receiver<Job>) -> Option<()> {

@@ -6,10 +6,12 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
 
-/// The pause between two readings is this many times what one took, and grows with the process's
-/// age, since most threads start early.
-const REST: u32 = 300;
+/// The pause between two readings is this many times the CPU time of one. It also grows with the
+/// process's age, since most threads start early. A thread that is new to us cuts it short.
+const REST: u32 = 500;
+const SHORT_REST: u32 = 50;
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(2);
 /// How many of a thread's names are kept.
 const MOST_NAMES: usize = 4;
@@ -26,6 +28,9 @@ pub(super) struct ThreadNames {
     ids: FxHashMap<u32, u32>,
     met: Instant,
     next_reading: Instant,
+    earliest_reading: Instant,
+    /// The last thread that cut a pause short.
+    noticed: u32,
 }
 
 impl ThreadNames {
@@ -38,6 +43,8 @@ impl ThreadNames {
             ids: FxHashMap::default(),
             met: Instant::now(),
             next_reading: Instant::now(),
+            earliest_reading: Instant::now(),
+            noticed: 0,
         }
     }
 
@@ -45,8 +52,16 @@ impl ThreadNames {
         Instant::now() >= self.next_reading
     }
 
-    /// Takes the threads that were read since `begun`, by their IDs in the process's namespace.
-    pub(super) fn add(&mut self, begun: Instant, threads: Vec<(u32, String)>) {
+    /// This thread is running the language's code.
+    pub(super) fn notice(&mut self, tid: u32) {
+        if !self.names.contains_key(&tid) && std::mem::replace(&mut self.noticed, tid) != tid {
+            self.next_reading = self.next_reading.min(self.earliest_reading);
+        }
+    }
+
+    /// Takes the threads that were read since the calling thread's [`cpu_time`] was `begun`, by
+    /// their IDs in the process's namespace.
+    pub(super) fn add(&mut self, begun: Duration, threads: Vec<(u32, String)>) {
         if threads.iter().any(|(own, _)| !self.ids.contains_key(own)) {
             self.read_ids();
         }
@@ -64,7 +79,9 @@ impl ThreadNames {
             self.names.retain(|tid, _| live.contains(tid));
         }
         let idle = (self.met.elapsed() / 8).min(LONGEST_IDLE_PAUSE);
-        self.next_reading = Instant::now() + idle.max(begun.elapsed() * REST);
+        let (now, cost) = (Instant::now(), cpu_time().saturating_sub(begun));
+        self.next_reading = now + idle.max(cost * REST);
+        self.earliest_reading = now + cost * SHORT_REST;
     }
 
     /// The name that the kernel's is the start of, or else the latest if the kernel has none.
@@ -98,4 +115,8 @@ impl ThreadNames {
         });
         self.ids = ids.collect();
     }
+}
+
+pub(super) fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }

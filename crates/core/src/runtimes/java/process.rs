@@ -1,7 +1,6 @@
 //! One running JVM.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
 
 use rootward_unwind::state::Descriptor;
 use zerocopy::FromBytes;
@@ -13,7 +12,7 @@ use super::structs::Vm;
 use super::threads::Objects;
 use super::{Library, NotUnderstood};
 use crate::runtimes::memory::Memory;
-use crate::runtimes::thread_names::ThreadNames;
+use crate::runtimes::thread_names::{ThreadNames, cpu_time};
 use crate::runtimes::{CodeNames, NoNames, RuntimeProcess};
 use crate::store::Answer;
 use crate::{lock, monotonic_ns};
@@ -96,7 +95,7 @@ impl Jvm {
         let objects = running
             .objects
             .get_or_init(|| Objects::read(vm, running.options?));
-        let begun = Instant::now();
+        let begun = cpu_time();
         let threads = objects.as_ref()?.threads(vm);
         lock(&self.threads).add(begun, threads);
         Some(())
@@ -135,7 +134,8 @@ impl RuntimeProcess for Jvm {
         Some(descriptor)
     }
 
-    fn answer(&self, _tid: u32, question: &[u8]) -> Option<Answer> {
+    fn answer(&self, tid: u32, question: &[u8]) -> Option<Answer> {
+        lock(&self.threads).notice(tid);
         let ((vm, running), asked) = (
             self.running()?,
             JavaQuestion::read_from_bytes(question).ok()?,

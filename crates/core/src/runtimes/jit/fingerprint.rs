@@ -20,7 +20,11 @@ const MOST_CHANGES: usize = 32;
 struct Fingerprint {
     /// The bytes, and a time before they were read.
     last: Option<([u8; WATCHED], u64)>,
+    /// A time after the first reading, if there has been one.
+    watched_ns: Option<u64>,
     changes: Vec<Period>,
+    /// How many releases there have been since the address was last sampled.
+    idle: u8,
 }
 
 #[derive(Default)]
@@ -29,14 +33,22 @@ pub(super) struct Fingerprints(BTreeMap<u64, Fingerprint>);
 impl Fingerprints {
     pub(super) fn watch(&mut self, address: u64) {
         if self.0.len() < MOST_ADDRESSES {
-            self.0.entry(address).or_default();
+            self.0.entry(address).or_default().idle = 0;
         }
     }
 
-    pub(super) fn changes(&self, address: u64) -> &[Period] {
-        self.0
-            .get(&address)
-            .map_or(&[], |fingerprint| &fingerprint.changes)
+    /// Forgets the addresses that two intervals of a continuous recording have not had.
+    pub(super) fn release(&mut self) {
+        self.0.retain(|_, fingerprint| {
+            fingerprint.idle += 1;
+            fingerprint.idle <= 2
+        });
+    }
+
+    /// Since when an address has been watched, and when its code changed.
+    pub(super) fn changes(&self, address: u64) -> (Option<u64>, &[Period]) {
+        let fingerprint = self.0.get(&address);
+        fingerprint.map_or((None, &[]), |it| (it.watched_ns, &it.changes))
     }
 
     /// `memory` is the process's `/proc/PID/mem`.
@@ -62,6 +74,7 @@ impl Fingerprints {
 
 impl Fingerprint {
     fn see(&mut self, bytes: &[u8; WATCHED], reading: &Period) {
+        self.watched_ns.get_or_insert(reading.end);
         let Some((before, then_ns)) = self.last.replace((*bytes, reading.start)) else {
             return;
         };

@@ -29,7 +29,7 @@ fn listing(path: &Path, bytes: &[u8], is_dump: bool) {
     }
     listing.trouble();
     for address in [0, 0x1000, 0x1010, 0x2000, u64::MAX] {
-        if let Some(history) = listing.entries().history(address, &[4..5, 40..50]) {
+        if let Some(history) = listing.entries().history(address, Some(0), &[4..5, 40..50]) {
             for period in [0..1, 10..20, 0..u64::MAX] {
                 history.name_during(&period);
             }

@@ -187,7 +187,7 @@ mod tests {
                     .unwrap() as usize;
             }
             let name = |address, time| {
-                let history = entries.history(address, &[]).unwrap();
+                let history = entries.history(address, Some(0), &[]).unwrap();
                 history.name_during(&(time..time + 1)).unwrap().to_string()
             };
             assert_eq!(
@@ -211,7 +211,7 @@ mod tests {
             let size = dump.len() as u64;
             let used = Reader::default().read(&dump[..], size, [&(0..99); 2], &mut entries);
             prop_assert!(used.unwrap_or(0) <= size);
-            let _ = entries.history(100, &[]);
+            let _ = entries.history(100, Some(0), &[]);
         }
     }
 }

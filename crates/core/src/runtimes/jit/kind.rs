@@ -8,14 +8,12 @@ use std::path::Path;
 use crate::process::read_maps;
 
 const OPTIONS_LIMIT: u64 = 1 << 20;
-/// The prefixes of JVM options that read more options from a file.
-const FROM_FILE: [&str; 3] = ["@", "-XX:Flags=", "-XX:VMOptionsFile="];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum JitKind {
     Node,
     Jvm,
-    /// A JVM whose compiled code is known to use rbp for other things.
+    /// A JVM that is not known to keep frame pointers in its compiled code.
     FramelessJvm,
     DotNet,
     #[default]
@@ -32,10 +30,9 @@ impl JitKind {
         let maps = read_maps(tid);
         let has = |library| maps.iter().any(|(code, _)| is_named(&code.path, library));
         if has("libjvm.so") {
-            // Only `java`'s options can be read: programs that embed a JVM pass them in other ways.
-            match program.ends_with("java") && lacks_frame_pointers(tid) == Some(true) {
-                true => Self::FramelessJvm,
-                false => Self::Jvm,
+            match lacks_frame_pointers(tid) {
+                Some(false) => Self::Jvm,
+                _ => Self::FramelessJvm,
             }
         } else if is_named(&program, "node") || has("libnode.so") {
             Self::Node
@@ -49,12 +46,11 @@ impl JitKind {
     /// How to make this runtime write a perf map or a jitdump.
     pub(super) fn advice(self) -> &'static str {
         match self {
-            Self::Node => "run node with --perf-basic-prof --interpreted-frames-native-stack",
-            Self::Jvm | Self::FramelessJvm => {
-                "run java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions \
-                 -XX:+DumpPerfMapAtExit; if it outlives the recording, run \
-                 `jcmd PID Compiler.perfmap` just before that ends"
+            Self::Node => {
+                "run node with --perf-basic-prof, which names WebAssembly; under `--runtime none`, \
+                 add --interpreted-frames-native-stack"
             }
+            Self::Jvm | Self::FramelessJvm => "let `--runtime` include java",
             Self::DotNet => "set DOTNET_PerfMapEnabled=1 for the program",
             Self::Unknown => {
                 "have the runtime that made this code write /tmp/perf-PID.map or a jitdump"
@@ -91,7 +87,8 @@ pub(super) fn may_keep_frame_pointers(command: &str, environment: &str) -> bool 
             "-XX:+PreserveFramePointer" => may_keep = true,
             "-XX:-PreserveFramePointer" => may_keep = false,
             "-Xint" | "-Xmixed" | "-Xcomp" => compiles = option != "-Xint",
-            _ => may_keep |= FROM_FILE.iter().any(|start| option.starts_with(start)),
+            // A file of options may say anything.
+            _ => may_keep &= !option.starts_with('@') && !option.starts_with("-XX:VMOptionsFile="),
         }
     }
     may_keep || !compiles
@@ -120,7 +117,8 @@ mod tests {
             ("-jar a.jar KEEP", "", false),
             ("-cp a Main @file -Xint KEEP", "", false),
             ("KEEP DROP Main", "", false),
-            ("DROP @file Main", "", true),
+            ("KEEP @file Main", "", false),
+            ("@file KEEP Main", "", true),
             ("-Xint Main", "", true),
             ("Main", "JDK_JAVA_OPTIONS=-Xmx1g 'KEEP'", true),
             ("Main", "UNUSED_OPTIONS=KEEP", false),

@@ -62,6 +62,10 @@ impl Listing {
         &self.progress.entries
     }
 
+    pub(super) fn release(&mut self) {
+        self.progress.entries.release();
+    }
+
     pub(super) fn trouble(&self) -> Option<String> {
         let is_garbled = !self.is_dump && self.progress.used > 0 && self.entries().is_empty();
         let garbled =
@@ -145,7 +149,10 @@ impl Listing {
                 .read(from, available, [&listed, &credible], into),
             false => perf_map::read(from, available, writer.has_ended, &listed, into),
         };
-        progress.used += read?;
+        let read = read?;
+        progress.entries.is_timely |=
+            self.is_dump || (progress.used > 0 && read > 0 && !writer.has_ended);
+        progress.used += read;
         if progress.entries.is_overfull() {
             return Err(io::Error::other("its names would take over 512 MiB"));
         }

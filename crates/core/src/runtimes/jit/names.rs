@@ -51,8 +51,7 @@ impl CodeNames for ListedNames {
     fn doubt(&self) -> Option<Doubt> {
         (self.process.kind == JitKind::FramelessJvm).then_some(Doubt {
             reason: "JVM keeps no frame pointers",
-            warning: "Java's stacks are cut: run java with -XX:+PreserveFramePointer, before the \
-                      class or jar",
+            warning: "Java's stacks are cut: let `--runtime` include java",
         })
     }
 }

@@ -51,7 +51,12 @@ mod tests {
             let (mut entries, size) = (Entries::default(), text.len() as u64);
             let read = read(text.as_bytes(), size, is_finished, &(0..1), &mut entries);
             assert_eq!(read.unwrap(), used as u64);
-            let name = |address| entries.history(address, &[])?.name_during(&(5..6)).cloned();
+            let name = |address| {
+                entries
+                    .history(address, Some(0), &[])?
+                    .name_during(&(5..6))
+                    .cloned()
+            };
             assert_eq!(name(0x17).as_deref(), Some("a b"));
             assert_eq!(name(0x18), None);
             assert_eq!(name(0x20).as_deref(), Some("c"));

@@ -62,7 +62,7 @@ struct News {
 }
 
 pub(crate) struct JitProcess {
-    pub(crate) kind: JitKind,
+    pub(super) kind: JitKind,
     lifetime: Arc<Lifetime>,
     is_sampled: AtomicBool,
     news: Mutex<News>,
@@ -114,10 +114,10 @@ impl JitProcess {
     /// The code listed at an address. A jitdump is preferred, since it has timestamps.
     pub(crate) fn history(&self, address: u64) -> Option<History> {
         let sources = lock(&self.sources);
-        let changes = sources.fingerprints.changes(address);
+        let (watched_ns, changes) = sources.fingerprints.changes(address);
         sources
             .listings()
-            .find_map(|listing| listing.entries().history(address, changes))
+            .find_map(|listing| listing.entries().history(address, watched_ns, changes))
     }
 
     /// Why some of its frames have no name, and the fix.
@@ -130,10 +130,6 @@ impl JitProcess {
             .all(|listing| listing.entries().is_empty())
         {
             fix.into()
-        } else if matches!(self.kind, JitKind::Jvm | JitKind::FramelessJvm) {
-            "the JVM's map holds only the code that it had when it wrote the map; \
-             -XX:-MethodFlushing makes it keep what it has compiled"
-                .into()
         } else {
             "its runtime has not listed this code, or replaced it close to the sample's time".into()
         }
@@ -200,6 +196,17 @@ impl RuntimeProcess for JitProcess {
         if begun_ns >= sources.next_look_ns {
             self.look(&mut sources);
         }
+    }
+
+    fn release(&self) {
+        let Sources {
+            map,
+            dump,
+            fingerprints,
+            ..
+        } = &mut *lock(&self.sources);
+        fingerprints.release();
+        dump.iter_mut().chain([map]).for_each(Listing::release);
     }
 
     fn code_names(self: Arc<Self>) -> Option<Box<dyn CodeNames>> {

@@ -71,7 +71,8 @@ impl Code {
                 && map >> 47 == 0
                 && let Some(code) = Self::at(heap, at + header)
             {
-                return Some(code);
+                // If the right header has been moved away, this is the code before it.
+                return (address <= code.end(heap)?).then_some(code);
             }
         }
         None
@@ -119,7 +120,11 @@ impl Code {
                 &layout.bytecode_sizes,
             )));
         }
-        if let Some(unplaced) = table.is_empty().then(|| self.unplaced(heap, data)).flatten() {
+        if let Some(unplaced) = table
+            .is_empty()
+            .then(|| self.unplaced(heap, data))
+            .flatten()
+        {
             return Some(unplaced);
         }
         let inlinings = heap.bytes(heap.element(data, layout.inlinings)?, CONTENTS)?;
@@ -155,14 +160,22 @@ impl Code {
 
     /// The table of safepoints follows the instructions.
     fn unplaced(&self, heap: Heap<'_>, data: Object) -> Option<Tables> {
-        let [flags, size, kind] = heap.layout.unplaced_maglev?;
+        let [flags, kind] = heap.layout.unplaced_maglev?;
         (heap.field(self.object, flags)? & KIND_MASK == kind).then_some(())?;
-        let at = self.start + u64::from(heap.field(self.object, size)? as u32);
+        let at = self.end(heap)?;
         let [_, count, configuration, _]: [u32; 4] = heap.memory.read(at)?;
         let widths = maglev::widths(configuration)?;
         let size = u64::from(count) * widths.iter().sum::<usize>() as u64;
-        let safepoints = maglev::safepoints(&heap.memory.bytes(at + maglev::HEADER_SIZE, size)?, widths);
-        Some(Tables::Unplaced(safepoints, heap.bytes(heap.element(data, maglev::TRANSLATIONS)?, CONTENTS)?))
+        let safepoints =
+            maglev::safepoints(&heap.memory.bytes(at + maglev::HEADER_SIZE, size)?, widths);
+        Some(Tables::Unplaced(
+            safepoints,
+            heap.bytes(heap.element(data, maglev::TRANSLATIONS)?, CONTENTS)?,
+        ))
+    }
+
+    fn end(&self, heap: Heap<'_>) -> Option<u64> {
+        Some(self.start + u64::from(heap.field(self.object, heap.layout.code_size)? as u32))
     }
 
     fn data(&self, heap: Heap<'_>) -> Option<Object> {

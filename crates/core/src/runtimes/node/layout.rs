@@ -53,11 +53,12 @@ pub(super) struct Layout {
     pub(super) bytecode_positions: u64,
     /// How far an object's instructions are from its start.
     pub(super) code_header: u64,
+    pub(super) code_size: u64,
     /// In a `Code`: its deoptimisation data or bytecode, and after that its table of positions.
     pub(super) code_data: u64,
-    /// For a version whose Maglev keeps no positions: the offsets of a `Code`'s flags and of its
-    /// instructions' size, and the kind in those flags that is Maglev's.
-    pub(super) unplaced_maglev: Option<[u64; 3]>,
+    /// For a version whose Maglev keeps no positions: the offset of a `Code`'s flags, and the kind
+    /// in those that is Maglev's.
+    pub(super) unplaced_maglev: Option<[u64; 2]>,
     /// Indexes in deoptimisation data.
     pub(super) literals: u64,
     pub(super) outer: u64,
@@ -97,7 +98,10 @@ impl Layout {
         }
         let tagged = |offset: u64| offset.wrapping_sub(1) as u32;
         let frame_types = |is_wanted: fn(&str) -> bool| {
-            let types = all.0.iter().filter(|(name, _)| name.starts_with("frametype_") && is_wanted(name));
+            let types = all
+                .0
+                .iter()
+                .filter(|(name, _)| name.starts_with("frametype_") && is_wanted(name));
             types.fold(0, |bits, (_, &it)| bits | 1u64.unbounded_shl(it as u32))
         };
         let is_split = all.find("class_Code__wrapper__").is_some();
@@ -141,11 +145,12 @@ impl Layout {
             bytecode_data: all.get("class_BytecodeArray__data__")?,
             bytecode_positions: if is_split { 24 } else { 32 },
             code_header: all.get("class_InstructionStream__instruction_start__|class_Code__instruction_start__")?,
+            // Node 20 does not list it.
+            code_size: all.find("class_Code__instruction_size__").unwrap_or(56),
             code_data: if is_split { 8 } else { 16 },
             unplaced_maglev: match major {
                 maglev::MAJOR => Some([
                     all.get("class_Code__flags__")?,
-                    all.get("class_Code__instruction_size__")?,
                     all.get("CodeKindBaseline")? + 1,
                 ]),
                 _ => None,

@@ -35,14 +35,22 @@ pub(super) fn widths(configuration: u32) -> Option<[usize; 5]> {
 }
 
 pub(super) fn safepoints(table: &[u8], widths: [usize; 5]) -> Vec<Safepoint> {
-    let entries = table.chunks_exact(widths.iter().sum()).filter_map(|mut entry| {
-        let [pc, point, exit, ..] = widths.map(|width| {
-            let bytes = entry.split_off(..width).unwrap_or_default();
-            bytes.iter().rev().fold(0, |high, &byte| high << 8 | u64::from(byte))
+    let entries = table
+        .chunks_exact(widths.iter().sum())
+        .filter_map(|mut entry| {
+            let [pc, point, exit, ..] = widths.map(|width| {
+                let bytes = entry.split_off(..width).unwrap_or_default();
+                bytes
+                    .iter()
+                    .rev()
+                    .fold(0, |high, &byte| high << 8 | u64::from(byte))
+            });
+            // The last two are stored plus one.
+            Some(Safepoint {
+                returns: [pc, exit.wrapping_sub(1)],
+                point: point.checked_sub(1)?,
+            })
         });
-        // The last two are stored plus one.
-        Some(Safepoint { returns: [pc, exit.wrapping_sub(1)], point: point.checked_sub(1)? })
-    });
     entries.collect()
 }
 
@@ -66,8 +74,12 @@ pub(super) fn frames(translations: &[u8], start: usize) -> Option<Vec<(u32, i64)
             _ => all.push((opcode, operands)),
         }
     }
-    let frames = all.into_iter().filter(|&(opcode, _)| opcode <= LAST_INTERPRETED);
-    frames.map(|(_, [offset, literal, _])| Some((signed(literal).try_into().ok()?, signed(offset)))).collect()
+    let frames = all
+        .into_iter()
+        .filter(|&(opcode, _)| opcode <= LAST_INTERPRETED);
+    frames
+        .map(|(_, [offset, literal, _])| Some((signed(literal).try_into().ok()?, signed(offset))))
+        .collect()
 }
 
 /// How far back the translation lies that this one repeats parts of, and its own operations.
@@ -79,12 +91,19 @@ fn operations(mut bytes: &[u8]) -> Option<(u64, Vec<Operation>)> {
         };
         for index in 0..usize::from(count - b'0') {
             let operand = number(&mut bytes)?;
-            operands.get_mut(index).into_iter().for_each(|it| *it = operand);
+            operands
+                .get_mut(index)
+                .into_iter()
+                .for_each(|it| *it = operand);
         }
         Some((opcode, operands))
     });
     let (_, [distance, ..]) = all.next().filter(|(opcode, _)| BEGIN.contains(opcode))?;
-    Some((distance, all.take_while(|(opcode, _)| !BEGIN.contains(opcode)).collect()))
+    Some((
+        distance,
+        all.take_while(|(opcode, _)| !BEGIN.contains(opcode))
+            .collect(),
+    ))
 }
 
 #[cfg(test)]

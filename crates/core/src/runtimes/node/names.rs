@@ -7,7 +7,9 @@ use std::sync::Arc;
 use rootward_symbols::Frame;
 use rustc_hash::FxHashMap;
 
-use super::abi::{NODE_BUILTIN, NODE_COMPILED, NODE_ENTERING, NODE_FUNCTION, NODE_INTERPRETED, NodeQuestion};
+use super::abi::{
+    NODE_BUILTIN, NODE_COMPILED, NODE_ENTERING, NODE_FUNCTION, NODE_INTERPRETED, NodeQuestion,
+};
 use super::arch::is_deoptimization_exit;
 use super::code::{Code, Tables};
 use super::function::{Function, Marks, Script};
@@ -187,7 +189,9 @@ impl Names {
         };
         let (mut position, mut frames) = (positions.at(offset as i64), Vec::new());
         while let Some(index) = position.and_then(|it| it.inlining()) {
-            let inlining = inlinings.get(index).filter(|_| frames.len() < DEPTH_LIMIT)?;
+            let inlining = inlinings
+                .get(index)
+                .filter(|_| frames.len() < DEPTH_LIMIT)?;
             let function = match inlining.literal {
                 None => outer.clone(),
                 Some(literal) => self.inlined(heap, compiled, literal)?,
@@ -200,12 +204,20 @@ impl Names {
     }
 
     /// The same from a translation, for the call that returns to this offset.
-    fn translate(&mut self, heap: Heap<'_>, compiled: &Compiled, offset: u64) -> Option<Vec<Arc<Frame>>> {
+    fn translate(
+        &mut self,
+        heap: Heap<'_>,
+        compiled: &Compiled,
+        offset: u64,
+    ) -> Option<Vec<Arc<Frame>>> {
         let Tables::Unplaced(safepoints, translations) = &compiled.tables else {
             return None;
         };
-        let start = compiled.code.datum(heap, maglev::translation_index(safepoints, offset)?)?;
-        let frames = maglev::frames(translations, start).filter(|it| (1..DEPTH_LIMIT).contains(&it.len()))?;
+        let start = compiled
+            .code
+            .datum(heap, maglev::translation_index(safepoints, offset)?)?;
+        let frames = maglev::frames(translations, start)
+            .filter(|it| (1..DEPTH_LIMIT).contains(&it.len()))?;
         let frames = frames.into_iter().rev().map(|(literal, bytecode)| {
             let function = self.inlined(heap, compiled, literal)?;
             Some(function.frame(function.position_at(bytecode)))
@@ -213,14 +225,22 @@ impl Names {
         frames.collect()
     }
 
-    fn inlined(&mut self, heap: Heap<'_>, compiled: &Compiled, literal: u32) -> Option<Arc<Function>> {
+    fn inlined(
+        &mut self,
+        heap: Heap<'_>,
+        compiled: &Compiled,
+        literal: u32,
+    ) -> Option<Arc<Function>> {
         if let Some(known) = compiled.inlined.borrow().get(&literal) {
             return Some(known.clone());
         }
         let shared = compiled.code.literal(heap, literal)?;
         let function = self.function(heap, (compiled.outer.0, heap.marks(shared)?), shared)?;
         (compiled.code.literal(heap, literal)? == shared).then_some(())?;
-        compiled.inlined.borrow_mut().insert(literal, function.clone());
+        compiled
+            .inlined
+            .borrow_mut()
+            .insert(literal, function.clone());
         Some(function)
     }
 }

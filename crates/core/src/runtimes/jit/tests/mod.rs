@@ -10,7 +10,6 @@ use crate::skid::{judge, step_through};
 const UNNAMED: &str = "[anon]_[j]";
 const JAVA_FLAGS: &str =
     "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit";
-const NODE_FLAGS: &str = "--perf-basic-prof --interpreted-frames-native-stack";
 
 fn generate(mode: &str, seconds: &str) -> Run {
     Run::of(&["record", "--", &program("generator"), mode, seconds])
@@ -68,23 +67,32 @@ fn a_map_that_cannot_be_trusted_is_refused_with_the_cause() {
     }
 }
 
-/// Records a program that prints its ID, and removes its map.
+/// Records a program that prints its ID as any other JIT would be, and removes its map.
 fn record(program: &str, flags: &str, arguments: &[&str]) -> Run {
     let flags = Vec::from_iter(flags.split_whitespace());
-    let run = Run::of(&[&["record", "--", program], &flags[..], arguments].concat());
+    let run = Run::of(
+        &[
+            &["record", "--runtime", "none", "--", program],
+            &flags[..],
+            arguments,
+        ]
+        .concat(),
+    );
     let _ = fs::remove_file(format!("/tmp/perf-{}.map", run.stdout().trim()));
     run
 }
 
-/// Demands that 98% of the stacks with generated code are whole and have names for all of it, and
-/// that in 98% of those that get as far as the chain, its frames come in order with none left out.
+/// Demands that 98% of the stacks with generated code are whole, that `named` of them have names
+/// for all of it, and that in 98% of those that get as far as the chain, its frames come in order with none left out.
 /// A link stands for any frame that contains it. Gives those stacks.
 #[track_caller]
-fn assert_named(stacks: &Stacks, root: &str, chain: &[&str]) -> Stacks {
+fn assert_named(stacks: &Stacks, root: &str, chain: &[&str], named: f64) -> Stacks {
     let generated = stacks.filter(|frames| frames.iter().any(|it| it.ends_with("_[j]")));
-    let failed =
-        generated.filter(|frames| frames[1] != root || frames.iter().any(|it| it == UNNAMED));
-    assert!(generated.share(&failed) <= 0.02, "{failed}");
+    let cut = generated.filter(|frames| frames[1] != root);
+    assert!(generated.share(&cut) <= 0.02, "{cut}");
+    let all = generated;
+    let generated = all.filter(|frames| frames.iter().all(|it| it != UNNAMED));
+    assert!(all.share(&generated) >= named, "{}", all.with(UNNAMED));
 
     let links = |frames: &[String]| {
         let link = |frame: &String| chain.iter().position(|link| frame.contains(link));
@@ -116,7 +124,7 @@ fn node_is_named_from_its_map_or_its_jitdump() {
     for flag in ["--perf-basic-prof", "--perf-prof"] {
         let flags = format!("{flag} --interpreted-frames-native-stack {no_inlining}");
         let stacks = record("node", &flags, &[&script("jit", "chain.js")]).stacks;
-        assert!(stacks.share(&assert_named(&stacks, "_start", &chain)) > 0.5);
+        assert!(stacks.share(&assert_named(&stacks, "_start", &chain, 0.98)) > 0.5);
     }
 }
 
@@ -124,7 +132,17 @@ fn node_is_named_from_its_map_or_its_jitdump() {
 fn snapshots_are_whole_though_the_generated_code_has_gone() {
     let chain = script("jit", "chain.js");
     let script = format!("kill -STOP $PPID; node {chain}; kill -CONT $PPID");
-    let run = Run::of(&["record", "-F", "199", "--", "sh", "-c", &script]);
+    let run = Run::of(&[
+        "record",
+        "--runtime",
+        "none",
+        "-F",
+        "199",
+        "--",
+        "sh",
+        "-c",
+        &script,
+    ]);
     let sorting = run.stacks.with("Builtins_ArrayPrototypeSort");
     assert!(sorting.total() >= 50, "{}", run.stacks);
     sorting.assert_whole(0.95);
@@ -146,11 +164,12 @@ fn java_is_named_and_no_caller_is_skipped() {
         ".measure_",
         "Chain.inner_",
     ];
-    assert_named(&stacks, "clone3", &chain);
+    // The map is written at exit, so it names no sample from before its address was watched.
+    assert_named(&stacks, "clone3", &chain, 0.5);
 
     // Calls this short put many samples in the stubs that choose a method. Those have no frames.
     let is_stub = |frame: &String| frame.contains("table ") || frame.starts_with("InlineCache");
-    let in_stub = stacks.filter(|frames| frames.iter().any(is_stub));
+    let in_stub = stacks.filter(|it| it.iter().any(is_stub) && it.iter().all(|it| it != UNNAMED));
     let is_caller = |frame: &str| ["Chain.outer_[j]", "Chain.middle_[j]"].contains(&frame);
     let right = in_stub.filter(|frames| {
         frames
@@ -165,7 +184,7 @@ fn the_summary_gives_the_flags_that_are_missing() {
     assert!(
         record("node", "", &[&script("jit", "chain.js")])
             .stderr()
-            .contains(&format!("[anon]: run node with {NODE_FLAGS}"))
+            .contains("[anon]: run node with --perf-basic-prof")
     );
 
     let run = record(
@@ -181,7 +200,7 @@ fn the_summary_gives_the_flags_that_are_missing() {
     );
     assert!(
         run.stderr()
-            .contains(&format!("[anon]: run java with {JAVA_FLAGS}"))
+            .contains("[anon]: let `--runtime` include java")
     );
     let generated = run.stacks.with(UNNAMED);
     let cut = generated.with("[incomplete: JVM keeps no frame pointers]");

@@ -4,14 +4,13 @@ mod loading;
 mod peers;
 
 use std::io::Write;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rootward::{Format, Interpreter, Recorder, Target};
 
 use crate::harness::{
     Background, Loaded, MAIN, RECORDING, Run, Running, Stacks, Workdir, assert_forgeries_cut,
-    program, script, wait_until,
+    function, program, script, wait_until,
 };
 use crate::skid::{judge, step_through};
 
@@ -47,10 +46,7 @@ in_every_version!(
 );
 
 fn installed(version: &str) -> String {
-    let python = format!("{TOOLS}/python{version}/bin/python3");
-    let advice = "install micromamba, and run scripts/setup --tests";
-    assert!(Path::new(&python).exists(), "no {python}: {advice}");
-    python
+    crate::harness::installed(&format!("python{version}/bin/python3"))
 }
 
 /// Runs `rootward WORDS -- PYTHON SCRIPT ARGUMENTS`.
@@ -77,10 +73,6 @@ fn told(output: &str, part: &str) -> Vec<String> {
 fn python_frames(frames: &[String]) -> Vec<&str> {
     let names = frames.iter().map(String::as_str);
     names.filter(|frame| frame.ends_with("_[j]")).collect()
-}
-
-fn function(frame: &str) -> &str {
-    frame.split(" (").next().unwrap()
 }
 
 fn under(stacks: &Stacks, name: &str) -> Stacks {

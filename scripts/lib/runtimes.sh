@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# What Debian lacks for the tests: other versions of CPython, the JDK and Node, and packages from PyPI.
+
+# The tests run as root, whoever installs these, so they are in nobody's home.
+dev_tools=/opt/rootward-dev
+# Debian has 3.11. A "t" marks a build without the GIL.
+python_versions=(3.10 3.12 3.13 3.14 3.14t)
+# Debian has 17.
+java_versions=(8 11 21 25)
+node_versions=(22 24 26)
+# What Debian's own Node needs, besides its library.
+debian_node_packages=(libc-ares2 libuv1 node-acorn node-cjs-module-lexer node-undici)
+
+make_dev_tools_folder() {
+    [[ -w $dev_tools ]] || as_root install -d -o "$EUID" "$dev_tools"
+}
+
+# install_from_pypi FOLDER REQUIREMENT
+install_from_pypi() {
+    [[ ! -d $dev_tools/$1 ]] || return 0
+    make_dev_tools_folder
+    /usr/bin/python3 -m pip install --quiet --only-binary :all: --root-user-action ignore \
+        --target "$dev_tools/$1" "$2"
+}
+
+# The folders of the versions that are not installed, such as python3.13 or java21.
+missing_runtimes() {
+    local folder
+    for folder in "${python_versions[@]/#/python}" "${java_versions[@]/#/java}" \
+        "${node_versions[@]/#/node}" node18; do
+        [[ -d $dev_tools/$folder/bin ]] || echo "$folder"
+    done
+}
+
+# Debian's Node 18 is unpacked, since a machine that has another Node cannot install it.
+unpack_debian_node() {
+    local version folder
+    version=$(apt-cache madison libnode108 | awk 'NR == 1 { print $3 }')
+    [[ -n $version ]] || return 0
+    install_missing "${debian_node_packages[@]}"
+    folder=$(mktemp -d)
+    (cd "$folder" && apt-get download -qq {nodejs,libnode108}"=$version" 2>/dev/null)
+    find "$folder" -name '*.deb' -exec dpkg-deb --extract {} "$folder" \;
+    install -D "$folder"/usr/lib/*/libnode.so.108 "$dev_tools/node18/lib/libnode.so.108"
+    install -D "$folder/usr/bin/node" "$dev_tools/node18/bin/node"
+    rm -r "$folder"
+}
+
+install_runtimes() {
+    local folder version wanted missing
+    mapfile -t missing < <(missing_runtimes)
+    if ((${#missing[@]} > 0)) && ! command -v micromamba >/dev/null; then
+        echo "setup: going on without ${missing[*]}. For their tests, install micromamba."
+        return
+    fi
+    for folder in "${missing[@]}"; do
+        make_dev_tools_folder
+        echo "setup: installing $folder"
+        version=${folder#"${folder%%[0-9]*}"}
+        # With --no-deps, the system's libraries serve for the little that the tests use.
+        case $folder in
+        node18) unpack_debian_node && continue ;;
+        node*) wanted=("nodejs=$version.*") ;;
+        java*) wanted=(--no-deps "openjdk=$version.*") ;;
+        python3.1[0-2]) wanted=(--no-deps "python=$version.*=*_cpython") ;;
+        *) wanted=(--no-deps "python=${version%t}.*=*_cp${version/./}") ;;
+        esac
+        micromamba create --quiet --yes --no-pyc --override-channels -c conda-forge \
+            --prefix "$dev_tools/$folder" "${wanted[@]}"
+    done
+}
