@@ -32,7 +32,7 @@ pub const LINE_COUNT: usize = 32;
 /// The total size of those lines.
 pub const LINES_SIZE: usize = LINE_COUNT * LINE_SIZE;
 /// The [`Memo`] cache has two to the power of this many entries.
-pub const MEMO_BITS: u32 = 11;
+pub const MEMO_BITS: u32 = 12;
 /// How many entries the [`Memo`] cache has.
 pub const MEMO_COUNT: usize = 1 << MEMO_BITS;
 /// The largest size of a runtime's string, including its terminating zero.

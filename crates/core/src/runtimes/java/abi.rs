@@ -44,8 +44,11 @@ pub struct JavaLayout {
     pub interpreter_size: u64,
     /// Where Java returns to when C++ has called it.
     pub call_stub_return: u64,
-    /// The address of the count of garbage collections, or 0 if not every one is counted.
+    /// The address of the count of garbage collections, or 0 if these two counts do not cover all
+    /// that frees classes or code.
     pub collections: u64,
+    /// The address of the count of the sweeper's passes, or 0. From JDK 20 only collections free code.
+    pub sweeps: u64,
     /// The bits of a `Symbol`'s first word that never change.
     pub symbol_mask: u64,
 

@@ -13,6 +13,8 @@
 
 // What the last step knows of the frame at the cursor.
 typedef struct {
+    // Stands for this JVM, until any of the methods and code that are on a stack now can be freed.
+    uint64_t age;
     // A Java method returns to it, so its stack pointer is where its prologue left it.
     uint8_t called_java;
     // Its pc follows no call, which is right only where the JVM has planted a return address.

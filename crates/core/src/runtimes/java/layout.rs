@@ -29,6 +29,9 @@ pub(super) struct Options {
     pub(super) counts_collections: bool,
 }
 
+/// `NMethodSweeper::_traversals`, which only the full symbol table has.
+pub(super) const SWEEPS_SYMBOL: &str = "_ZN14NMethodSweeper11_traversalsE";
+
 impl Options {
     pub(super) fn read(vm: &Vm) -> Option<Self> {
         let flags = vm.flags()?;
@@ -140,7 +143,8 @@ pub(super) fn with_addresses(vm: &Vm, offsets: JavaLayout, options: Options) -> 
     let counter = vm
         .global("Universe::_collectedHeap")
         .zip(vm.place("CollectedHeap::_total_collections"));
-    let counter = counter.filter(|_| options.counts_collections);
+    let has_sweeper = vm.has("nmethod::_stack_traversal_mark");
+    let counter = counter.filter(|_| options.counts_collections && (layout.sweeps != 0 || !has_sweeper));
     layout.collections = counter.map_or(0, |(heap, offset)| heap.wrapping_add(offset));
     layout.state = JAVA_RUNNING;
 

@@ -48,8 +48,9 @@ struct Library {
     path: PathBuf,
     descriptor: Descriptor,
     tables: Result<Tables, NotUnderstood>,
-    /// The ELF address of its list of named stubs.
+    /// The ELF addresses of its list of named stubs, and of its count of sweeps.
     stub_list: Option<u64>,
+    sweeps: Option<u64>,
     warnings: Arc<Mutex<BTreeSet<String>>>,
 }
 
@@ -73,6 +74,7 @@ impl Runtime for Java {
             descriptor: Descriptor::of_file(elf),
             tables: Tables::find(&symbols),
             stub_list: symbols.address(stubs::LIST_SYMBOL).ok(),
+            sweeps: symbols.address(layout::SWEEPS_SYMBOL).ok(),
             warnings: self.warnings.clone(),
         };
         let is_jvm = symbols.address("gHotSpotVMStructs").is_ok();

@@ -2,18 +2,26 @@
 // Walks HotSpot's frames: interpreted ones by the frame pointer, compiled ones by their size, and
 // stubs. Each becomes a key, and user space is asked for its methods and lines at first sight.
 
+#include "callers.h"
 #include "stubs.h"
 
 // A compiled frame's memo: how far its pc is into its blob, `reach` in words, whether the frame
 // pointer is saved, and the compilation's number.
 #define JAVA_DISTANCE_BITS 24
-#define JAVA_REACH_BITS 12
 
 #define java_question(walk) RW_VIEW(JavaQuestion, (walk)->room.bytes)
 
-RW_INLINE uint64_t java_memo_key(const Walk *walk, uint64_t address, uint64_t more) {
-    uint64_t life = java_layout(walk)->process + walk->room.generation;
-    return rw_mix(rw_mix(life, address), more) | FRAME_ITEM;
+RW_INLINE uint64_t java_life(const Walk *walk) {
+    return java_layout(walk)->process + walk->room.generation;
+}
+
+// What is on a stack now can be freed only by a collection, or a sweep, that begins later.
+RW_INLINE uint64_t java_age(Walk *walk) {
+    const JavaLayout *layout = java_layout(walk);
+    if (!layout->collections)
+        return rw_mix(java_life(walk), walk->room.walk_id);
+    uint64_t sweeps = layout->sweeps ? rw_word_at(walk, layout->sweeps) : 0;
+    return rw_mix(java_life(walk), sweeps << 32 | (uint32_t)rw_word_at(walk, layout->collections));
 }
 
 // Returns the key of the step's method and bytecode. A class may be unloaded and its memory used
@@ -43,10 +51,7 @@ RW_FUNCTION uint64_t rw_java_ask_interpreted(Walk *walk, uint64_t memo_key) {
 
 RW_INLINE Ending java_keep_interpreted(Walk *walk) {
     const JavaStep *step = java_step(walk);
-    // A class that is running now can be unloaded only by a collection that begins later.
-    uint64_t counter = java_layout(walk)->collections;
-    uint64_t age = counter ? (uint32_t)rw_word_at(walk, counter) : walk->room.walk_id;
-    uint64_t memo_key = java_memo_key(walk, step->method, step->bytecode ^ age << 32);
+    uint64_t memo_key = java_memo_key(java_state(walk)->age, step->method, step->bytecode);
     const Memo *memo = rw_memo(walk, memo_key);
     uint64_t key = memo->key == memo_key ? memo->value : rw_java_ask_interpreted(walk, memo_key);
     return rw_keep_value(walk, JAVA_INTERPRETED, key);
@@ -161,11 +166,13 @@ RW_INLINE Ending java_step_frame(Walk *walk) {
         return rw_java_go_to_caller(walk, true);
     }
     uint64_t kind = 2 * rw_is_leaf(walk) + state->called_java;
-    uint64_t memo_key = java_memo_key(walk, java_pc(walk), kind);
+    uint64_t memo_key = java_memo_key(java_life(walk), java_pc(walk), kind);
     const Memo *memo = rw_memo(walk, memo_key);
     if (memo->key == memo_key && !state->must_be_planted &&
         java_recall_compiled(walk, memo->value)) {
         RW_TRY(rw_keep_value(walk, JAVA_COMPILED, java_code_key(walk, java_pc(walk))));
+        if (state->called_java && java_layout(walk)->collections && !walk->room.failure)
+            java_remember_caller(walk, java_code_key(walk, java_pc(walk)));
     } else {
         walk->steps += 2;
         RW_TRY(rw_java_find_blob(walk));
@@ -183,10 +190,13 @@ RW_INLINE Ending java_take_step(Walk *walk) {
         return java_layout(walk)->state == JAVA_STARTING ? ENDING_RUNTIME_UNREADY
                                                          : ENDING_RUNTIME_LOST;
     if (!walk->cursor.runtime.steps)
-        *state = (JavaState){0};
+        *state = (JavaState){.age = java_age(walk)};
     if (state->is_astray)
         return ENDING_RUNTIME_LOST;
     Ending ending = java_step_frame(walk);
+    if (rw_likely(!ending && walk->cursor.flags & CURSOR_IN_RUNTIME && state->called_java &&
+                  !state->must_be_planted))
+        rw_java_take_callers(walk);
     if (rw_likely((walk->room.failure ?: ending) != ENDING_RUNTIME_LOST))
         return ending;
     // A step that fails keeps nothing, so this one marks the frames and the next one fails.
