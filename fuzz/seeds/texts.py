@@ -24,6 +24,9 @@ def jitdump() -> bytes:
 
 def seeds() -> list[bytes]:
     examples = {
+        b"J": [bytes([9, 0xff, 3, 200, 1, 0]).ljust(16, b"\0") + pack("<8I", 4, 1, 0, 0, 9, 4, 0, 0)
+               + bytes([0xff, 0, 1, 5, 1, 2, 1]).ljust(48, b"\1")],
+        b"N": [bytes([2, 40, 5, 0x81, 3, 9, 14, 0, 4, 4, 1, 20, 0, 0, 2, 37, 46, 6])],
         b"a": [b"https://me:password@[::1]:4318/a?key=12345678\na=Bearer%20secret-1,b=c\n"
                b"Sun, 06 Nov 1994 08:49:37 GMT\n\x0a\x06\x08\x01\x12\x02no"],
         b"b": [pack("<10Q", 72, 1 << 63, 1 << 63, 2, 0x1800, 0x3000, 0x51, 0x1010, 0x1100, 2)],

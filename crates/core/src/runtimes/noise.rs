@@ -59,6 +59,15 @@ pub fn walk_noise(bytes: &[u8]) -> usize {
     for (constant, byte) in constants.iter_mut().zip(rest.iter().rev()) {
         *constant = u32::from(if byte & 1 == 0 { 0 } else { byte & 0xf8 }).to_ne_bytes();
     }
+    // Some of the first are addresses.
+    let addresses = words.iter().rev().zip(rest).take(20);
+    for (constant, (word, byte)) in descriptor.constants.iter_mut().zip(addresses) {
+        *constant = if byte & start & 3 == 0 {
+            *constant
+        } else {
+            *word
+        };
+    }
     descriptor.constant_count = descriptor.constants.len() as u32;
 
     let (mut walker, mut in_steps) = (Walker::default(), 0);

@@ -12,8 +12,8 @@ pub const JAVA_FROZEN: u8 = 4;
 pub const JAVA_ASTRAY: u8 = 5;
 
 /// The states of a JVM. While it starts, its code cache is not laid out for good.
-pub const JAVA_STARTING: u32 = 0;
-pub const JAVA_RUNNING: u32 = 1;
+pub const JAVA_STARTING: u32 = 1;
+pub const JAVA_RUNNING: u32 = 0;
 pub const JAVA_NOT_UNDERSTOOD: u32 = 2;
 
 /// The most parts that the code cache can have.

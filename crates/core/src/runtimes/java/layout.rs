@@ -144,7 +144,8 @@ pub(super) fn with_addresses(vm: &Vm, offsets: JavaLayout, options: Options) -> 
         .global("Universe::_collectedHeap")
         .zip(vm.place("CollectedHeap::_total_collections"));
     let has_sweeper = vm.has("nmethod::_stack_traversal_mark");
-    let counter = counter.filter(|_| options.counts_collections && (layout.sweeps != 0 || !has_sweeper));
+    let counter =
+        counter.filter(|_| options.counts_collections && (layout.sweeps != 0 || !has_sweeper));
     layout.collections = counter.map_or(0, |(heap, offset)| heap.wrapping_add(offset));
     layout.state = JAVA_RUNNING;
 

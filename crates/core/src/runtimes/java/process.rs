@@ -63,7 +63,13 @@ impl Jvm {
         }
         let vm = self.vm.get().filter(|vm| layout::has_interpreter(vm))?;
         let offsets = match layout::offsets(vm) {
-            Ok(offsets) => JavaLayout { sweeps: self.library.sweeps.map_or(0, |it| it.wrapping_add(self.load_bias)), ..offsets },
+            Ok(offsets) => JavaLayout {
+                sweeps: self
+                    .library
+                    .sweeps
+                    .map_or(0, |it| it.wrapping_add(self.load_bias)),
+                ..offsets
+            },
             Err(names) => {
                 return Some(Err(format!(
                     "it does not describe {}",

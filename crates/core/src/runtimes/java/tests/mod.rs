@@ -76,7 +76,11 @@ fn assert_chains(java: &str, flags: &str, arguments: &str, cache: &Workdir) -> S
     .concat();
     let run = record("record -F 1999", java, flags, &rest, cache);
     let stacks = at_work(&run.stacks);
-    assert!(stacks.total() > 0, "the worker has no name:\n{}", run.stacks);
+    assert!(
+        stacks.total() > 0,
+        "the worker has no name:\n{}",
+        run.stacks
+    );
     Told::parse(&run.stdout(), &["Chains.java"]).assert_exact(&stacks, 0.99);
     stacks
 }

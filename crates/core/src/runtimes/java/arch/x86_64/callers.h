@@ -16,7 +16,8 @@ RW_INLINE uint64_t java_memo_key(uint64_t age, uint64_t address, uint64_t more) 
 // Notes the key and the size of the compiled frame at the cursor.
 RW_INLINE void java_remember_caller(Walk *walk, uint64_t key) {
     uint64_t memo_key = java_memo_key(java_state(walk)->age, java_pc(walk), 0);
-    *rw_memo(walk, memo_key) = (Memo){memo_key, key << JAVA_REACH_BITS | java_step(walk)->reach / 8};
+    *rw_memo(walk, memo_key) =
+        (Memo){memo_key, key << JAVA_REACH_BITS | java_step(walk)->reach / 8};
 }
 
 RW_FUNCTION int rw_java_take_callers(Walk *walk) {
