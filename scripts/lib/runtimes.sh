@@ -5,9 +5,8 @@
 dev_tools=/opt/rootward-dev
 # Debian has 3.11. A "t" marks a build without the GIL.
 python_versions=(3.10 3.12 3.13 3.14 3.14t)
-# Debian has 17.
-java_versions=(8 11 21 25)
-node_versions=(22 24 26)
+# Those of other runtimes, which only `scripts/check --all` tests.
+other_versions=(java8 java11 java21 java25 node18 node22 node24 node26)
 # What Debian's own Node needs, besides its library.
 debian_node_packages=(libc-ares2 libuv1 node-acorn node-cjs-module-lexer node-undici)
 
@@ -23,11 +22,11 @@ install_from_pypi() {
         --target "$dev_tools/$1" "$2"
 }
 
-# The folders of the versions that are not installed, such as python3.13 or java21.
+# missing_runtimes [--versions]: the folders, such as python3.13 or java21, that are not installed.
 missing_runtimes() {
-    local folder
-    for folder in "${python_versions[@]/#/python}" "${java_versions[@]/#/java}" \
-        "${node_versions[@]/#/node}" node18; do
+    local folder folders=("${python_versions[@]/#/python}")
+    [[ ${1:-} != --versions ]] || folders+=("${other_versions[@]}")
+    for folder in "${folders[@]}"; do
         [[ -d $dev_tools/$folder/bin ]] || echo "$folder"
     done
 }
@@ -46,9 +45,10 @@ unpack_debian_node() {
     rm -r "$folder"
 }
 
+# install_runtimes [--versions]
 install_runtimes() {
     local folder version wanted missing
-    mapfile -t missing < <(missing_runtimes)
+    mapfile -t missing < <(missing_runtimes "$@")
     if ((${#missing[@]} > 0)) && ! command -v micromamba >/dev/null; then
         echo "setup: going on without ${missing[*]}. For their tests, install micromamba."
         return
