@@ -173,7 +173,8 @@ static long switches_by_choice(void) {
 
 // Tries each path until it has really blocked there.
 FRAME void paths(void) {
-    prctl(PR_SET_TIMERSLACK, 10000);
+    // Waits that came faster would be pooled, whenever the machine made their walks slow.
+    prctl(PR_SET_TIMERSLACK, 150000);
     for (int path = 0; path < 1 << count; path++) {
         for (long before = switches_by_choice(); switches_by_choice() == before;)
             left(path, count);

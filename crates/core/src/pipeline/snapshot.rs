@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rootward_elf::FileOffset;
 use rootward_kernel::UserStack;
-use rootward_kernel::abi::{QuestionRecord, RECORD_QUESTION};
+use rootward_kernel::abi::{QuestionRecord, RECORD_QUESTION, UserRecord};
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{Code, CodeFile, Ending, Process, Steps};
 
 use super::Resolver;
 use crate::process::live_stack::LiveMemory;
-use crate::process::{AddressSpace, KnownFiles, Mapping, Owner, Pages};
+use crate::process::{AddressSpace, KnownFiles, Mapping, Moment, Owner, Pages};
 use crate::runtimes::Question;
 
 /// Says that a thread is not running, so that a walk may read what it left on the heap.
@@ -44,6 +44,8 @@ pub(super) struct SnapshotView<'a, 'b> {
     known_files: &'b KnownFiles,
     resolver: &'b Resolver,
     live: OnceCell<LiveMemory>,
+    /// Whether runtimes' structures may still be read as they are now.
+    is_kept: OnceCell<bool>,
     /// The mappings that the walk has passed through, with their owners.
     pub(super) met: Vec<(&'a Mapping, Option<Owner>)>,
     /// What runtimes claim of the process's generated code, if the walk has met any.
@@ -63,6 +65,7 @@ impl<'a, 'b> SnapshotView<'a, 'b> {
             known_files,
             resolver,
             live: OnceCell::new(),
+            is_kept: OnceCell::new(),
             met: Vec::new(),
             claims: None,
             has_missed: false,
@@ -122,8 +125,14 @@ impl Process for SnapshotView<'_, '_> {
     fn read_late(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending> {
         let has_missed = self.has_missed;
         self.read(address, into).or_else(|_| {
-            self.live()
-                .read(address, into)
+            let UserRecord { pid, time_ns, .. } = self.snapshot.begun.header;
+            let program = || self.resolver.programs.get(Moment { pid, time_ns });
+            let is_kept = self
+                .is_kept
+                .get_or_init(|| program().is_some_and(|it| it.has_kept_since(time_ns)));
+            is_kept
+                .then(|| self.live().read(address, into))
+                .flatten()
                 .ok_or(Ending::RuntimeUnready)?;
             self.has_missed = has_missed;
             Ok(())

@@ -3,7 +3,7 @@
 
 #![allow(dead_code, reason = "each runtime uses a part, and any may be removed")]
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rootward_elf::{ElfFile, FileOffset};
@@ -36,6 +36,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// Whether a file seems to be this runtime's. It must be quick, since it sees every file.
     fn recognises(&self, _path: &Path, _elf: &ElfFile) -> bool {
         false
+    }
+
+    /// The files that a program which it has recognised will load, and that are worth readying.
+    fn loads(&self, _path: &Path) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     /// Reads the layout of a file that it has recognised.
@@ -135,6 +140,11 @@ pub(crate) trait RuntimeProcess: Send + Sync {
     /// run on since, so check what is read against the question.
     fn answer(&self, _tid: u32, _question: &[u8]) -> Option<Answer> {
         None
+    }
+
+    /// For steps that read late: whether what was on its stacks at this time is surely still there.
+    fn has_kept_since(&self, _time_ns: u64) -> bool {
+        true
     }
 
     /// A profile is about to be made, so this is the last chance to read the process for it.

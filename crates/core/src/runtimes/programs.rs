@@ -59,6 +59,12 @@ impl Program {
             .find_map(|(_, part)| part.code_names())
     }
 
+    pub(crate) fn has_kept_since(&self, time_ns: u64) -> bool {
+        self.parts()
+            .iter()
+            .all(|(_, part)| part.has_kept_since(time_ns))
+    }
+
     fn parts(&self) -> Vec<(u32, Arc<dyn RuntimeProcess>)> {
         lock(&self.parts).clone()
     }

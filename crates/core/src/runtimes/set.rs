@@ -1,6 +1,6 @@
 //! The runtimes of one recording, and the files that they have opened.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -119,6 +119,15 @@ impl RuntimeSet {
             self.expected.fetch_or(1 << object.number, Relaxed);
         }
         wanted
+    }
+
+    /// The files that runtimes expect these to load.
+    pub(crate) fn loaded_by(&self, files: &[(&Path, ElfFile)]) -> Vec<PathBuf> {
+        let pairs = files
+            .iter()
+            .flat_map(|file| self.iter().map(move |(_, runtime)| (file, runtime)));
+        let known = pairs.filter(|((path, elf), runtime)| runtime.recognises(path, elf));
+        Vec::from_iter(known.flat_map(|((path, _), runtime)| runtime.loads(path)))
     }
 
     /// Has `load` called with each runtime's object, as the first of its files is met.

@@ -13,6 +13,7 @@ use rustix::time::{ClockId, clock_gettime};
 const REST: u32 = 500;
 const SHORT_REST: u32 = 50;
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(2);
+const KERNEL_NAME_SIZE: usize = 15;
 /// How many of a thread's names are kept.
 const MOST_NAMES: usize = 4;
 /// Past this many threads, those that have ended are forgotten.
@@ -84,15 +85,15 @@ impl ThreadNames {
         self.earliest_reading = now + cost * SHORT_REST;
     }
 
-    /// The name that the kernel's is the start of, or else the latest if the kernel has none.
+    /// The one name that the kernel's is a cut copy of, or that the kernel was never told of.
     pub(super) fn get(&self, tid: u32, kernel_name: &str) -> Option<String> {
-        let names = self.names.get(&tid)?;
-        // The kernel's may end in the midst of a character.
+        // The cut may lie in the midst of a character.
         let start = kernel_name.trim_end_matches(char::REPLACEMENT_CHARACTER);
-        let whole = names.iter().rfind(|name| name.starts_with(start));
-        whole
-            .or(names.last().filter(|_| kernel_name == self.inherited))
-            .cloned()
+        let is_cut = kernel_name.len() >= KERNEL_NAME_SIZE;
+        let fits =
+            |name: &&String| kernel_name == self.inherited || (is_cut && name.starts_with(start));
+        let mut fitting = self.names.get(&tid)?.iter().filter(fits);
+        fitting.next().filter(|_| fitting.next().is_none()).cloned()
     }
 
     fn read_ids(&mut self) {
@@ -119,4 +120,22 @@ impl ThreadNames {
 
 pub(super) fn cpu_time() -> Duration {
     Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_renamed_thread_never_gets_a_name_of_another_time() {
+        let mut threads = super::ThreadNames::new(0);
+        let names = [
+            "worker",
+            "worker: GET /checkout",
+            "request-handler-0",
+            "request-handler-1",
+        ];
+        threads.names.insert(7, names.map(String::from).into());
+        assert_eq!(threads.get(7, "worker"), None);
+        assert_eq!(threads.get(7, "worker: GET /ch").unwrap(), names[1]);
+        assert_eq!(threads.get(7, "request-handler"), None);
+    }
 }

@@ -13,11 +13,12 @@
 
 // What the last step knows of the frame at the cursor.
 typedef struct {
-    // Stands for this JVM, until any of the methods and code that are on a stack now can be freed.
+    // The epoch of memos. It changes before any method or code that is on a stack can be freed.
     uint64_t age;
     // A Java method returns to it, so its stack pointer is where its prologue left it.
     uint8_t called_java;
-    // Its pc follows no call, which is right only where the JVM has planted a return address.
+    // Its pc was worked out from a frame of doubtful size, and follows no call. That is right only
+    // for the return addresses that the JVM plants: to deoptimise, and to thaw a virtual thread.
     uint8_t must_be_planted;
     uint8_t is_astray;
 } JavaState;

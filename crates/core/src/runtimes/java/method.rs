@@ -141,7 +141,7 @@ pub(super) fn symbol(vm: &Vm, address: u64) -> Option<String> {
     let bytes = vm
         .memory
         .bytes(start, vm.get(address, "Symbol::_length")? & 0xffff)?;
-    Some(String::from_utf8_lossy(&bytes).into())
+    Some(cesu8::from_java_cesu8(&bytes).ok()?.into())
 }
 
 /// See CompressedLineNumberReadStream::read_pair().
@@ -171,7 +171,7 @@ fn class_name(internal: &str) -> String {
     let mut name = name.replace('/', ".");
     for stem in [
         "$$Lambda",
-        ".$Proxy",
+        "$Proxy",
         "reflect.GeneratedMethodAccessor",
         "reflect.GeneratedConstructorAccessor",
     ] {
@@ -206,6 +206,7 @@ mod tests {
                 "sun/reflect/GeneratedMethodAccessor7",
                 "sun.reflect.GeneratedMethodAccessor",
             ),
+            ("$Proxy0", "$Proxy"),
             ("a/B$1", "a.B$1"),
             ("a/B$$LambdaLike2", "a.B$$LambdaLike2"),
         ] {

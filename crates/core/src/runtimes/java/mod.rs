@@ -67,6 +67,19 @@ impl Runtime for Java {
         mentions(elf, &["gHotSpotVMStructs", "JLI_Launch"])
     }
 
+    /// A launcher looks for the JVM from its own folder: see GetJVMPath().
+    fn loads(&self, path: &Path) -> Vec<PathBuf> {
+        let folders = arch::JVM_FOLDERS;
+        let jvms = folders.into_iter().filter_map(|it| {
+            path.parent()?
+                .join(it)
+                .join("libjvm.so")
+                .canonicalize()
+                .ok()
+        });
+        jvms.take(1).collect()
+    }
+
     fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
         let symbols = Symbols::read(elf);
         let library = || Library {
@@ -86,7 +99,7 @@ impl Runtime for Java {
     }
 
     fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
-        // Where the frames end that the first item of the current run stands for.
+        // In a run of Java frames, the index just past those of its first item.
         let mut first_ends = None;
         for shown in std::mem::take(stack) {
             let Some((tag, key)) = shown.value_of(self.setup.number) else {

@@ -17,6 +17,9 @@ use crate::runtimes::{CodeNames, NoNames, RuntimeProcess};
 use crate::store::Answer;
 use crate::{lock, monotonic_ns};
 
+/// No class or code that was running is freed, and its memory used again, within this time.
+const REUSE_NS: u64 = 25_000_000;
+
 pub(super) struct Jvm {
     library: Arc<Library>,
     memory: Arc<Memory>,
@@ -26,6 +29,8 @@ pub(super) struct Jvm {
     running: OnceLock<Option<Running>>,
     names: Mutex<Names>,
     threads: Mutex<ThreadNames>,
+    /// The counts of collections and sweeps, and a time since which they have been so.
+    counts: Mutex<([u32; 2], u64)>,
 }
 
 /// What is known of a JVM once it has started.
@@ -47,6 +52,7 @@ impl Jvm {
             vm: OnceLock::new(),
             running: OnceLock::new(),
             names: Mutex::new(names),
+            counts: Mutex::default(),
         }
     }
 
@@ -94,6 +100,29 @@ impl Jvm {
 
     fn running(&self) -> Option<(&Vm, &Running)> {
         Some((self.vm.get()?, self.running.get()?.as_ref()?))
+    }
+
+    /// A time since which it has begun nothing that frees classes or code.
+    fn quiet_since(&self) -> Option<u64> {
+        let layout = self
+            .running()
+            .map(|(_, it)| &it.layout)
+            .filter(|it| it.collections != 0)?;
+        let read = |address| {
+            if address == 0 {
+                Some(0)
+            } else {
+                self.memory.read(address)
+            }
+        };
+        let (now, mut known) = (
+            [read(layout.collections)?, read(layout.sweeps)?],
+            lock(&self.counts),
+        );
+        if known.0 != now {
+            *known = (now, monotonic_ns());
+        }
+        Some(known.1)
     }
 
     fn read_threads(&self) -> Option<()> {
@@ -154,12 +183,17 @@ impl RuntimeProcess for Jvm {
     }
 
     fn tend(&self) {
+        self.quiet_since();
         let is_due = lock(&self.threads).is_due();
         if self.memory.is_running() && is_due {
             self.read_threads();
         } else if self.memory.has_lingered() {
             *lock(&self.names) = Names::default();
         }
+    }
+
+    fn has_kept_since(&self, time_ns: u64) -> bool {
+        self.quiet_since().is_some_and(|it| it <= time_ns) || monotonic_ns() < time_ns + REUSE_NS
     }
 
     fn catch_up(&self) {

@@ -47,7 +47,7 @@ impl JitKind {
     pub(super) fn advice(self) -> &'static str {
         match self {
             Self::Node => {
-                "run node with --perf-basic-prof, which names WebAssembly; under `--runtime none`, \
+                "run node with --perf-basic-prof if this is WebAssembly; under `--runtime none`, \
                  add --interpreted-frames-native-stack"
             }
             Self::Jvm | Self::FramelessJvm => "let `--runtime` include java",

@@ -2,8 +2,9 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// The tags of items. All but the last are keys that the steps ask about. This one is a function at
-/// a place that is not known.
+// The tags of items. All but the last are keys that the steps ask about.
+
+/// A function at a place that is not known.
 pub const NODE_FUNCTION: u8 = 1;
 /// A function at an offset in its bytecode.
 pub const NODE_INTERPRETED: u8 = 2;
@@ -14,6 +15,10 @@ pub const NODE_ENTERING: u8 = 4;
 /// A function that is built in. It follows its native frame, if it has one.
 pub const NODE_BUILTIN: u8 = 5;
 pub const NODE_REGEXP: u8 = 6;
+
+/// Up to Node 20, a function with a breakpoint has a `DebugInfo` in its script's place. This is
+/// where that has the script.
+pub const NODE_DEBUG_SCRIPT: u64 = 24;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default, IntoBytes, Immutable)]

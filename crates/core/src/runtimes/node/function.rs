@@ -2,9 +2,11 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use percent_encoding::percent_decode_str;
 use rootward_symbols::Frame;
 use rustc_hash::FxHashMap;
 
+use super::abi::NODE_DEBUG_SCRIPT;
 use super::heap::{CONTENTS, Heap, Object};
 use super::tables::{Position, Positions};
 use crate::lock;
@@ -14,9 +16,17 @@ const MOST_INLINED_NAMES: u64 = 75;
 /// These fields are the first or second of their objects in every version.
 const FUNCTION_DATA: u64 = 8;
 const INTERPRETER_BYTECODE: u64 = 8;
-/// A script's first line follows its name. Up to Node 20, a `DebugInfo` stands in for the script.
+/// A script's first line follows its name.
 const AFTER_NAME: u64 = 8;
-const DEBUG_SCRIPT: u64 = 24;
+/// A script with more characters or lines than these has no lines.
+const MOST_CHARACTERS: u64 = 256 << 20;
+const MOST_LINES: usize = 2 << 20;
+/// From this version, the functions that initialise a class's fields have the class's name. They
+/// are the last of `FunctionKind`, which is the low bits of their flags.
+const NAMELESS_INITIALIZERS_FROM: u32 = 14;
+const KIND_MASK: u64 = 31;
+const INITIALIZER: u64 = 24;
+const STATIC_INITIALIZER: u64 = 26;
 
 /// What tells a function from the others of its isolate, as `NodeQuestion::marks`.
 pub(super) type Marks = [u64; 2];
@@ -46,7 +56,10 @@ impl Heap<'_> {
         let read = |object: Object, offset: u32| {
             self.memory.read::<u64>(object.checked_add(offset.into())?)
         };
-        let id = read(read(shared, steps.shared_script)?, steps.script_id).unwrap_or(0);
+        let id = self
+            .script(shared)
+            .and_then(|it| read(it, steps.script_id))
+            .unwrap_or(0);
         Some([
             id,
             read(shared, steps.shared_literal)? & u64::from(u32::MAX),
@@ -58,7 +71,7 @@ impl Heap<'_> {
         let script = self.field(shared, u64::from(self.layout.steps.shared_script) + 1)?;
         let debugged = self
             .of_type(script, types.debug_info)
-            .and_then(|it| self.field(it, DEBUG_SCRIPT));
+            .and_then(|it| self.field(it, NODE_DEBUG_SCRIPT));
         self.of_type(debugged.unwrap_or(script), types.script)
     }
 
@@ -82,6 +95,17 @@ impl Heap<'_> {
 
     /// A compiled function's names lie in its `ScopeInfo`, after its variables: see scope-info.tq.
     fn function_name(&self, shared: Object) -> Option<String> {
+        // The flags come before the function's number.
+        match self.field(
+            shared,
+            u64::from(self.layout.steps.shared_literal).checked_sub(3)?,
+        )? & KIND_MASK
+        {
+            _ if self.layout.major < NAMELESS_INITIALIZERS_FROM => {}
+            STATIC_INITIALIZER.. => return Some("<static_initializer>".into()),
+            INITIALIZER.. => return Some("<instance_members_initializer>".into()),
+            _ => {}
+        }
         let name = self.field(shared, self.layout.shared_name)?;
         if self.of_type(name, self.layout.types.scope_info).is_none() {
             return self.name_if_string(name);
@@ -118,24 +142,29 @@ impl Script {
         let name = heap.name_if_string(heap.field(script, heap.layout.script_name)?)?;
         let source = heap.field(script, heap.layout.script_source)?;
         let (mut lines, mut offset, mut last) = (Vec::new(), 0u32, 0);
-        let read = heap.characters(source, u64::MAX, |unit| {
+        let read = heap.characters(source, MOST_CHARACTERS, |unit| {
             offset = offset.saturating_add(1);
             if (last, unit) == (0x0d, 0x0a) {
                 lines.pop();
             }
-            lines.extend(matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029).then_some(offset));
+            lines.extend(
+                (matches!(unit, 0x0a | 0x0d | 0x2028 | 0x2029) && lines.len() < MOST_LINES)
+                    .then_some(offset),
+            );
             last = unit;
         });
         let has_stayed = heap.field(script, heap.layout.script_source)? == source;
+        let is_whole = lines.len() < MOST_LINES && u64::from(offset) < MOST_CHARACTERS;
         Some(Self {
-            name: match name.strip_prefix("file://").unwrap_or(&name) {
-                "" => "<anonymous>".into(),
-                name => name.into(),
+            name: match name.strip_prefix("file://") {
+                Some(path) => percent_decode_str(path).decode_utf8_lossy().into(),
+                None if name.is_empty() => "<anonymous>".into(),
+                None => name,
             },
             first_line: heap
                 .integer(script, heap.layout.script_name + AFTER_NAME)?
                 .wrapping_add(1) as u32,
-            lines: read.filter(|()| has_stayed).map(|()| lines),
+            lines: read.filter(|()| has_stayed && is_whole).map(|()| lines),
         })
     }
 
@@ -160,7 +189,7 @@ impl Function {
     ) -> Option<Self> {
         let name = heap.function_name(shared)?;
         Some(Self {
-            name: if name.is_empty() {
+            name: if name.is_empty() && script.is_some() {
                 "(anonymous)".into()
             } else {
                 name

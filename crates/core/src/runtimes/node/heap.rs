@@ -19,6 +19,8 @@ const ONE_BYTE: u64 = 8;
 const UNCACHED: u64 = 16;
 /// The most pieces that a string is put together from.
 const MOST_PIECES: usize = 4096;
+/// One function's tables have at most a few hundred kilobytes.
+const TABLE_LIMIT: u64 = 2 << 20;
 const NAME_LIMIT: u64 = 1024;
 
 /// A tagged pointer.
@@ -61,7 +63,10 @@ impl Heap<'_> {
     /// The bytes of an array whose contents start at `offset`.
     pub(super) fn bytes(&self, array: Object, offset: u64) -> Option<Vec<u8>> {
         let length = u64::try_from(self.integer(array, ARRAY_LENGTH)?).ok()?;
-        self.memory.bytes(address(array, offset)?, length)
+        self.memory.bytes(
+            address(array, offset)?,
+            Some(length).filter(|&it| it <= TABLE_LIMIT)?,
+        )
     }
 
     /// A short string, if it reads the same twice.

@@ -219,7 +219,12 @@ impl RuntimeProcess for Process {
     }
 
     fn tend(&self) {
-        if !self.memory.is_running() && self.memory.has_lingered() {
+        if self.memory.is_running() {
+            let pid = self.memory.pid();
+            lock(&self.names).keep_threads(|tid| {
+                tid == pid || Path::new(&format!("/proc/{pid}/task/{tid}")).exists()
+            });
+        } else if self.memory.has_lingered() {
             *lock(&self.names) = Names::default();
         }
     }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use rootward_symbols::Frame;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::abi::{
     NODE_BUILTIN, NODE_COMPILED, NODE_ENTERING, NODE_FUNCTION, NODE_INTERPRETED, NodeQuestion,
@@ -41,6 +41,7 @@ pub(super) struct Names {
     functions: FxHashMap<Key, Arc<Function>>,
     /// By the address of their first instruction.
     compiled: FxHashMap<u64, Compiled>,
+    threads: FxHashSet<u32>,
     size: usize,
 }
 
@@ -61,8 +62,10 @@ impl Names {
                     .filter(|it| it[1] == asked.marks[1])
             };
             let builtin = is_there().and_then(|_| Function::read(heap, asked.shared, None))?;
-            return is_there().map(|_| vec![builtin.frame(None)]);
+            let frame = Some(builtin.frame(None)).filter(|it| !it.name.is_empty());
+            return is_there().map(|_| Vec::from_iter(frame));
         }
+        self.threads.insert(tid);
         let key = (tid, asked.marks);
         let function = self.function(heap, key, asked.shared)?;
         let plain = || vec![function.frame(None)];
@@ -78,6 +81,15 @@ impl Names {
             NODE_ENTERING => self.in_code(heap, key, asked, &function).map(|_| plain()),
             NODE_FUNCTION => Some(plain()),
             _ => None,
+        }
+    }
+
+    /// Forgets the isolates of threads that have ended, since another may get the same ID.
+    pub(super) fn keep_threads(&mut self, is_alive: impl Fn(u32) -> bool) {
+        for tid in Vec::from_iter(self.threads.extract_if(|&tid| !is_alive(tid))) {
+            self.scripts.retain(|key, _| key.0 != tid);
+            self.functions.retain(|key, _| key.0 != tid);
+            self.compiled.retain(|_, code| code.outer.0 != tid);
         }
     }
 

@@ -55,6 +55,10 @@ RW_FUNCTION int rw_node_identify(Walk *walk, uint64_t function, int is_guess) {
     // A builtin's parts are read-only, and their pages may be absent.
     uint64_t script = rw_guess(walk, question->shared, layout->shared_script);
     question->marks[0] = node_is_object(script) ? rw_guess(walk, script, layout->script_id) : 0;
+    // An ID is a small integer, whose low half is 0.
+    if (rw_unlikely((uint32_t)question->marks[0]))
+        question->marks[0] =
+            rw_guess(walk, rw_guess(walk, script, NODE_DEBUG_SCRIPT - 1), layout->script_id);
     question->marks[1] = (uint32_t)rw_guess(walk, question->shared, layout->shared_literal);
     return true;
 }
@@ -143,7 +147,7 @@ RW_FUNCTION int rw_node_has_return(Walk *walk, uint64_t slot) {
     if (!walk || !slot)
         return false;
     uint64_t pc = rw_stack_word(walk, slot);
-    // Code on the heap is no object, and no small integer.
+    // This spares a read for the commonest other words: small numbers, tagged or not.
     return pc >> 22 && (uint32_t)pc && rw_ends_with_call(rw_guess(walk, pc - 8, 0));
 }
 

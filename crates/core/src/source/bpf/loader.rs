@@ -21,13 +21,19 @@ enum Request {
     Mark(Sender<()>),
 }
 
-/// The runtimes that are worth loading at the start, since these files will probably be mapped.
-pub(super) fn expected(runtimes: &RuntimeSet, files: &[PathBuf]) -> Vec<RuntimeObject> {
+/// The runtimes that are worth loading at the start, since these files will probably be mapped. It
+/// adds the files that those will load.
+pub(super) fn expected(runtimes: &RuntimeSet, files: &mut Vec<PathBuf>) -> Vec<RuntimeObject> {
     let parsed = files.iter().filter_map(|path| {
         let elf = ElfFile::parse(File::open(path).ok()?).ok()?;
         Some((path.as_path(), elf))
     });
-    runtimes.objects_for(&Vec::from_iter(parsed))
+    let parsed = Vec::from_iter(parsed);
+    let objects = runtimes.objects_for(&parsed);
+    if !objects.is_empty() {
+        files.extend(runtimes.loaded_by(&parsed));
+    }
+    objects
 }
 
 /// Has a thread of its own, since the verifier takes long. Meanwhile, walks that come to the

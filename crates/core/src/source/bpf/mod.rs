@@ -56,15 +56,15 @@ impl Engine {
         expected_files.extend(target.launch().iter().flat_map(|it| it.expected_files()));
         let runtimes = Arc::new(RuntimeSet::new(&options.runtimes));
         // A runtime's stacks are truncated until it is ready, where native ones only cost more.
-        let behind = target
+        let mut behind = target
             .launch()
             .map(|it| it.files_behind())
             .unwrap_or_default();
-        if !loader::expected(&runtimes, &behind).is_empty() {
+        if !loader::expected(&runtimes, &mut behind).is_empty() {
             expected_files.extend(behind);
         }
         settings.runtimes = match walkers {
-            Walkers::Own => loader::expected(&runtimes, &expected_files),
+            Walkers::Own => loader::expected(&runtimes, &mut expected_files),
             Walkers::Linked => runtimes.objects(),
         };
         let bpf = Arc::new(Bpf::load(&settings)?);

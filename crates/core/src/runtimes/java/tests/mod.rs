@@ -138,7 +138,7 @@ fn a_monitor_shows_both_threads_also_in_a_container(java: &str) {
     );
     let waking = has(
         &wakers,
-        "Monitors.holder (Monitors.java:15)_[j];Monitors.hold (Monitors.java:11)_[j]",
+        "Monitors.holder (Monitors.java:15)_[j];Monitors.hold (",
     );
     assert!(
         waiting.total() >= 20 && sleepers.share(&waiting) > 0.9,

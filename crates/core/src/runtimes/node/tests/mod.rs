@@ -35,6 +35,7 @@ in_every_version!(
     chains_are_exact_in_each_tier,
     chains_are_exact_while_code_comes_and_goes,
     webassembly_is_walked_through,
+    names_are_those_of_v8s_own_traces,
     waits_show_which_line_woke_which_also_in_a_container
 );
 
@@ -153,6 +154,27 @@ fn chains_are_exact_while_code_comes_and_goes(node: &Node) {
         "0.8 replace collect",
         0.4,
     );
+}
+
+fn names_are_those_of_v8s_own_traces(node: &Node) {
+    node.workdir
+        .run(&format!("cp {} 'café 1.mjs'", script("node", "names.mjs")));
+    let stacks = node
+        .record("record", "", &[&node.workdir.path("café 1.mjs")])
+        .stacks;
+    for frame in [
+        "<instance_members_initializer> (café 1.mjs:11)",
+        "<static_initializer> (café 1.mjs:12)",
+        "first (first.js:1)",
+        "second (second.js:1)",
+        "resumed (café 1.mjs:26)",
+    ] {
+        assert!(
+            stacks.with(&format!("{frame}_[j]")).total() > 20,
+            "no {frame}:\n{stacks}"
+        );
+    }
+    assert_eq!(stacks.with("(anonymous)_[j]").total(), 0);
 }
 
 fn webassembly_is_walked_through(node: &Node) {

@@ -5,3 +5,10 @@
 pub(crate) fn without_color(reference: u64) -> u64 {
     reference.unbounded_shr((reference & 0xf000).trailing_zeros() + 1)
 }
+
+/// Where the JVM is, from its launcher's folder. The last two are JDK 8's.
+pub(crate) const JVM_FOLDERS: [&str; 3] = [
+    "../lib/server",
+    "../lib/amd64/server",
+    "../jre/lib/amd64/server",
+];
