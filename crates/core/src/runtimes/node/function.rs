@@ -23,10 +23,11 @@ const MOST_CHARACTERS: u64 = 256 << 20;
 const MOST_LINES: usize = 2 << 20;
 /// From this version, the functions that initialise a class's fields have the class's name. They
 /// are the last of `FunctionKind`, which is the low bits of their flags.
-const NAMELESS_INITIALIZERS_FROM: u32 = 14;
+const NAMELESS_INITIALIZERS_FROM: u32 = 12;
 const KIND_MASK: u64 = 31;
 const INITIALIZER: u64 = 24;
-const STATIC_INITIALIZER: u64 = 26;
+/// From this version there are two kinds for the fields of instances, and then the static ones.
+const TWO_INITIALIZERS_FROM: u32 = 14;
 
 /// What tells a function from the others of its isolate, as `NodeQuestion::marks`.
 pub(super) type Marks = [u64; 2];
@@ -102,7 +103,9 @@ impl Heap<'_> {
         )? & KIND_MASK
         {
             _ if self.layout.major < NAMELESS_INITIALIZERS_FROM => {}
-            STATIC_INITIALIZER.. => return Some("<static_initializer>".into()),
+            kind if kind > INITIALIZER + u64::from(self.layout.major >= TWO_INITIALIZERS_FROM) => {
+                return Some("<static_initializer>".into());
+            }
             INITIALIZER.. => return Some("<instance_members_initializer>".into()),
             _ => {}
         }
