@@ -10,7 +10,8 @@
 
 #ifdef __bpf__
 // A global function is verified once, not at each call. The verifier takes its pointers as
-// possibly null, so it must check them.
+// possibly null, so it must check them. A struct that they point to needs a tag: for a probe,
+// Linux 6.1 takes one with none for the context, in btf_get_prog_ctx_type().
 #define RW_FUNCTION __attribute__((noinline))
 #define RW_ENVIRONMENT RW_INLINE
 // Stops the compiler from dropping a bound that the verifier needs to see.

@@ -46,7 +46,7 @@ uint64_t rw_decode(uint64_t code);
 int rw_ends_with_call(uint64_t code);
 
 // Where running on from an instruction leads, with no conditional branch taken.
-typedef struct {
+typedef struct Ahead {
     // The instruction at which the search stopped, and its address. RW_JUMPS leaves the range, and
     // RW_UNTOLD is also the end of the search's budget.
     uint64_t decoded, pc;
