@@ -1,12 +1,13 @@
 # shellcheck shell=bash
-# What Debian lacks for the tests: other versions of CPython, the JDK and Node, and packages from PyPI.
+# What Debian lacks for the tests: other versions of runtimes, and packages from PyPI.
 
 # The tests run as root, whoever installs these, so they are in nobody's home.
 dev_tools=/opt/rootward-dev
 # Debian has 3.11. A "t" marks a build without the GIL.
 python_versions=(3.10 3.12 3.13 3.14 3.14t)
 # Those of other runtimes, which only `scripts/check --all` tests.
-other_versions=(java8 java11 java21 java25 node18 node22 node24 node26)
+other_versions=(java8 java11 java21 java25 node18 node22 node24 node26
+    perl5.44 php7.4 php8.5 ruby3.4 ruby4.0)
 # What Debian's own Node needs, besides its library.
 debian_node_packages=(libc-ares2 libuv1 node-acorn node-cjs-module-lexer node-undici)
 
@@ -60,6 +61,7 @@ install_runtimes() {
         # With --no-deps, the system's libraries serve for the little that the tests use.
         case $folder in
         node18) unpack_debian_node && continue ;;
+        perl* | php* | ruby*) wanted=("${folder%"$version"}=$version.*") ;;
         node*) wanted=("nodejs=$version.*") ;;
         java*) wanted=(--no-deps "openjdk=$version.*") ;;
         python3.1[0-2]) wanted=(--no-deps "python=$version.*=*_cpython") ;;

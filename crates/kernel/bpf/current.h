@@ -26,11 +26,13 @@ RW_INLINE Ending rw_env_code_before(Walk *walk, uint64_t *into, uint64_t address
 }
 
 // A JIT's mapping gets a new key whenever it grows. What a runtime has claimed of it stays valid,
-// so such a mapping is accepted before user space has listed it.
-RW_INLINE Ending rw_take_generated(Walk *walk, const struct rw_lookup *lookup, bool is_listed) {
+// so such a mapping is accepted before user space has listed it. A forked child may share
+// a claimed mapping, and then needs claims of its own.
+RW_INLINE Ending rw_take_generated(Walk *walk, const struct rw_lookup *lookup, bool is_listed,
+                                   bool needs_claims) {
     uint64_t address_space = rw_address_space(lookup->mm);
     uint32_t *claims = bpf_map_lookup_elem(&rw_claims, &address_space);
-    if (!claims && !is_listed)
+    if (!claims && needs_claims)
         return ENDING_UNKNOWN_FILE;
     walk->mapping = (Mapping){lookup->vma.start, lookup->vma.end - lookup->vma.start,
                               FRAME_ANONYMOUS, claims ? *claims : 0};
@@ -59,14 +61,15 @@ RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
         entry = bpf_map_lookup_elem(&rw_directory, &key);
     }
     if (!entry)
-        return vma->inode ? ENDING_UNKNOWN_FILE : rw_take_generated(walk, &scratch->lookup, false);
+        return vma->inode ? ENDING_UNKNOWN_FILE
+                          : rw_take_generated(walk, &scratch->lookup, false, true);
     // An evicted entry is reused at once, and this walk may have been preempted, so validate it.
     uint64_t first_frame = *(volatile uint64_t *)&entry->first_frame;
     uint64_t rules = *(volatile uint64_t *)&entry->rules;
     if (rw_unlikely(entry->check != key + first_frame + rules * DIRECTORY_CHECK_FACTOR))
         return ENDING_MAPPING_UNREAD;
     if (first_frame == FRAME_ANONYMOUS)
-        return rw_take_generated(walk, &scratch->lookup, true);
+        return rw_take_generated(walk, &scratch->lookup, true, rules);
     walk->mapping =
         (Mapping){vma->start, vma->end - vma->start, first_frame + vma->offset - vma->start, rules};
     return ENDING_STEPPED;

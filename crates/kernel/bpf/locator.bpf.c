@@ -57,30 +57,14 @@ RW_FUNCTION rootward_word rootward_read(rootward_walk slot, rootward_word addres
     return rw_word_at(walk, address);
 }
 
-// glibc's dynamic thread vector (DTV) has 16 bytes for each module, with its length at index -1.
-RW_INLINE uint64_t rw_thread_block(Walk *walk, uint64_t module) {
-    uint64_t vector = rw_word_at(walk, walk->cursor.thread_pointer + RW_THREAD_VECTOR);
-    if (module > rw_word_at(walk, vector - 16))
-        return 0;
-    uint64_t block = rw_word_at(walk, vector + 16 * module);
-    return block == ~0ull ? 0 : block;
-}
-
 RW_FUNCTION rootward_word rootward_address(rootward_walk slot, int symbol) {
     RW_CALL(slot);
-    uint64_t value = walk->room.constants[symbol & (LOCATOR_NAMES - 1)], block = 0;
-    uint64_t entry = walk->cursor.runtime.load_bias + (value >> 32);
-    switch (rw_kind_of_name(walk, symbol)) {
-    case NAME_ADDRESS:
+    uint64_t value = walk->room.constants[symbol & (LOCATOR_NAMES - 1)];
+    uint32_t kind = rw_kind_of_name(walk, symbol);
+    if (kind == NAME_ADDRESS)
         return walk->cursor.runtime.load_bias + value;
-    case NAME_TLS_FIXED:
-        return walk->cursor.thread_pointer + value;
-    case NAME_TLS_BY_OFFSET:
-        return walk->cursor.thread_pointer + rw_word_at(walk, entry) + (int32_t)value;
-    case NAME_TLS_BY_MODULE:
-        block = rw_thread_block(walk, rw_word_at(walk, entry));
-        return block ? block + (uint32_t)value : 0;
-    }
+    if (kind >= TLS_FIXED && kind <= TLS_BY_MODULE)
+        return rw_thread_local(walk, kind, value);
     return rw_outcome(walk, ENDING_RUNTIME_LOST);
 }
 

@@ -111,14 +111,6 @@ pub const CHUNK_LIMIT: u32 = 512;
 pub const LOCATOR_NAMES: usize = 16;
 /// The constant is an ELF address.
 pub const NAME_ADDRESS: u32 = 1;
-/// The constant is an offset from the thread pointer.
-pub const NAME_TLS_FIXED: u32 = 2;
-/// The constant's high half is the ELF address of a word that holds an offset from the thread
-/// pointer. Its low half is added to that offset.
-pub const NAME_TLS_BY_OFFSET: u32 = 3;
-/// The constant's high half is the ELF address of a TLS module ID. Its low half is an offset in
-/// that module's TLS block.
-pub const NAME_TLS_BY_MODULE: u32 = 4;
 /// A kind of frame whose value is the address of native code.
 pub const NAME_FRAME_BY_ADDRESS: u32 = 5;
 /// A kind of frame whose value is the address of its name in the target.

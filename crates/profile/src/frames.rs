@@ -39,7 +39,7 @@ impl<'a> DisplayFrame<'a> {
         let file = match self.language {
             Some(Language::Python) => python_file_name(self.file),
             Some(Language::JavaScript) if self.file.starts_with("node:") => self.file,
-            Some(Language::Java | Language::JavaScript) if !self.file.is_empty() => {
+            Some(language) if language != Language::Haskell && !self.file.is_empty() => {
                 last_parts(self.file, 1)
             }
             _ => return self.name.clone(),

@@ -29,6 +29,9 @@ pub(crate) enum Style {
     Python,
     Java,
     JavaScript,
+    Perl,
+    Php,
+    Ruby,
     Jit,
     Waker,
     WakerKernel,
@@ -105,7 +108,7 @@ impl<'a> GraphFrame<'a> {
 
 impl Style {
     /// In the order of their discriminants.
-    pub const ALL: [Style; 14] = [
+    pub const ALL: [Style; 17] = [
         Self::Thread,
         Self::Native,
         Self::Inlined,
@@ -114,6 +117,9 @@ impl Style {
         Self::Python,
         Self::Java,
         Self::JavaScript,
+        Self::Perl,
+        Self::Php,
+        Self::Ruby,
         Self::Jit,
         Self::Waker,
         Self::WakerKernel,
@@ -123,11 +129,11 @@ impl Style {
     ];
 
     fn of(frame: &DisplayFrame) -> Self {
+        if let Some(language) = frame.language {
+            // The languages' styles stand together, in the languages' own order.
+            return Self::ALL[Self::Haskell as usize + language as usize];
+        }
         match frame.kind {
-            _ if frame.language == Some(Language::Haskell) => Self::Haskell,
-            _ if frame.language == Some(Language::Python) => Self::Python,
-            _ if frame.language == Some(Language::Java) => Self::Java,
-            _ if frame.language == Some(Language::JavaScript) => Self::JavaScript,
             Some(CodeKind::Kernel) => Self::Kernel,
             Some(CodeKind::Jit) => Self::Jit,
             Some(CodeKind::Native) if frame.inlined => Self::Inlined,
@@ -149,6 +155,9 @@ impl Style {
             Self::Python => Language::Python.name(),
             Self::Java => Language::Java.name(),
             Self::JavaScript => Language::JavaScript.name(),
+            Self::Perl => Language::Perl.name(),
+            Self::Php => Language::Php.name(),
+            Self::Ruby => Language::Ruby.name(),
             Self::Jit => "JIT",
             Self::Waker => "waker",
             Self::WakerKernel => "waker in kernel",
@@ -170,6 +179,9 @@ impl Style {
             Self::Python => &["#93d3a0", "#84c994", "#a5dcab"],
             Self::Java => &["#a8d97f", "#9bd070", "#b5e090"],
             Self::JavaScript => &["#efb3d2", "#e9a6c9", "#f3c0da"],
+            Self::Perl => &["#d9c3a0", "#d1b992", "#e1cdae"],
+            Self::Php => &["#b4b9ea", "#a8aee4", "#c0c4f0"],
+            Self::Ruby => &["#f5aaa8", "#f19d9b", "#f8b8b6"],
             Self::Jit => &["#cbdb76", "#bfd168", "#d6e38c"],
             Self::Waker => &["#6fcdc3", "#61c3b9", "#7dd4ca"],
             Self::WakerKernel => &["#b7e6e4", "#aadfdd", "#c3ebe9"],

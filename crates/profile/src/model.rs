@@ -175,11 +175,25 @@ pub enum Language {
     Java,
     /// JavaScript and WebAssembly.
     JavaScript,
+    /// Perl, but not its interpreter.
+    Perl,
+    /// PHP, with its built-in functions.
+    Php,
+    /// Ruby, with its methods that are written in C.
+    Ruby,
 }
 
 impl Language {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 4] = [Self::Haskell, Self::Python, Self::Java, Self::JavaScript];
+    pub const ALL: [Self; 7] = [
+        Self::Haskell,
+        Self::Python,
+        Self::Java,
+        Self::JavaScript,
+        Self::Perl,
+        Self::Php,
+        Self::Ruby,
+    ];
 
     /// Its name, in a legend and in a stored profile.
     pub fn name(self) -> &'static str {
@@ -188,6 +202,9 @@ impl Language {
             Self::Python => "Python",
             Self::Java => "Java",
             Self::JavaScript => "JavaScript",
+            Self::Perl => "Perl",
+            Self::Php => "PHP",
+            Self::Ruby => "Ruby",
         }
     }
 

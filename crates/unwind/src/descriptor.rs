@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rootward_elf::ElfFile;
+use rootward_elf::{ElfFile, FileOffset};
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use crate::state::{CONSTANT_COUNT, Descriptor, Extent};
@@ -15,6 +15,23 @@ impl Descriptor {
             code_shift: code.map_or(0, |code| code.address.0.wrapping_sub(code.offset.0)),
             ..Self::new_zeroed()
         }
+    }
+
+    /// A descriptor that claims the parts of an interpreter's evaluator, for steps that can capture.
+    pub fn of_evaluator<T: IntoBytes + Immutable>(
+        file: &ElfFile,
+        parts: &[Range<FileOffset>],
+        constants: &T,
+    ) -> Self {
+        let mut descriptor = Self {
+            captures: 1,
+            ..Self::of_file(file)
+        };
+        descriptor.set_constants(constants);
+        for part in parts {
+            descriptor.claim(part.start.0..part.end.0);
+        }
+        descriptor
     }
 
     /// A descriptor that claims none of a process's generated code yet.

@@ -44,6 +44,42 @@ pub const BYTES_AT_ONCE: usize = 8 * WORDS_AT_ONCE;
 /// The most bytes that are sent under one key.
 pub const BYTES_LIMIT: u64 = 262144;
 
+// The ways to find a thread-local variable, each with a constant.
+
+/// The constant is an offset from the thread pointer.
+pub const TLS_FIXED: u32 = 2;
+/// The constant's high half is the ELF address of a word that holds an offset from the thread
+/// pointer. Its low half is added to that offset.
+pub const TLS_BY_OFFSET: u32 = 3;
+/// The constant's high half is the ELF address of a TLS module ID. Its low half is an offset in
+/// that module's TLS block.
+pub const TLS_BY_MODULE: u32 = 4;
+
+/// The tags of the items of `sources.h`. This one's value is the key of a [`Source`].
+pub const SOURCE_FRAME: u8 = 0;
+/// C has called the frame before this.
+pub const SOURCE_RUN_END: u8 = 1;
+/// It stands for a native frame of the evaluator.
+pub const SOURCE_EVALUATOR: u8 = 2;
+
+/// An interpreter's frame. Its names are told separately, and given here by their keys, or as 0.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+pub struct Source {
+    /// Its class or package.
+    pub owner: u64,
+    /// Its function.
+    pub name: u64,
+    /// Its file.
+    pub file: u64,
+    /// Its line, or 0.
+    pub line: u32,
+    /// What else the runtime needs to spell its name.
+    pub kind: u32,
+    /// Whether user space has all its names.
+    pub is_told: u64,
+}
+
 /// A range of file offsets or of addresses.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]

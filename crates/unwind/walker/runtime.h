@@ -50,6 +50,25 @@ uint64_t rw_stack_word(Walk *walk, uint64_t address);
 // A register's value in the claimed frame, or 0 if it cannot be had.
 uint64_t rw_register_or_zero(Walk *walk, uint64_t number);
 
+// The length of a C string, up to 512.
+uint64_t rw_text_length(Walk *walk, uint64_t address);
+
+// The address of a thread-local variable of the runtime's file, by one of the TLS_* ways. It is 0
+// if the thread has no block for that file yet.
+RW_INLINE uint64_t rw_thread_local(Walk *walk, uint32_t kind, uint64_t constant) {
+    uint64_t thread = walk->cursor.thread_pointer;
+    if (kind == TLS_FIXED)
+        return thread + constant;
+    uint64_t entry = rw_word_at(walk, walk->cursor.runtime.load_bias + (constant >> 32));
+    if (kind == TLS_BY_OFFSET)
+        return thread + entry + (int32_t)constant;
+    // glibc's dynamic thread vector has 16 bytes for each module, with its length at index -1.
+    uint64_t vector = rw_word_at(walk, thread + RW_THREAD_VECTOR);
+    uint64_t block =
+        entry > rw_word_at(walk, vector - 16) ? 0 : rw_word_at(walk, vector + 16 * entry);
+    return block && block != ~0ull ? block + (uint32_t)constant : 0;
+}
+
 // Makes the step fail, unless it has already.
 RW_INLINE void rw_fail(Walk *walk, Ending failure) {
     walk->room.failure = walk->room.failure ?: failure;
@@ -132,6 +151,8 @@ RW_INLINE Ending rw_keep_text_item(Walk *walk, uint64_t sort, uint64_t tag, uint
 // Telling user space what a key stands for. That is done once in each "generation", which ends when
 // a long recording makes user space forget unused keys. Each returns whether it has the data.
 
+// A capture must read all that user space may need, so nothing counts as told during one.
+int rw_is_told(Walk *walk, uint64_t key);
 // A key for the first BYTES_AT_ONCE of these bytes. Its low three bits are those of `seed`.
 uint64_t rw_bytes_key(Walk *walk, uint64_t address, uint64_t size, uint64_t seed);
 // Tells up to BYTES_LIMIT bytes of the target's memory.

@@ -62,6 +62,22 @@ RW_FUNCTION uint64_t rw_stack_word(Walk *walk, uint64_t address) {
     return word;
 }
 
+RW_FUNCTION uint64_t rw_text_length(Walk *walk, uint64_t address) {
+    const uint64_t ones = 0x0101010101010101;
+    // Whole words never cross into another page. The bytes before the string must not count as
+    // zeros.
+    uint64_t start = address & -8ull, before = (1ull << 8 * (address & 7)) - 1;
+#pragma GCC unroll 1
+    for (uint64_t offset = 0; offset < 512; offset += 8, before = 0) {
+        uint64_t word = rw_word_at(walk, start + offset) | before;
+        uint64_t zeros = (word - ones) & ~word & ones << 7;
+        // The bits below the first zero byte's, summed by a multiplication.
+        if (zeros)
+            return start + offset - address + (((((zeros & -zeros) >> 7) - 1) & ones) * ones >> 56);
+    }
+    return 512;
+}
+
 RW_FUNCTION uint64_t rw_register_or_zero(Walk *walk, uint64_t number) {
     uint64_t value = 0;
     return !walk || rw_register(walk, &value, number) ? 0 : value;
@@ -122,6 +138,10 @@ RW_FUNCTION int rw_tell(Walk *walk, uint64_t key, uint64_t size) {
         return false;
     rw_env_set_told(walk, key);
     return true;
+}
+
+RW_FUNCTION int rw_is_told(Walk *walk, uint64_t key) {
+    return walk && !walk->is_capturing && rw_env_is_told(walk, key);
 }
 
 RW_FUNCTION int rw_ask(Walk *walk, uint64_t key, uint64_t size) {

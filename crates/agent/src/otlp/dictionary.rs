@@ -181,12 +181,18 @@ fn frame_type(
         .last()
         .map(|line| &profile.functions[line.function as usize]);
     let source = function.map_or("", |function| &function.file);
-    let language = function.and_then(|it| it.language);
+    let managed = match function.and_then(|it| it.language) {
+        Some(Language::Python) => Some("cpython"),
+        Some(Language::Java) => Some("jvm"),
+        Some(Language::JavaScript) => Some("v8js"),
+        Some(Language::Perl) => Some("perl"),
+        Some(Language::Php) => Some("php"),
+        Some(Language::Ruby) => Some("ruby"),
+        Some(Language::Haskell) | None => None,
+    };
     match profile.modules[location.module? as usize].kind {
         CodeKind::Kernel => Some("kernel"),
-        _ if language == Some(Language::Python) => Some("cpython"),
-        _ if language == Some(Language::Java) => Some("jvm"),
-        _ if language == Some(Language::JavaScript) => Some("v8js"),
+        _ if managed.is_some() => managed,
         CodeKind::Jit => jit,
         CodeKind::Native if source.ends_with(".go") => Some("go"),
         CodeKind::Native if source.ends_with(".rs") => Some("rust"),

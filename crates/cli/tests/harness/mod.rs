@@ -1,11 +1,17 @@
 //! What the live and guest tests share: test programs, runs of rootward, and their results.
 
-#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+#![allow(
+    dead_code,
+    unused_imports,
+    unused_macros,
+    reason = "each test binary uses a part"
+)]
 
 mod background;
 mod cgroup;
 mod forgeries;
 mod identities;
+mod interpreter;
 mod kernel_objects;
 mod ordeal;
 pub mod program;
@@ -17,6 +23,8 @@ mod workdir;
 pub use background::{Background, RECORDING, wait_until};
 pub use cgroup::Cgroup;
 pub use forgeries::assert_forgeries_cut;
+pub use interpreter::Interpreter;
+pub(crate) use interpreter::with_interpreters;
 pub use kernel_objects::KernelObjects;
 pub use ordeal::{Loaded, Ordeal};
 pub use program::{program, script};

@@ -104,9 +104,23 @@ pub fn judge(
     (right, wrong, moved)
 }
 
+/// The share of the samples whose stack is the true one of either their leaf or their interrupt.
+#[allow(dead_code, reason = "any runtime may be removed")]
+pub fn share_true_at_either_end([skidding, truth]: &[Observer; 2], skid: u64) -> f64 {
+    let (samples, leaves, interrupts) = (skidding.keys(skid), truth.keys(skid), truth.keys(0));
+    let is_true = |(step, key): &(&u64, &u64)| {
+        let got = skidding.keys.frames(**key);
+        let ends = [leaves[step], interrupts[&(*step - skid)]].map(|it| truth.keys.frames(it));
+        ends.iter().any(|end| functions(end).1 == functions(&got).1)
+    };
+    assert!(samples.len() > 500);
+    samples.iter().filter(is_true).count() as f64 / samples.len() as f64
+}
+
 #[test]
 fn precise_leaves_and_branches_find_their_stacks() {
-    let observers = step_through(&Recorder::new(), STEPS, &["perl", "-e", SCRIPT]);
+    let native = Recorder::new().runtimes("none".parse().unwrap());
+    let observers = step_through(&native, STEPS, &["perl", "-e", SCRIPT]);
     let shares = [0, 5, 20].map(|skid| {
         let (right, _, moved) = judge(&observers, skid, true);
         assert!(observers[0].keys(skid).len() > 2000 && (skid == 0 || moved > 100));

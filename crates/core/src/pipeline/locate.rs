@@ -118,7 +118,7 @@ impl Unwinder {
             && let Some(owner) = self.known_files.owner(mapping, thread)
         {
             self.known_files.rules(&owner.contents);
-            self.tell_sink(|sink| sink.publish_mapping(mapping, Some(&owner)));
+            self.tell_sink(|sink| sink.publish_mapping(mapping, Some(&owner), false));
         }
     }
 

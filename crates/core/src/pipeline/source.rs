@@ -68,7 +68,13 @@ pub(crate) trait RuleSink: Send {
     ) -> Result<(), Error>;
 
     /// Publishes a mapping that a walk in user space has met, and the file its code belongs to.
-    fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error>;
+    /// `is_claimed` says that a runtime claims some of the process's generated code.
+    fn publish_mapping(
+        &mut self,
+        mapping: &Mapping,
+        owner: Option<&Owner>,
+        is_claimed: bool,
+    ) -> Result<(), Error>;
 
     /// Says that a process has this file, so that its runtime can capture for later snapshots.
     fn publish_runtime(&mut self, address_space: u64, owner: &Owner) -> Result<(), Error>;

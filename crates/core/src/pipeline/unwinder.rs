@@ -152,10 +152,11 @@ impl Unwinder {
         for (mapping, owner) in met {
             self.tell_sink(|sink| {
                 // BPF would walk generated code by frame pointer if it knew it without the claims.
+                let claims = claims.as_deref().unwrap_or_default();
                 if owner.is_none() {
-                    sink.publish_claims(address_space, claims.as_deref().unwrap_or_default())?;
+                    sink.publish_claims(address_space, claims)?;
                 }
-                sink.publish_mapping(mapping, owner.as_ref())?;
+                sink.publish_mapping(mapping, owner.as_ref(), !claims.is_empty())?;
                 owner.map_or(Ok(()), |owner| sink.publish_runtime(address_space, &owner))
             });
         }

@@ -13,6 +13,12 @@ mod java;
 
 mod node;
 
+mod perl;
+
+mod php;
+
+mod ruby;
+
 mod jit;
 
 mod built_in;
@@ -27,6 +33,7 @@ mod memory;
 mod noise;
 mod programs;
 mod set;
+mod sources;
 mod symbols;
 mod thread_names;
 

@@ -7,7 +7,7 @@ use memchr::memmem;
 use object::elf::{self, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
-use rootward_kernel::abi::{NAME_TLS_BY_MODULE, NAME_TLS_BY_OFFSET, NAME_TLS_FIXED};
+use rootward_unwind::state::{TLS_BY_MODULE, TLS_BY_OFFSET, TLS_FIXED};
 use zerocopy::FromBytes;
 
 use crate::arch::tls;
@@ -56,6 +56,14 @@ impl<'a> Symbols<'a> {
             .ok_or_else(|| self.lacks("function", name))
     }
 
+    /// The same, with the part that it is entered by first.
+    #[allow(dead_code, reason = "any runtime may be removed")]
+    pub(super) fn whole_function(&self, name: &str) -> Result<Vec<Range<FileOffset>>, String> {
+        let (mut parts, entry) = (self.function(name)?, ElfAddress(self.address(name)?));
+        parts.sort_by_key(|part| Some(part.start) != self.elf.offset_of(entry));
+        Ok(parts)
+    }
+
     pub(super) fn address(&self, name: &str) -> Result<u64, String> {
         self.value("symbol", name, false)
     }
@@ -81,11 +89,11 @@ impl<'a> Symbols<'a> {
         })
     }
 
-    /// How BPF finds a thread-local variable: one of the `NAME_TLS_*` kinds, and its constant.
+    /// How BPF finds a thread-local variable: one of the `TLS_*` kinds, and its constant.
     pub(super) fn thread_local(&self, name: &str) -> Result<(u32, u64), String> {
         let offset = self.value("thread-local variable", name, true)?;
         let fixed = self.block_from_thread_pointer();
-        let fixed = fixed.map(|block| (NAME_TLS_FIXED, offset.wrapping_add_signed(block)));
+        let fixed = fixed.map(|block| (TLS_FIXED, offset.wrapping_add_signed(block)));
         fixed.or_else(|| self.by_relocation(offset)).ok_or_else(|| {
             format!("{name} cannot be found in a thread; build with -ftls-model=initial-exec")
         })
@@ -167,8 +175,8 @@ impl<'a> Symbols<'a> {
                 .get(LE)
                 .wrapping_add_signed(relocation.r_addend.get(LE));
             let (kind, offset) = match relocation.r_type(LE, false) {
-                tls::OFFSET_RELOCATION => (NAME_TLS_BY_OFFSET, offset.wrapping_sub(its_offset)),
-                tls::MODULE_RELOCATION if is_glibc => (NAME_TLS_BY_MODULE, offset),
+                tls::OFFSET_RELOCATION => (TLS_BY_OFFSET, offset.wrapping_sub(its_offset)),
+                tls::MODULE_RELOCATION if is_glibc => (TLS_BY_MODULE, offset),
                 _ => return None,
             };
             Some((kind, entry | u64::from(offset as u32)))

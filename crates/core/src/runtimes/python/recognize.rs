@@ -3,21 +3,19 @@
 
 use std::ops::Range;
 
-use rootward_elf::{ElfAddress, ElfFile, FileOffset};
-use rootward_symbols::FunctionBounds;
-use rootward_unwind::state::{CLAIM_LIMIT, Descriptor};
+use rootward_elf::{ElfFile, FileOffset};
+use rootward_unwind::state::Descriptor;
 
 use super::abi::PythonLayout;
-use super::arch::{decode, part_jumped_to, prologue_size};
+use super::arch::prologue_size;
 use super::layout::{self, DEBUG_OFFSET_WORDS};
+use crate::arch::functions::decode_parts;
 use crate::runtimes::symbols::{Symbols, initial_value, mentions};
 
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 const VERSIONS: &str = "rootward knows CPython 3.10 to 3.14";
 /// The release level in `Py_Version` from which a version's struct layouts no longer change.
 const RELEASE_CANDIDATE: u8 = 0xc;
-/// The most bytes in all parts of the evaluation function. Real ones have a tenth of that.
-const FUNCTION_LIMIT: u64 = 2 << 20;
 
 /// Whether the file is an interpreter, or imports its evaluation function.
 pub(super) fn may_be_interpreter(elf: &ElfFile) -> bool {
@@ -31,7 +29,7 @@ fn has_runtime(elf: &ElfFile) -> bool {
 /// `None` if the file is not an interpreter. An error says why an interpreter cannot be walked.
 pub(super) fn describe(elf: &ElfFile) -> Option<Result<Descriptor, String>> {
     let symbols = Symbols::read(elf);
-    match symbols.function(EVALUATOR) {
+    match symbols.whole_function(EVALUATOR) {
         Ok(parts) => Some(descriptor(elf, &symbols, parts)),
         Err(reason) => has_runtime(elf).then_some(Err(reason)),
     }
@@ -44,32 +42,9 @@ fn descriptor(
 ) -> Result<Descriptor, String> {
     let mut layout = layout_of(elf, symbols)?;
     layout.evaluator = symbols.address(EVALUATOR)?;
-    let entry = elf.offset_of(ElfAddress(layout.evaluator));
-    parts.sort_by_key(|part| Some(part.start) != entry);
-
-    let (mut code, mut next, mut bytes_left) = (Vec::new(), 0, FUNCTION_LIMIT);
-    let bounds = FunctionBounds::read([elf].into_iter());
-    while let Some(part) = parts.get(next).filter(|_| next < CLAIM_LIMIT) {
-        let first = code.len();
-        let decoded = decode(elf, part, &mut bytes_left);
-        code.extend(decoded.ok_or("its evaluation function cannot be read")?);
-        for instruction in &code[first..] {
-            let part = part_jumped_to(elf, instruction, &bounds);
-            let is_new = |new: &Range<_>| parts.iter().all(|old| !old.contains(&new.start));
-            let part = part.filter(|new| parts.len() < CLAIM_LIMIT && is_new(new));
-            parts.extend(part);
-        }
-        next += 1;
-    }
+    let code = decode_parts(elf, &mut parts).ok_or("its evaluation function cannot be read")?;
     layout.prologue_size = prologue_size(&code, &layout);
-
-    let mut descriptor = Descriptor::of_file(elf);
-    descriptor.set_constants(&layout);
-    descriptor.captures = 1;
-    for part in parts {
-        descriptor.claim(part.start.0..part.end.0);
-    }
-    Ok(descriptor)
+    Ok(Descriptor::of_evaluator(elf, &parts, &layout))
 }
 
 fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, String> {

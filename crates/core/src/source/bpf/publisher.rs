@@ -180,7 +180,12 @@ impl RuleSink for Publisher {
         published
     }
 
-    fn publish_mapping(&mut self, mapping: &Mapping, owner: Option<&Owner>) -> Result<(), Error> {
+    fn publish_mapping(
+        &mut self,
+        mapping: &Mapping,
+        owner: Option<&Owner>,
+        is_claimed: bool,
+    ) -> Result<(), Error> {
         let mut key = match &mapping.backing {
             Backing::File(file) => file.located.map_or(0, |located| located.vma.key),
             Backing::Anonymous(key) => *key,
@@ -193,7 +198,7 @@ impl RuleSink for Publisher {
             || owner.is_some_and(|owner| owner.contents.is_whole_program());
         let owner = match owner {
             _ if key == 0 || !is_certain => return Ok(()),
-            None => return self.tables.publish(key, FRAME_ANONYMOUS, 0),
+            None => return self.tables.publish(key, FRAME_ANONYMOUS, is_claimed.into()),
             Some(owner) => owner,
         };
         let Some(rules) = owner.contents.rules_in_use() else {

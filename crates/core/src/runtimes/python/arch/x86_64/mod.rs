@@ -1,49 +1,9 @@
-//! The parts and the prologue of the evaluation function.
+//! The prologue of the evaluation function.
 
-use std::ops::Range;
+use rootward_elf::arch::x86_64::iced_x86::{Code, Instruction, Register};
 
-use rootward_elf::arch::x86_64::iced_x86::{Code, Decoder, FlowControl, Instruction, Register};
-use rootward_elf::{ElfAddress, ElfFile, FileOffset};
-use rootward_symbols::FunctionBounds;
-
+use crate::arch::functions::jump_target;
 use crate::runtimes::python::abi::PythonLayout;
-
-pub(crate) fn decode(
-    elf: &ElfFile,
-    part: &Range<FileOffset>,
-    bytes_left: &mut u64,
-) -> Option<Vec<Instruction>> {
-    let size = part.end.0 - part.start.0;
-    *bytes_left = bytes_left.checked_sub(size)?;
-    let bytes = elf.source().read(part.start, size, size).ok()?;
-    let decoder = Decoder::with_ip(64, &bytes, elf.address_of(part.start)?.0, 0);
-    Some(decoder.into_iter().collect())
-}
-
-/// The code range that this instruction jumps into, unless the jump may be a tail call. This finds
-/// a function's cold parts without symbols, since compilers give each its own FDE.
-pub(crate) fn part_jumped_to(
-    elf: &ElfFile,
-    instruction: &Instruction,
-    bounds: &FunctionBounds,
-) -> Option<Range<FileOffset>> {
-    let target = jump_target(instruction)?;
-    let part = bounds.function(target)?;
-    let may_be_tail_call =
-        target == part.start && instruction.flow_control() == FlowControl::UnconditionalBranch;
-    let start = elf.offset_of(ElfAddress(part.start))?;
-    let end = FileOffset(start.0.checked_add(part.end - part.start)?);
-    (!may_be_tail_call).then_some(start..end)
-}
-
-fn jump_target(instruction: &Instruction) -> Option<u64> {
-    use FlowControl::{ConditionalBranch, UnconditionalBranch};
-    let jumps = matches!(
-        instruction.flow_control(),
-        ConditionalBranch | UnconditionalBranch
-    );
-    jumps.then(|| instruction.near_branch_target())
-}
 
 /// How many bytes at the evaluation function's entry run only before the call's Python frame is
 /// linked in and started.

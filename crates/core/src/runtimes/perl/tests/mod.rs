@@ -1,0 +1,98 @@
+//! Perl's frames, against what `caller` gives.
+
+use rootward::Recorder;
+
+use crate::harness::{Interpreter, script, with_interpreters};
+use crate::skid::{share_true_at_either_end, step_through};
+
+with_interpreters!("/usr/bin/perl", ["perl5.44/bin/perl"];
+    chains_are_exact_through_sort_eval_xs_and_replaced_subs,
+    a_blocked_process_shows_its_subs,
+    a_thread_has_its_subs_in_order_around_a_regular_expression,
+    pod2man_is_whole_and_named
+);
+
+fn chains_are_exact_through_sort_eval_xs_and_replaced_subs(perl: &Interpreter) {
+    let run = perl.record("record -F 1999", &[&script("perl", "chains.pl"), "1"]);
+    let stacks = run.assert_told(
+        &["chains.pl", "red.pl", "tan.pl"],
+        &["main::work"],
+        &["main::report"],
+        0.99,
+    );
+    let called_back = stacks.under("main::spin");
+    let from_xs = called_back.under("main::finding");
+    let is_xs = |it: &String| it.starts_with("Util.so+") || it == "XS_List__Util_first";
+    let in_order = from_xs.filter(|frames| {
+        frames.windows(3).any(|it| {
+            it[0].starts_with("main::finding")
+                && is_xs(&it[1])
+                && it[2].starts_with("main::__ANON__")
+        })
+    });
+    assert!(from_xs.share(&in_order) > 0.99, "{from_xs}");
+    called_back.assert_order(
+        "(sort)",
+        &[
+            "(eval)",
+            "Shop::Items::sorting",
+            "Perl_sortsv_flags",
+            "(sort)",
+        ],
+    );
+    assert!(stacks.under("main::red").total() > 0 && stacks.under("main::tan").total() > 0);
+}
+
+fn a_blocked_process_shows_its_subs(perl: &Interpreter) {
+    let code = r#"sub inner { $| = 1; print "\n"; <STDIN> } sub outer { inner() } outer()"#;
+    perl.assert_blocked_under(
+        &["-e", code],
+        &[
+            "perl_run",
+            "(main) (-e:1)",
+            "main::outer",
+            "main::inner",
+            "vfs_read",
+        ],
+    );
+}
+
+fn pod2man_is_whole_and_named(perl: &Interpreter) {
+    let code = r#"Pod::Man->new->parse_from_file($INC{"Pod/Man.pm"}, "/dev/null") for 1 .. 30"#;
+    perl.record("record", &["-MPod::Man", "-e", code])
+        .stacks
+        .assert_real_program("Pod::Simple::parse_file");
+}
+
+fn a_thread_has_its_subs_in_order_around_a_regular_expression(perl: &Interpreter) {
+    let code = "sub inner { my $sum; $sum += $_ for 1 .. 1e4 } \
+        sub work { for (1 .. 1000) { 'a' =~ /a(?{ inner() })/; my $sum; $sum += $_ for 1 .. 1e4; my @sorted = sort { order() } 1, 2 } } sub order { $_ for 1 .. 1e4; 0 } \
+        threads->create(\\&work)->join";
+    let stacks = perl.record("record", &["-Mthreads", "-e", code]).stacks;
+    stacks.assert_order(
+        "main::inner",
+        &["main::work", "Perl_regexec_flags", "main::inner"],
+    );
+    stacks.assert_order(
+        "main::order",
+        &["main::work", "Perl_sortsv_flags", "(sort)", "main::order"],
+    );
+    let in_thread = stacks.with("start_thread");
+    assert!(
+        in_thread.share(&in_thread.under("main::work")) > 0.97,
+        "{in_thread}"
+    );
+}
+
+#[test]
+fn a_precise_leaf_in_perl_finds_its_stack_or_keeps_the_interrupts() {
+    let code =
+        "sub step { sprintf '%s-%d', 'word' x 3, shift } kill 'USR1', $$; step($_) for 1 .. 1e4";
+    let observers = step_through(
+        &Recorder::new().native(true),
+        "20000",
+        &["perl", "-e", code],
+    );
+    let share = share_true_at_either_end(&observers, 5);
+    assert!(share > 0.98, "{share}");
+}

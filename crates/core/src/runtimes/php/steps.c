@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Keeps PHP's frames, by following `prev_execute_data` from the current one.
+//
+// Without opcache, functions are freed with each request. So a frame's key is of its names' own
+// hashes, and the names are told at once.
+
+#include "jits.h"
+
+// These offsets hold from PHP 7.4 to 8.5. In a zend_execute_data:
+enum { PHP_OPLINE = 0, PHP_FUNC = 24, PHP_CALL_INFO = 40, PHP_PREVIOUS = 48 };
+// In a zend_function, a zend_class_entry, a zend_op and a zend_string:
+enum { PHP_NAME = 8, PHP_SCOPE = 16, PHP_CLASS_NAME = 8, PHP_LINE = 24, PHP_OP_SIZE = 32 };
+enum { PHP_HASH = 8, PHP_LENGTH = 16, PHP_TEXT = 24 };
+// A function's types, and the flag of a frame that C has called.
+enum { PHP_INTERNAL = 1, PHP_USER = 2, PHP_EVAL = 4, PHP_CALL_TOP = 1 << 17 };
+// How far apart two instructions of a function can be.
+#define PHP_OPLINE_REACH (1 << 22)
+
+typedef struct {
+    // The next frame, or 0.
+    uint64_t frame;
+    uint8_t has_begun, is_past_leaf;
+} PhpState;
+
+typedef struct {
+    // The addresses of a frame's zend_strings, each of which may be 0.
+    uint64_t owner, name, file;
+    Source source;
+    Ahead ahead;
+} PhpStep;
+
+#define php_state(walk) rw_state_as(PhpState, walk)
+#define php_step(walk) rw_variables_as(PhpStep, walk)
+
+RW_FUNCTION uint64_t rw_php_hash(Walk *walk, uint64_t string) {
+    if (!walk || !string)
+        return 0;
+    uint64_t hash = rw_word_at(walk, string + PHP_HASH),
+             size = rw_word_at(walk, string + PHP_LENGTH);
+    return hash ? hash + size : rw_bytes_key(walk, string + PHP_TEXT, size, 0);
+}
+
+RW_FUNCTION uint64_t rw_php_tell_string(Walk *walk, uint64_t string) {
+    if (!walk || !string)
+        return 0;
+    uint64_t size = rw_word_at(walk, string + PHP_LENGTH);
+    return rw_tell_name(walk, &php_step(walk)->source, string + PHP_TEXT, size);
+}
+
+// The innermost frame's instruction is in a register, and is stored only before some calls.
+RW_INLINE uint32_t php_line(Walk *walk, uint64_t frame, uint64_t function) {
+    uint64_t opline = rw_word_at(walk, frame + PHP_OPLINE);
+    if (!php_state(walk)->is_past_leaf && !rw_is_in_generated_code(walk) &&
+        rw_register_or_zero(walk, PHP_FRAME_REGISTER) == frame) {
+        uint64_t live = rw_register_or_zero(walk, PHP_OPLINE_REGISTER);
+        if (live - opline + PHP_OPLINE_REACH < 2 * PHP_OPLINE_REACH &&
+            !((live - opline) % PHP_OP_SIZE))
+            opline = live;
+    }
+    uint32_t line = rw_guess(walk, opline, PHP_LINE);
+    uint64_t lines = rw_word_at(walk, function + php_layout(walk)->file_name + 8);
+    return line >= (uint32_t)lines && line <= lines >> 32 ? line : 0;
+}
+
+RW_INLINE Ending php_keep_frame(Walk *walk) {
+    PhpState *state = php_state(walk);
+    PhpStep *step = php_step(walk);
+    Source *source = &step->source;
+    uint64_t frame = state->frame, function = rw_word_at(walk, frame + PHP_FUNC);
+    state->frame = rw_word_at(walk, frame + PHP_PREVIOUS);
+    if (frame & 7 || state->frame == frame)
+        return ENDING_RUNTIME_LOST;
+    // Such a frame stands between generators that delegate.
+    if (!function)
+        return ENDING_STEPPED;
+    uint8_t type = rw_word_at(walk, function);
+    if (type != PHP_INTERNAL && type != PHP_USER && type != PHP_EVAL)
+        return ENDING_RUNTIME_LOST;
+    bool is_top = type != PHP_INTERNAL && rw_word_at(walk, frame + PHP_CALL_INFO) & PHP_CALL_TOP;
+    step->name = rw_word_at(walk, function + PHP_NAME);
+    // This is a fiber's bottom. The frames beyond are on another stack.
+    if (type == PHP_INTERNAL && !step->name) {
+        state->frame = 0;
+        return ENDING_STEPPED;
+    }
+    uint64_t scope = step->name ? rw_word_at(walk, function + PHP_SCOPE) : 0;
+    step->owner = scope ? rw_word_at(walk, scope + PHP_CLASS_NAME) : 0;
+    step->file =
+        type == PHP_INTERNAL ? 0 : rw_word_at(walk, function + php_layout(walk)->file_name);
+    source->line = step->file ? php_line(walk, frame, function) : 0;
+    source->kind = step->name ? PHP_FUNCTION : is_top ? PHP_MAIN : PHP_INCLUDED;
+    state->is_past_leaf = true;
+
+    uint64_t key =
+        rw_mix((uint64_t)source->kind << 32 | source->line, rw_php_hash(walk, step->name));
+    key = rw_mix(rw_mix(key, rw_php_hash(walk, step->owner)), rw_php_hash(walk, step->file));
+    key &= RW_ITEM_VALUE_MASK;
+    if (!rw_is_told(walk, key)) {
+        source->is_told = true;
+        source->owner = rw_php_tell_string(walk, step->owner);
+        source->name = rw_php_tell_string(walk, step->name);
+        source->file = rw_php_tell_string(walk, step->file);
+        rw_tell_source(walk, key, source);
+    }
+    RW_TRY(rw_keep_value(walk, SOURCE_FRAME, key));
+    return is_top ? rw_keep_value(walk, SOURCE_RUN_END, 0) : ENDING_STEPPED;
+}
+
+RW_INLINE Ending php_take_step(Walk *walk) {
+    const PhpLayout *layout = php_layout(walk);
+    PhpState *state = php_state(walk);
+    bool is_generated = !rw_is_capturing(walk) && rw_is_in_generated_code(walk);
+    if (is_generated && walk->cursor.registers[REGISTER_PC] - layout->jit_start >= layout->jit_size)
+        return rw_php_leave_pcre(walk);
+    if (!state->has_begun)
+        state->frame = rw_word_at(walk, walk->cursor.runtime.load_bias + layout->current);
+    state->has_begun = true;
+    if (state->frame)
+        return php_keep_frame(walk);
+    return is_generated ? php_leave_opcache(walk, &php_step(walk)->ahead)
+                        : rw_leave_evaluator(walk);
+}
+
+RW_DEFINE_STEPS(php_take_step)

@@ -1,0 +1,65 @@
+//! PHP's frames, against what `debug_backtrace` gives.
+
+use crate::harness::{Interpreter, Stacks, script, with_interpreters};
+
+with_interpreters!("/usr/bin/php", ["php7.4/bin/php", "php8.5/bin/php"];
+    chains_are_exact_through_callbacks_generators_and_regular_expressions,
+    a_blocked_process_shows_its_functions
+);
+
+#[track_caller]
+fn assert_chains(php: &Interpreter, flags: &str) -> Stacks {
+    let chains = script("php", "chains.php");
+    let run = php.record(
+        "record -F 1999",
+        &Vec::from_iter(flags.split(' ').chain([&*chains, "1"])),
+    );
+    let stacks = run.assert_told(&["chains.php"], &["work"], &["tell"], 0.99);
+    stacks.assert_order(
+        "Sorter::compare",
+        &["Sorter::sort", "usort", "Sorter::compare"],
+    );
+    assert!(stacks.under("produce").total() > 10, "{stacks}");
+    stacks
+}
+
+fn chains_are_exact_through_callbacks_generators_and_regular_expressions(php: &Interpreter) {
+    let stacks = assert_chains(php, "-n");
+    stacks.assert_order(
+        "[regular expression]",
+        &["matching", "php_pcre_match_impl", "[regular expression]"],
+    );
+}
+
+fn a_blocked_process_shows_its_functions(php: &Interpreter) {
+    let code =
+        r#"function inner() { echo "\n"; fgets(STDIN); } function outer() { inner(); } outer();"#;
+    php.assert_blocked_under(
+        &["-n", "-r", code],
+        &["{main}", "outer", "inner", "fgets", "vfs_read"],
+    );
+}
+
+#[test]
+fn chains_are_exact_with_opcache_and_each_jit() {
+    let opcache =
+        "-n -dzend_extension=opcache -dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M";
+    for jit in ["off", "function", "tracing"] {
+        assert_chains(
+            &Interpreter::at("/usr/bin/php"),
+            &format!("{opcache} -dopcache.jit={jit}"),
+        );
+    }
+}
+
+#[test]
+fn a_forked_child_has_its_frames_under_the_jit() {
+    let php = Interpreter::at("/usr/bin/php");
+    let flags = "-dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M";
+    let chains = script("php", "chains.php");
+    let run = php.record(
+        "record -F 1999",
+        &Vec::from_iter(flags.split(' ').chain([&*chains, "1", "fork"])),
+    );
+    run.assert_told(&["chains.php"], &["work"], &["tell"], 0.99);
+}

@@ -1,0 +1,67 @@
+//! Ruby's frames, against what `caller_locations` gives.
+
+use crate::harness::{Interpreter, Stacks, script, with_interpreters};
+
+with_interpreters!("/usr/bin/ruby", ["ruby3.4/bin/ruby", "ruby4.0/bin/ruby"];
+    chains_are_exact_through_blocks_fibers_and_replaced_methods,
+    chains_are_exact_under_compaction_and_after_a_fork,
+    chains_are_exact_under_yjit,
+    a_blocked_thread_shows_its_methods,
+    rdoc_is_whole_and_named
+);
+
+#[track_caller]
+fn assert_chains(ruby: &Interpreter, flag: &str, arguments: &[&str]) -> Stacks {
+    let chains = script("ruby", "chains.rb");
+    let run = ruby.record(
+        "record -F 1999",
+        &[&["--disable-gems", flag, &chains, "1"], arguments].concat(),
+    );
+    run.assert_told(
+        &["chains.rb", "red.rb", "tan.rb"],
+        &["work", "in_fiber"],
+        &["tell"],
+        0.99,
+    )
+}
+
+fn chains_are_exact_through_blocks_fibers_and_replaced_methods(ruby: &Interpreter) {
+    let stacks = assert_chains(ruby, "--disable-jit", &[]);
+    // Classes are named from Ruby 3.4 on, as in its own traces.
+    let has_classes = stacks.under("Object#work").total() > 0;
+    let [sort, block, spin] = match has_classes {
+        true => ["Array#sort", "block in Shop::Items#sorted", "Object#spin"],
+        false => ["sort_[j]", "block in sorted", "spin"],
+    };
+    stacks.assert_order(block, &[sort, "rb_ary_sort_bang", block]);
+    assert!(
+        stacks.share(&stacks.filter(|it| it[it.len() - 1].starts_with(spin))) > 0.3,
+        "{stacks}"
+    );
+}
+
+fn chains_are_exact_under_compaction_and_after_a_fork(ruby: &Interpreter) {
+    assert_chains(ruby, "--disable-jit", &["compact", "fork"]);
+}
+
+fn chains_are_exact_under_yjit(ruby: &Interpreter) {
+    assert_chains(ruby, "--yjit", &["fork"]);
+}
+
+fn a_blocked_thread_shows_its_methods(ruby: &Interpreter) {
+    let code = "$stdout.sync = true; Thread.new { puts; $stdin.gets }.join";
+    ruby.assert_blocked_under(
+        &["-e", code],
+        &["start_thread", "block in <main> (-e:1)", "vfs_read"],
+    );
+}
+
+fn rdoc_is_whole_and_named(ruby: &Interpreter) {
+    let code =
+        r#"RDoc::RDoc.new.document(["-qo", ARGV[0], RbConfig::CONFIG["rubylibdir"] + "/uri"])"#;
+    let run = ruby.record(
+        "record",
+        &["-rrdoc/rdoc", "-e", code, &ruby.workdir.path("doc")],
+    );
+    run.stacks.assert_real_program("<main> (-e:1)");
+}
