@@ -116,6 +116,12 @@ def last_summary() -> dict[str, Any]:
     return json.loads(Path("summary.json").read_text())
 
 
+def last_walked_share() -> float:
+    """Costly stacks are walked less often, so the time per tick says little about a walk's."""
+    summary = last_summary()
+    return summary["overhead"]["walks"] / summary["events"]
+
+
 def last_stacks() -> Iterator[tuple[str, int]]:
     for line in Path("stacks.folded").read_text().splitlines():
         stack, _, weight = line.rpartition(" ")
