@@ -38,6 +38,7 @@ pub use file_names::{Defined, FileNames, Frame, Names};
 pub use function_bounds::FunctionBounds;
 pub use kernel::{KernelFrame, KernelNames};
 pub use loader::{Download, Options, Progress, SymbolLoader};
+pub use root::Root;
 pub use subject::{CodeSegment, Subject};
 pub use unopened::Unopened;
 pub use vdso::own_vdso;

@@ -10,10 +10,9 @@ use rootward_elf::{ElfFile, Identity};
 use rustc_hash::FxHashMap;
 
 use crate::limits::c_string;
-use crate::root::RootedPath;
+use crate::root::{RootedPath, SYSTEM_DEBUG_DIR};
 use crate::{Options, Subject, vdso};
 
-const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 /// The largest file that is read whole to check a hash or a CRC.
 const CHECKSUM_LIMIT: u64 = 4 << 30;
 const LINK_LIMIT: u64 = 8 << 10;
@@ -206,8 +205,7 @@ impl Finder {
     /// The debug directories: the user's, then `/usr/lib/debug` in the target's root and in ours.
     fn directories(&self, home: &RootedPath) -> Vec<RootedPath> {
         let users = self.options.debug_dirs.iter().map(RootedPath::ours);
-        let targets = home.root.as_ref().map(|_| home.with_path(SYSTEM_DEBUG_DIR));
-        (users.chain(targets))
+        (users.chain(home.debug_directories()))
             .chain([RootedPath::ours(SYSTEM_DEBUG_DIR)])
             .collect()
     }

@@ -2,21 +2,62 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rootward_elf::ElfFile;
+use rustix::fs::{AtFlags, StatxFlags, statx};
 
 use crate::Unopened;
 
 /// No program or debug file is larger.
 pub(crate) const FILE_LIMIT: u64 = 32 << 30;
 
+pub(crate) const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+
+/// A target's root directory, which can still be searched once the target has gone.
+#[derive(Debug)]
+pub struct Root {
+    directory: OwnedFd,
+    /// Its debug directory, if that is a mount of its own. The kernel detaches mounts from each
+    /// other when their namespace ends: see put_mnt_ns(). Holding the namespace instead would keep
+    /// all of a container's volumes busy.
+    debug_mount: Option<Arc<Root>>,
+}
+
+impl Root {
+    /// Takes the directory, while the target lives.
+    pub fn new(directory: impl Into<OwnedFd>) -> Self {
+        let directory = directory.into();
+        let mount = |place: BorrowedFd<'_>| {
+            statx(place, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|it| it.stx_mnt_id)
+        };
+        let debug = Unopened::within(&directory, SYSTEM_DEBUG_DIR).ok();
+        let debug = debug.filter(|it| mount(it.as_fd()) != mount(directory.as_fd()));
+        Self {
+            directory,
+            debug_mount: debug.map(|it| {
+                Arc::new(Self {
+                    directory: it.into(),
+                    debug_mount: None,
+                })
+            }),
+        }
+    }
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.directory.as_fd()
+    }
+}
+
 /// A path, and the root directory that it cannot leave.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RootedPath {
     /// `None` is our own root.
-    pub root: Option<Arc<File>>,
+    pub root: Option<Arc<Root>>,
     pub path: PathBuf,
 }
 
@@ -35,6 +76,16 @@ impl RootedPath {
             root: self.root.clone(),
             path: path.into(),
         }
+    }
+
+    /// The ways to the debug directory of a root that is not ours.
+    pub fn debug_directories(&self) -> impl Iterator<Item = Self> {
+        let mount = self.root.iter().filter_map(|it| it.debug_mount.clone());
+        let by_path = self.root.iter().map(|_| self.with_path(SYSTEM_DEBUG_DIR));
+        by_path.chain(mount.map(|mount| Self {
+            root: Some(mount),
+            path: "/".into(),
+        }))
     }
 
     /// As [`Path::join`].

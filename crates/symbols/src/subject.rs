@@ -1,10 +1,11 @@
 //! What is known of a file that is to be symbolized.
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Identity};
+
+use crate::Root;
 
 /// A file that is to be symbolized.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +17,7 @@ pub struct Subject {
     /// The very file that ran. Without it, one of equal identity is looked for.
     pub elf: Option<ElfFile>,
     /// The target's root directory. Without it, paths resolve in our own.
-    pub root: Option<Arc<File>>,
+    pub root: Option<Arc<Root>>,
     /// [`CodeSegment::all_of`] the file that ran. May be empty when `elf` is given.
     ///
     /// A stored profile must keep these. A debug file knows only addresses, so without them an

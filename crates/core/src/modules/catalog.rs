@@ -1,13 +1,12 @@
 //! Gives each distinct file's contents an ID, whatever paths and inodes it goes by.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use rootward_elf::{ElfFile, Identity, Source};
-use rootward_symbols::own_vdso;
+use rootward_symbols::{Root, own_vdso};
 use rootward_unwind::state::{Descriptor, FRAME_ANONYMOUS, FRAME_OFFSET_BITS};
 use rootward_unwind::{FileId, FileRules, TableCache};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,7 +28,7 @@ pub(crate) struct ModuleFile {
     pub(crate) path: PathBuf,
     /// `None` if the file could not be opened, or is not an ELF file.
     pub(crate) identity: Option<Identity>,
-    pub(crate) root: Option<Arc<File>>,
+    pub(crate) root: Option<Arc<Root>>,
     /// Its headers. Anything more should be read through [`ModuleFile::intact`].
     pub(crate) elf: Option<ElfFile>,
     size: u64,

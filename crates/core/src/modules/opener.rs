@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -11,7 +10,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use rootward_elf::Source;
 use rootward_kernel::abi::Located;
 use rootward_kernel::{FileNumbers, MappedCode};
-use rootward_symbols::Unopened;
+use rootward_symbols::{Root, Unopened};
 use rustc_hash::FxHashMap;
 use rustix::fs::{self, AtFlags, StatxFlags};
 
@@ -41,7 +40,7 @@ pub(crate) struct OpenedFile {
     /// Its path as the process saw it.
     pub(crate) path: PathBuf,
     /// That process's root directory, if it is not ours.
-    pub(crate) root: Option<Arc<File>>,
+    pub(crate) root: Option<Arc<Root>>,
     pub(super) stamp: Stamp,
     /// Its bytes as they were at the opening, until the catalog takes them.
     pub(super) copy: Mutex<Option<Source>>,
@@ -65,7 +64,7 @@ pub(crate) struct MappedBy<'a> {
     pub(crate) tid: u32,
     pub(crate) time_ns: u64,
     /// The thread's root directory as last seen, if it is not ours.
-    pub(crate) root: &'a mut Option<Arc<File>>,
+    pub(crate) root: &'a mut Option<Arc<Root>>,
 }
 
 /// Opens files, each once for as long as something holds it.
@@ -119,7 +118,7 @@ impl Opener {
         }
         let mapped = || open_in(None, &code.link(seen.tid));
         // A file that changed since it was mapped may no longer hold what ran.
-        let named = |root: Option<&File>| {
+        let named = |root: Option<&Root>| {
             let file = open_in(root, &code.path)?;
             (!is_after(changed_at(&file)?, seen.time_ns)).then_some(file)
         };
@@ -169,7 +168,7 @@ impl Opener {
         file: Arc<File>,
         located: Option<Located>,
         path: &Path,
-        root: Option<Arc<File>>,
+        root: Option<Arc<Root>>,
     ) -> Option<Arc<OpenedFile>> {
         let key = located.map(|located| located.vma.key);
         if let Some(known) = key.and_then(|key| self.by_key(key)) {
@@ -194,16 +193,16 @@ impl Opener {
 }
 
 /// A thread's root directory, or `None` if it is ours.
-pub(crate) fn root_of(tid: u32) -> io::Result<Option<Arc<File>>> {
+pub(crate) fn root_of(tid: u32) -> io::Result<Option<Arc<Root>>> {
     let root = Unopened::at(format!("/proc/{tid}/root"))?;
     let wanted = StatxFlags::INO | StatxFlags::MNT_ID;
     let theirs = fs::statx(&root, "", AtFlags::EMPTY_PATH, wanted)?;
     let ours = fs::statx(fs::CWD, "/", AtFlags::empty(), wanted)?;
     let same = (theirs.stx_mnt_id, theirs.stx_ino) == (ours.stx_mnt_id, ours.stx_ino);
-    Ok((!same).then(|| Arc::new(OwnedFd::from(root).into())))
+    Ok((!same).then(|| Arc::new(Root::new(root))))
 }
 
-fn open_in(root: Option<&File>, path: &Path) -> Option<File> {
+fn open_in(root: Option<&Root>, path: &Path) -> Option<File> {
     let place = match root {
         Some(root) => Unopened::within(root, path),
         None => Unopened::at(path),

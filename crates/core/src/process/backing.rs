@@ -1,6 +1,6 @@
 //! What lies behind a live process's mappings.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::remapped::Origin;
@@ -18,6 +18,17 @@ pub(crate) enum Backing {
     Vdso,
     /// Anonymous memory, with BPF's key for it, or 0 if BPF has not reported it.
     Anonymous(u64),
+}
+
+impl Backing {
+    #[allow(dead_code, reason = "the runtimes that use it may be removed")]
+    pub(crate) fn path(&self) -> Option<&Path> {
+        match self {
+            Self::File(file) => Some(&file.path),
+            Self::Unavailable(path) => Some(path),
+            Self::Vdso | Self::Anonymous(_) => None,
+        }
+    }
 }
 
 #[derive(Clone)]

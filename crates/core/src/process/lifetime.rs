@@ -1,8 +1,8 @@
 //! How long one program runs under a process ID, and who is told as it does.
 
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use rootward_kernel::MappedCode;
 use rootward_kernel::abi::GENERATION_SHIFT;
@@ -10,6 +10,7 @@ use rootward_symbols::Unopened;
 use rootward_unwind::Frame;
 use rustix::fs::AtFlags;
 
+use super::AddressSpace;
 use crate::{lock, monotonic_ns};
 
 /// Stacks of a program that has ended may be on their way for this long.
@@ -38,6 +39,9 @@ impl Moment {
 /// did it. No call may block.
 pub(crate) trait Watcher: Send + Sync {
     fn mapped(&self, moment: Moment, tid: u32, code: &MappedCode);
+
+    /// It has mapped anonymous code, and now has these mappings.
+    fn generated(&self, moment: Moment, tid: u32, space: &Arc<AddressSpace>);
 
     /// A fork or an exec, after which the PID stands for another program.
     fn replaced(&self, moment: Moment);

@@ -12,7 +12,6 @@ mod pages;
 mod remapped;
 
 use std::cell::Cell;
-use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -31,6 +30,7 @@ use self::backing::{Memory, recognise};
 pub(crate) use self::lifetime::{LINGER_NS, Lifetime, Moment, Period, Watcher, address_of};
 use crate::modules::{MappedBy, OpenedFile, Opener, root_of};
 use crate::{lock, monotonic_ns};
+use rootward_symbols::Root;
 
 const VM_EXEC: u64 = 4;
 /// A process's files stay open this long after it ends, since the next may well run the same ones.
@@ -44,7 +44,7 @@ const MANY_MAPPINGS: usize = 1000;
 /// What is kept of a process beside its mappings.
 #[derive(Clone, Default)]
 struct Notes {
-    root: Option<Arc<File>>,
+    root: Option<Arc<Root>>,
     /// Until when its mappings can be trusted. For ever, while perf reports every change to them.
     trusted_until_ns: u64,
     last_event_ns: u64,
@@ -83,7 +83,12 @@ impl Processes {
                 let mut root = self.notes(pid).root.take();
                 let mapping = self.mapping(&code, [tid, pid], time_ns, &mut root);
                 self.notes(pid).root = root;
+                let is_anonymous = matches!(mapping.backing, Backing::Anonymous(_));
                 self.tracker.map(pid, mapping);
+                if let Some(watcher) = self.watcher.as_ref().filter(|_| is_anonymous) {
+                    let space = &self.tracker.entry(pid).space;
+                    watcher.generated(Moment { pid, time_ns }, tid, space);
+                }
             }
             // The command is not sampled before its exec, so it need not inherit our mappings.
             Change::Forked(parent) if parent == std::process::id() => self.tracker.fork(pid, None),
@@ -231,7 +236,7 @@ impl Processes {
         code: &MappedCode,
         threads: [u32; 2],
         time_ns: u64,
-        root: &mut Option<Arc<File>>,
+        root: &mut Option<Arc<Root>>,
     ) -> Mapping {
         if let (Some(watcher), [tid, pid]) = (&self.watcher, threads) {
             watcher.mapped(Moment { pid, time_ns }, tid, code);
@@ -256,7 +261,7 @@ impl Processes {
         code: &MappedCode,
         threads: [u32; 2],
         time_ns: u64,
-        root: &mut Option<Arc<File>>,
+        root: &mut Option<Arc<Root>>,
     ) -> Option<Arc<OpenedFile>> {
         let mut open =
             |code: &MappedCode, tid| lock(&self.opener).open(code, MappedBy { tid, time_ns, root });

@@ -14,7 +14,7 @@ use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashSet;
 
-use crate::process::{Lifetime, Period};
+use crate::process::{AddressSpace, Lifetime, Period};
 use crate::store::{Answer, Stacks};
 use crate::symbolize::Symbolizer;
 
@@ -122,8 +122,9 @@ impl RuntimeFile for Descriptor {
 /// A runtime in one process, up to its exit or exec.
 pub(crate) trait RuntimeProcess: Send + Sync {
     /// What it claims of the process's generated code, and its steps' constants there. It is asked
-    /// again whenever a walk meets a mapping that is new or has grown.
-    fn claims(&self) -> Option<Descriptor> {
+    /// again whenever a walk meets a mapping that is new or has grown. `space` has the mappings of that
+    /// moment, which `/proc` may no longer show as code.
+    fn claims(&self, _space: &AddressSpace) -> Option<Descriptor> {
         None
     }
 
@@ -166,7 +167,7 @@ pub(crate) trait RuntimeProcess: Send + Sync {
 
 /// Enough for a runtime whose claims never change.
 impl RuntimeProcess for Descriptor {
-    fn claims(&self) -> Option<Descriptor> {
+    fn claims(&self, _space: &AddressSpace) -> Option<Descriptor> {
         Some(*self)
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Question {
 
 enum Job {
     Answer(Box<Question>),
+    /// Have runtimes read what their claims need, so that no snapshots pile up while they do.
+    Prepare(Moment, u32, Arc<AddressSpace>),
     /// Drop this sender once runtimes have read all that a profile needs.
     CatchUp(Sender<()>),
 }
@@ -41,6 +43,7 @@ pub(crate) struct Program {
     /// What each runtime keeps of it, with the runtime's number.
     parts: Mutex<Vec<(u32, Arc<dyn RuntimeProcess>)>>,
     is_sampled: AtomicBool,
+    is_prepared: AtomicBool,
     /// When it last mapped a file.
     mapped_ns: AtomicU64,
     /// Its files have been searched for runtimes as they were at this time.
@@ -144,7 +147,7 @@ impl Programs {
         } = *snapshot;
         let program = self.search(Moment { pid, time_ns }, tid, space);
         let claims = program.parts().into_iter().filter_map(|(number, part)| {
-            let mut claims = part.claims()?;
+            let mut claims = part.claims(space)?;
             claims.runtime = number;
             Some(claims)
         });
@@ -176,6 +179,11 @@ impl Programs {
         loop {
             match queue.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
                 Ok(Job::Answer(question)) => programs.upgrade()?.answer(&question),
+                Ok(Job::Prepare(moment, tid, space)) => {
+                    for (_, part) in programs.upgrade()?.search(moment, tid, &space).parts() {
+                        part.claims(&space);
+                    }
+                }
                 Ok(Job::CatchUp(_done)) => {
                     let all = programs.upgrade()?.all();
                     let parts = all.iter().flat_map(|it| it.parts());
@@ -253,6 +261,7 @@ impl Programs {
                 parts: Mutex::new(parts.collect()),
                 lifetime,
                 is_sampled: false.into(),
+                is_prepared: false.into(),
                 mapped_ns: 0.into(),
                 searched_ns: 0.into(),
                 address_space: 0.into(),
@@ -314,6 +323,12 @@ impl Watcher for Programs {
                 .parts()
                 .iter()
                 .for_each(|(_, part)| part.mapped(tid, code));
+        }
+    }
+
+    fn generated(&self, moment: Moment, tid: u32, space: &Arc<AddressSpace>) {
+        if (self.get(moment)).is_some_and(|it| !it.is_prepared.swap(true, Relaxed)) {
+            let _ = self.jobs.try_send(Job::Prepare(moment, tid, space.clone()));
         }
     }
 

@@ -112,7 +112,9 @@ fn the_targets_own_root() {
     shop.run("mkdir -p root/usr/lib; ln -s /store root/usr/lib/debug");
     let subject = Subject {
         path: "/bin/true".into(),
-        root: Some(Arc::new(File::open(shop.path("root")).unwrap())),
+        root: Some(Arc::new(rootward_symbols::Root::new(
+            File::open(shop.path("root")).unwrap(),
+        ))),
         ..shop.live("app")
     };
     assert_eq!(

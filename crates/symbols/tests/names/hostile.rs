@@ -19,7 +19,9 @@ fn container() -> (Workshop, Subject) {
     );
     let subject = Subject {
         path: "/app".into(),
-        root: Some(Arc::new(File::open(shop.path("root")).unwrap())),
+        root: Some(Arc::new(rootward_symbols::Root::new(
+            File::open(shop.path("root")).unwrap(),
+        ))),
         ..shop.live("root/app")
     };
     (shop, subject)

@@ -11,6 +11,7 @@ use super::names::Names;
 use super::structs::Vm;
 use super::threads::Objects;
 use super::{Library, NotUnderstood};
+use crate::process::AddressSpace;
 use crate::runtimes::memory::Memory;
 use crate::runtimes::thread_names::{ThreadNames, cpu_time};
 use crate::runtimes::{CodeNames, NoNames, RuntimeProcess};
@@ -138,7 +139,7 @@ impl Jvm {
 }
 
 impl RuntimeProcess for Jvm {
-    fn claims(&self) -> Option<Descriptor> {
+    fn claims(&self, _space: &AddressSpace) -> Option<Descriptor> {
         if let Some(examined) = self
             .running
             .get()

@@ -31,7 +31,7 @@ use super::{
     Setup,
 };
 use crate::lock;
-use crate::process::Lifetime;
+use crate::process::{AddressSpace, Lifetime};
 use crate::store::Answer;
 
 /// What every V8 with constants for debuggers exports.
@@ -205,7 +205,7 @@ impl RuntimeFile for Engine {
 }
 
 impl RuntimeProcess for Process {
-    fn claims(&self) -> Option<Descriptor> {
+    fn claims(&self, _space: &AddressSpace) -> Option<Descriptor> {
         Some(self.descriptor)
     }
 

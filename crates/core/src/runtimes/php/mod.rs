@@ -22,7 +22,7 @@ use super::{
 };
 use crate::arch::functions::{decode, decode_parts};
 use crate::modules::is_shared_memory;
-use crate::process::{Lifetime, read_maps};
+use crate::process::{AddressSpace, Lifetime};
 
 const EVALUATOR: &str = "execute_ex";
 const FILE_GETTER: &str = "zend_get_executed_filename_ex";
@@ -44,6 +44,11 @@ struct Php {
 struct Interpreter {
     descriptor: Descriptor,
     layout: PhpLayout,
+}
+
+struct Process {
+    layout: PhpLayout,
+    load_bias: u64,
 }
 
 pub(super) fn new(setup: Setup) -> Box<dyn Runtime> {
@@ -139,34 +144,35 @@ impl RuntimeFile for Interpreter {
 
     fn follow(
         &self,
-        lifetime: &Arc<Lifetime>,
-        tid: u32,
+        _lifetime: &Arc<Lifetime>,
+        _tid: u32,
         load_bias: u64,
     ) -> Option<Arc<dyn RuntimeProcess>> {
+        let layout = self.layout;
+        Some(Arc::new(Process { layout, load_bias }))
+    }
+}
+
+impl RuntimeProcess for Process {
+    fn claims(&self, space: &AddressSpace) -> Option<Descriptor> {
         let mut layout = self.layout;
-        layout.pcre_start = layout.pcre_start.wrapping_add(load_bias);
-        let maps = [tid, lifetime.pid]
-            .into_iter()
-            .map(read_maps)
-            .find(|it| !it.is_empty())?;
-        for (code, _) in maps.into_iter().filter(|(_, is_executable)| *is_executable) {
-            let extent = (code.range.start, code.range.end - code.range.start);
+        layout.pcre_start = layout.pcre_start.wrapping_add(self.load_bias);
+        for mapping in space.iter() {
+            let path = mapping.backing.path().unwrap_or(Path::new(""));
+            let name = path.file_name().unwrap_or_default();
+            let extent = (mapping.range.start, mapping.range.end - mapping.range.start);
             // The JIT's buffer is a part of opcache's shared memory.
-            if is_shared_memory(&code.path) {
+            if is_shared_memory(path) {
                 (layout.jit_start, layout.jit_size) = extent;
-            } else if code
-                .path
-                .file_name()
-                .is_some_and(|it| it.as_bytes().starts_with(b"libpcre2-8"))
-            {
+            } else if name.as_bytes().starts_with(b"libpcre2-8") {
                 (layout.pcre_start, layout.pcre_size) = extent;
             }
         }
         let mut descriptor = Descriptor {
             claims_without_cfi: 1,
-            ..Descriptor::of_process(load_bias)
+            ..Descriptor::of_process(self.load_bias)
         };
         descriptor.set_constants(&layout);
-        Some(Arc::new(descriptor))
+        Some(descriptor)
     }
 }

@@ -150,7 +150,7 @@ fn snapshots_are_whole_though_the_generated_code_has_gone() {
 
 #[test]
 fn java_is_named_and_no_caller_is_skipped() {
-    let arguments = ["-cp", &program("java-chain"), "Chain", "60000"];
+    let arguments = ["-cp", &program("java-chain"), "Chain", "3"];
     let stacks = record(
         "java",
         &format!("{JAVA_FLAGS} -Xbatch -XX:-Inline"),
@@ -194,7 +194,7 @@ fn the_summary_gives_the_flags_that_are_missing() {
             "-cp",
             &program("java-chain"),
             "Chain",
-            "5000",
+            "0.3",
             "-XX:+PreserveFramePointer",
         ],
     );

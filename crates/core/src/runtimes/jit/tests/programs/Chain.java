@@ -39,6 +39,7 @@ public class Chain {
 
     public static void main(String[] arguments) {
         System.out.println(ProcessHandle.current().pid());
-        for (int round = Integer.parseInt(arguments[0]); round > 0; round--) outer();
+        long end = System.nanoTime() + (long) (Double.parseDouble(arguments[0]) * 1e9);
+        while (System.nanoTime() < end) outer();
     }
 }
