@@ -5,9 +5,11 @@
 dev_tools=/opt/rootward-dev
 # Debian has 3.11. A "t" marks a build without the GIL.
 python_versions=(3.10 3.12 3.13 3.14 3.14t)
+# Debian has no .NET. The newest is the SDK, whose compiler builds the tests for the oldest.
+dotnet_versions=(dotnet8 dotnet10)
 # Those of other runtimes, which only `scripts/check --all` tests.
 other_versions=(java8 java11 java21 java25 node18 node22 node24 node26
-    perl5.44 php7.4 php8.5 ruby3.4 ruby4.0)
+    perl5.44 php7.4 php8.5 ruby3.4 ruby4.0 erlang27 erlang29 dotnet9 luajit-openresty go1.23 go1.26)
 # What Debian's own Node needs, besides its library.
 debian_node_packages=(libc-ares2 libuv1 node-acorn node-cjs-module-lexer node-undici)
 
@@ -25,7 +27,7 @@ install_from_pypi() {
 
 # missing_runtimes [--versions]: the folders, such as python3.13 or java21, that are not installed.
 missing_runtimes() {
-    local folder folders=("${python_versions[@]/#/python}")
+    local folder folders=("${python_versions[@]/#/python}" "${dotnet_versions[@]}")
     [[ ${1:-} != --versions ]] || folders+=("${other_versions[@]}")
     for folder in "${folders[@]}"; do
         [[ -d $dev_tools/$folder/bin ]] || echo "$folder"
@@ -61,7 +63,11 @@ install_runtimes() {
         # With --no-deps, the system's libraries serve for the little that the tests use.
         case $folder in
         node18) unpack_debian_node && continue ;;
-        perl* | php* | ruby*) wanted=("${folder%"$version"}=$version.*") ;;
+        dotnet10) wanted=("dotnet-sdk=$version.*") ;;
+        dotnet*) wanted=("dotnet-runtime=$version.*") ;;
+        go*) wanted=("go-nocgo=$version.*") ;;
+        luajit*) wanted=("$folder") ;;
+        perl* | php* | ruby* | erlang*) wanted=("${folder%"$version"}=$version.*") ;;
         node*) wanted=("nodejs=$version.*") ;;
         java*) wanted=(--no-deps "openjdk=$version.*") ;;
         python3.1[0-2]) wanted=(--no-deps "python=$version.*=*_cpython") ;;

@@ -57,11 +57,13 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
     if let Some(sampling) = &summary.sampling {
         sampling_rows(&mut text, sampling);
     }
-    let whole = format!(
-        "{} of {} are whole",
-        percent(summary.whole_share),
-        summary.events
-    );
+    let (share, events) = (percent(summary.whole_share), summary.events);
+    let whole = match summary.lacks_a_language {
+        false => format!("{share} of {events} are whole"),
+        true => {
+            format!("{share} of {events} reach their root, but a language's own frames are missing")
+        }
+    };
     row(&mut text, "Stacks", &whole);
     for (title, reasons) in [("  cut", &summary.cut), ("  lost", &summary.lost)] {
         for each in reasons {

@@ -23,6 +23,9 @@ pub struct Summary {
     pub command_cpu_seconds: Option<f64>,
     /// The share of events whose stack reaches its root.
     pub whole_share: f64,
+    /// Whether the target runs a language whose frames are missing even from whole stacks, as its
+    /// runtime was left out or is not understood.
+    pub lacks_a_language: bool,
     /// Why stacks were truncated, commonest first.
     pub cut: Vec<Reason>,
     /// Why events have no stack at all, commonest first.

@@ -53,10 +53,15 @@ impl<'a> DisplayFrame<'a> {
     }
 }
 
-/// A Python file's base name. `__init__.py` and `__main__.py` keep their package's name too.
+/// An installed Python file, from its package down. Of any other the path does not tell where the
+/// package starts, so only `__init__.py` and `__main__.py` keep their folder.
 fn python_file_name(path: &str) -> &str {
+    let in_library = || Some(path.rsplit_once("/lib/python3")?.1.split_once('/')?.1);
+    let installed = ["/site-packages/", "/dist-packages/"].map(|it| path.rsplit_once(it));
+    let installed = installed.into_iter().find_map(|it| Some(it?.1));
     let is_common = path.ends_with("/__init__.py") || path.ends_with("/__main__.py");
-    last_parts(path, if is_common { 2 } else { 1 })
+    (installed.or_else(in_library))
+        .unwrap_or_else(|| last_parts(path, if is_common { 2 } else { 1 }))
 }
 
 fn last_parts(path: &str, count: usize) -> &str {

@@ -32,6 +32,9 @@ pub(crate) enum Style {
     Perl,
     Php,
     Ruby,
+    Erlang,
+    Dotnet,
+    Lua,
     Jit,
     Waker,
     WakerKernel,
@@ -108,7 +111,7 @@ impl<'a> GraphFrame<'a> {
 
 impl Style {
     /// In the order of their discriminants.
-    pub const ALL: [Style; 17] = [
+    pub const ALL: [Style; 20] = [
         Self::Thread,
         Self::Native,
         Self::Inlined,
@@ -120,6 +123,9 @@ impl Style {
         Self::Perl,
         Self::Php,
         Self::Ruby,
+        Self::Erlang,
+        Self::Dotnet,
+        Self::Lua,
         Self::Jit,
         Self::Waker,
         Self::WakerKernel,
@@ -151,19 +157,13 @@ impl Style {
             Self::Native => "native",
             Self::Inlined => "inlined",
             Self::Kernel => "kernel",
-            Self::Haskell => Language::Haskell.name(),
-            Self::Python => Language::Python.name(),
-            Self::Java => Language::Java.name(),
-            Self::JavaScript => Language::JavaScript.name(),
-            Self::Perl => Language::Perl.name(),
-            Self::Php => Language::Php.name(),
-            Self::Ruby => Language::Ruby.name(),
             Self::Jit => "JIT",
             Self::Waker => "waker",
             Self::WakerKernel => "waker in kernel",
             Self::Cut => "cut stack",
             Self::Lost => "lost",
             Self::Marker => "marker",
+            language => Language::ALL[language as usize - Self::Haskell as usize].name(),
         }
     }
 
@@ -182,6 +182,9 @@ impl Style {
             Self::Perl => &["#d9c3a0", "#d1b992", "#e1cdae"],
             Self::Php => &["#b4b9ea", "#a8aee4", "#c0c4f0"],
             Self::Ruby => &["#f5aaa8", "#f19d9b", "#f8b8b6"],
+            Self::Erlang => &["#e6a9e6", "#df9cdf", "#ecb7ec"],
+            Self::Dotnet => &["#d3c4f7", "#c9b7f3", "#dcd0fa"],
+            Self::Lua => &["#9fdcf0", "#90d4ea", "#aee3f4"],
             Self::Jit => &["#cbdb76", "#bfd168", "#d6e38c"],
             Self::Waker => &["#6fcdc3", "#61c3b9", "#7dd4ca"],
             Self::WakerKernel => &["#b7e6e4", "#aadfdd", "#c3ebe9"],

@@ -181,11 +181,17 @@ pub enum Language {
     Php,
     /// Ruby, with its methods that are written in C.
     Ruby,
+    /// Erlang, Elixir and the other languages of BEAM.
+    Erlang,
+    /// C# and the other languages of .NET.
+    Dotnet,
+    /// Lua, with its built-in functions.
+    Lua,
 }
 
 impl Language {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 10] = [
         Self::Haskell,
         Self::Python,
         Self::Java,
@@ -193,6 +199,9 @@ impl Language {
         Self::Perl,
         Self::Php,
         Self::Ruby,
+        Self::Erlang,
+        Self::Dotnet,
+        Self::Lua,
     ];
 
     /// Its name, in a legend and in a stored profile.
@@ -205,6 +214,9 @@ impl Language {
             Self::Perl => "Perl",
             Self::Php => "PHP",
             Self::Ruby => "Ruby",
+            Self::Erlang => "Erlang",
+            Self::Dotnet => ".NET",
+            Self::Lua => "Lua",
         }
     }
 

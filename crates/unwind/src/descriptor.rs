@@ -42,6 +42,16 @@ impl Descriptor {
         }
     }
 
+    /// A descriptor that claims all of a process's generated code, with this one's constants.
+    pub fn for_generated_code(&self, load_bias: u64) -> Self {
+        Self {
+            claims_without_cfi: 1,
+            constants: self.constants,
+            constant_count: self.constant_count,
+            ..Self::of_process(load_bias)
+        }
+    }
+
     /// Claims a range of file offsets, or of a process's addresses. Returns whether there was room.
     pub fn claim(&mut self, range: Range<u64>) -> bool {
         let free = self.claims.iter_mut().find(|claim| claim.size == 0);

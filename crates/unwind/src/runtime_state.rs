@@ -61,6 +61,8 @@ pub const SOURCE_FRAME: u8 = 0;
 pub const SOURCE_RUN_END: u8 = 1;
 /// It stands for a native frame of the evaluator.
 pub const SOURCE_EVALUATOR: u8 = 2;
+/// The tag of a label whose text is the key of the next.
+pub const LABEL_KEY: u8 = 15;
 
 /// An interpreter's frame. Its names are told separately, and given here by their keys, or as 0.
 #[repr(C)]

@@ -188,6 +188,9 @@ fn frame_type(
         Some(Language::Perl) => Some("perl"),
         Some(Language::Php) => Some("php"),
         Some(Language::Ruby) => Some("ruby"),
+        Some(Language::Erlang) => Some("beam"),
+        Some(Language::Dotnet) => Some("dotnet"),
+        Some(Language::Lua) => Some("luajit"),
         Some(Language::Haskell) | None => None,
     };
     match profile.modules[location.module? as usize].kind {

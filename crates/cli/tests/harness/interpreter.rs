@@ -1,6 +1,8 @@
-//! What the tests of Perl, PHP and Ruby share.
+//! What the tests of several runtimes share.
 
 use std::process::Command;
+
+use rootward_profile::{LabelValue, Profile};
 
 use super::{Run, Running, Stacks, Told, Workdir, function};
 
@@ -83,6 +85,34 @@ impl Run {
             .filter(|it| (has(it, roots) || is_cut(it)) && !has(it, aside));
         Told::parse(&self.stdout(), files).assert_exact(&stacks, least);
         stacks
+    }
+
+    /// Demands that 90% of the samples under a function have this label, and none another value.
+    #[track_caller]
+    pub fn assert_label(&self, function: &str, key: &str, value: &str) {
+        let stored = std::fs::read(self.folder.path().join("out.pb.gz")).unwrap();
+        let profile = Profile::read(&mut &stored[..]).unwrap();
+        let holds = |&location: &u32| profile.frames(location).any(|it| it.name == function);
+        let (mut all, mut labelled) = (0, 0);
+        for sample in profile
+            .samples
+            .iter()
+            .filter(|it| it.stack.iter().any(holds))
+        {
+            all += sample.values[0];
+            let labels = profile.label_sets[sample.labels as usize].iter();
+            for label in labels.filter(|it| it.key == key) {
+                match &label.value {
+                    LabelValue::Text(text) => assert_eq!(text, value),
+                    LabelValue::Number(number) => assert_eq!(number.to_string(), value),
+                }
+                labelled += sample.values[0];
+            }
+        }
+        assert!(
+            all >= 20 && labelled * 10 >= all * 9,
+            "{labelled} of {all} in {function} have {key}"
+        );
     }
 }
 

@@ -18,6 +18,7 @@ pub fn installed(path: &str) -> String {
 
 /// A managed frame's function.
 pub fn function(frame: &str) -> &str {
+    let frame = frame.trim_end_matches("_[j]");
     frame.rsplit_once(" (").map_or(frame, |(name, _)| name)
 }
 
@@ -28,7 +29,7 @@ impl Stacks {
     }
 }
 
-/// Each chain, root first, as far as it is in the program's own files.
+/// Each chain, root first, as far as it is in the program's own files or namespaces.
 pub struct Told {
     chains: Vec<Vec<String>>,
     files: &'static [&'static str],
@@ -101,7 +102,7 @@ impl Told {
         let is_own = |it: &&String| {
             self.files
                 .iter()
-                .any(|file| it.contains(&format!(" ({file}")))
+                .any(|file| it.contains(&format!(" ({file}")) || it.starts_with(file))
         };
         Vec::from_iter(
             frames

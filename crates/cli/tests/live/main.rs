@@ -17,6 +17,7 @@ mod counts;
 mod doctor;
 mod events;
 mod identity;
+mod languages;
 mod layouts;
 mod library;
 mod locators;

@@ -214,6 +214,7 @@ impl<'a> Assembler<'a> {
             }
             None => None,
         });
+        summary.lacks_a_language = self.runtimes.lacks_a_language();
         summary.warnings = warnings;
         summary.warnings.extend(symbolizer.warnings());
         summary.warnings.extend(self.generated.warnings());

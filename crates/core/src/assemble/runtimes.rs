@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rootward_elf::FileOffset;
 use rootward_profile::{Function, Label};
-use rootward_unwind::state::FRAME_OFFSET_BITS;
+use rootward_unwind::state::{FRAME_OFFSET_BITS, LABEL_KEY, RUNTIME_FIRST_LOCATOR};
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashMap;
 
@@ -12,6 +12,17 @@ use super::generated::Epoch;
 use super::locations::{UNREAD, named};
 use super::{Assembler, Resolved};
 use crate::runtimes::{PresentContext, PresentedFrame};
+
+/// The keys of the labels that a profile has whatever runs.
+const OWN_KEYS: [&str; 7] = [
+    Label::THREAD,
+    Label::PID,
+    Label::TID,
+    Label::EXECUTABLE,
+    Label::CGROUP,
+    Label::BASE,
+    "event",
+];
 
 #[derive(Default)]
 pub(super) struct Presented {
@@ -37,12 +48,15 @@ impl Assembler<'_> {
             return stack.locations.extend(locations);
         }
 
-        let mut shown = Vec::new();
+        let (mut shown, mut key) = (Vec::new(), None);
         for frame in packed.iter().copied().map(Frame::unpack) {
             match frame {
+                Frame::Item(item) if is_label_key(item) => {
+                    key = Some(self.stacks.text(item.value()))
+                }
                 Frame::Item(item) if item.is_label() => {
                     let is_new = |new: &Label| stack.labels.iter().all(|old| old.key != new.key);
-                    let label = self.label(item).filter(is_new);
+                    let label = self.label(item, key.take()).filter(is_new);
                     stack.labels.extend(label);
                 }
                 Frame::Item(item) => shown.push(self.item(item)),
@@ -81,12 +95,20 @@ impl Assembler<'_> {
         }
     }
 
-    fn label(&self, item: Item) -> Option<Label> {
+    /// A key that the target has chosen gets a prefix if it is one of ours.
+    fn label(&self, item: Item, chosen_key: Option<Arc<str>>) -> Option<Label> {
         let runtime = self.runtimes.of(item)?;
-        let key = runtime.label_key(item.tag())?;
-        Some(match item.is_text() {
-            true => Label::text(key, &*self.stacks.text(item.value())),
-            false => Label::number(key, item.value() as i64),
+        let key = match chosen_key {
+            Some(key) if OWN_KEYS.contains(&&*key) => format!("label.{key}"),
+            Some(key) => key.to_string(),
+            None => runtime.label_key(item.tag())?.into(),
+        };
+        if item.is_text() {
+            return Some(Label::text(&key, &*self.stacks.text(item.value())));
+        }
+        Some(match runtime.label_text(item.value(), self.stacks) {
+            Some(text) => Label::text(&key, text),
+            None => Label::number(&key, item.value() as i64),
         })
     }
 
@@ -154,4 +176,9 @@ impl Assembler<'_> {
     fn interpreted_location(&mut self, function: Function, line: u32) -> u32 {
         self.generated_location("[interpreted]", function, line, None)
     }
+}
+
+/// A locator's tags are all its own.
+fn is_label_key(item: Item) -> bool {
+    item.is_label() && item.tag() == LABEL_KEY && item.runtime() < RUNTIME_FIRST_LOCATOR
 }

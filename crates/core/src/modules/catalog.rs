@@ -19,6 +19,9 @@ use crate::lock;
 /// Tells which language runtime, if any, unwinds a file's frames.
 pub(crate) trait Describe: Send + Sync {
     fn describe(&self, file: &ModuleFile) -> Option<Descriptor>;
+
+    /// Whether a runtime walks the code in a file that is no ELF file.
+    fn is_generated(&self, file: &Source) -> bool;
 }
 
 /// The contents of a program or library, as they were when a target ran it.
@@ -66,9 +69,12 @@ impl ModuleFile {
         sections.any(|section| !section.name.is_empty())
     }
 
-    /// Whether this is no program, but shared memory that a JIT compiler fills.
-    pub(crate) fn is_generated_code(&self) -> bool {
-        self.elf.is_none() && is_shared_memory(&self.path)
+    /// Whether this is no program, but shared memory that a JIT compiler fills, or a runtime's own
+    /// kind of file.
+    pub(crate) fn is_generated_code(&self, opened: &OpenedFile, runtimes: &dyn Describe) -> bool {
+        let ask = || runtimes.is_generated(&Source::File(opened.file.clone()));
+        self.elf.is_none()
+            && (is_shared_memory(&self.path) || *opened.is_generated.get_or_init(ask))
     }
 
     /// Its unwind rules. The first call builds or loads the table.

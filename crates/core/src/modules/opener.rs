@@ -45,6 +45,7 @@ pub(crate) struct OpenedFile {
     /// Its bytes as they were at the opening, until the catalog takes them.
     pub(super) copy: Mutex<Option<Source>>,
     pub(super) contents: OnceLock<Arc<ModuleFile>>,
+    pub(super) is_generated: OnceLock<bool>,
 }
 
 impl OpenedFile {
@@ -184,6 +185,7 @@ impl Opener {
             path: path.to_owned(),
             root,
             contents: OnceLock::new(),
+            is_generated: OnceLock::new(),
         });
         self.by_key
             .extend(key.map(|key| (key, Arc::downgrade(&opened))));

@@ -71,7 +71,8 @@ impl KnownFiles {
                 }
                 // A file that is not a complete program may be a copy of another's text, even if it
                 // starts with an ELF header.
-                original().or_else(|| (!contents.is_generated_code()).then(|| itself(contents)))
+                let is_generated = contents.is_generated_code(file, &*self.runtimes);
+                original().or_else(|| (!is_generated).then(|| itself(contents)))
             }
         }
     }

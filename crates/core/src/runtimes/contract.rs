@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rootward_elf::{ElfFile, FileOffset};
+use rootward_elf::{ElfFile, FileOffset, Source};
 use rootward_kernel::MappedCode;
 use rootward_profile::{Language, Profile};
 use rootward_symbols::{FileNames, Names};
@@ -14,20 +14,22 @@ use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashSet;
 
+use super::warnings::Warnings;
 use crate::process::{AddressSpace, Lifetime, Period};
 use crate::store::{Answer, Stacks};
 use crate::symbolize::Symbolizer;
 
 /// What a built-in runtime's `new` is given.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Setup {
     /// The number in its items and descriptors.
     pub(crate) number: u32,
     /// Whether to show the frames that only relay calls between the language's own.
     pub(crate) keeps_plumbing: bool,
+    pub(crate) warnings: Arc<Warnings>,
 }
 
-/// A file that was opened, `None` if it is not the runtime's after all, or the warning that says
+/// A file that was opened, `None` if it is not the runtime's after all, or the reason
 /// why its frames cannot be walked.
 pub(crate) type OpenResult = Result<Option<Arc<dyn RuntimeFile>>, String>;
 
@@ -38,7 +40,17 @@ pub(crate) trait Runtime: Send + Sync {
         false
     }
 
-    /// The files that a program which it has recognised will load, and that are worth readying.
+    /// Whether a command's file, which may be a script, will probably start this runtime.
+    fn is_run_by(&self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Whether a file that is no ELF file holds code which its steps walk as they do generated code.
+    fn has_generated(&self, _file: &Source) -> bool {
+        false
+    }
+
+    /// The files that a program which it has recognised or is run by will load, and that are worth readying.
     fn loads(&self, _path: &Path) -> Vec<PathBuf> {
         Vec::new()
     }
@@ -60,6 +72,11 @@ pub(crate) trait Runtime: Send + Sync {
 
     /// The key of the sample label that its steps record under this tag.
     fn label_key(&self, _tag: u8) -> Option<&str> {
+        None
+    }
+
+    /// The text that a label's value stands for, unless that is just a number.
+    fn label_text(&self, _value: u64, _stacks: &Stacks) -> Option<String> {
         None
     }
 

@@ -19,6 +19,12 @@ mod php;
 
 mod ruby;
 
+mod beam;
+
+mod dotnet;
+
+mod luajit;
+
 mod jit;
 
 mod built_in;
@@ -36,6 +42,7 @@ mod set;
 mod sources;
 mod symbols;
 mod thread_names;
+mod warnings;
 
 pub(crate) use self::choice::RuntimeOptions;
 pub use self::choice::Runtimes;

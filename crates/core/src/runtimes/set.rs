@@ -1,10 +1,11 @@
 //! The runtimes of one recording, and the files that they have opened.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rootward_elf::ElfFile;
+use rootward_elf::{ElfFile, Source};
 use rootward_kernel::RuntimeObject;
 use rootward_profile::{Line, Profile};
 use rootward_unwind::state::{Descriptor, RUNTIME_FIRST_LOCATOR};
@@ -12,12 +13,10 @@ use rootward_unwind::{Ending, FileId, Item, Steps};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::built_in::{BUILT_IN, BuiltIn};
+use super::warnings::Warnings;
 use super::{Runtime, RuntimeFile, RuntimeOptions, Runtimes, Setup, locator};
 use crate::lock;
 use crate::modules::{Describe, ModuleFile};
-
-/// Bounds the list of warnings, which is never cleared, however long a recording runs.
-const MOST_WARNINGS: usize = 16;
 
 struct Member {
     number: u32,
@@ -46,7 +45,7 @@ pub(crate) struct RuntimeSet {
     /// A bit for each runtime that was loaded at the start.
     expected: AtomicU32,
     on_first_file: OnceLock<Box<dyn Fn(RuntimeObject) + Send + Sync>>,
-    warnings: Mutex<Vec<String>>,
+    warnings: Arc<Warnings>,
 }
 
 impl RuntimeSet {
@@ -58,12 +57,13 @@ impl RuntimeSet {
             built_in: None,
             is_allowed: true,
         });
-        let chosen = options.chosen.clone();
+        let (chosen, warnings) = (options.chosen.clone(), Arc::<Warnings>::default());
         let built_in = BUILT_IN.iter().map(|it| Member {
             number: it.number,
             runtime: (it.new)(Setup {
                 number: it.number,
                 keeps_plumbing: options.is_native || options.native_for == Some(it.name),
+                warnings: warnings.clone(),
             }),
             built_in: Some(it),
             is_allowed: it.steps.is_none()
@@ -77,7 +77,7 @@ impl RuntimeSet {
             met: AtomicU32::new(0),
             expected: AtomicU32::new(0),
             on_first_file: OnceLock::new(),
-            warnings: Mutex::default(),
+            warnings,
         }
     }
 
@@ -107,27 +107,25 @@ impl RuntimeSet {
         Vec::from_iter(self.members.iter().filter_map(|it| Some(it.steps()?.0)))
     }
 
-    /// The BPF objects of the runtimes that were named, or that recognise one of these files.
-    pub(crate) fn objects_for(&self, files: &[(&Path, ElfFile)]) -> Vec<RuntimeObject> {
+    /// The BPF objects of the runtimes that were named, or that one of these files will probably
+    /// start. It adds the files that those will load.
+    pub(crate) fn expect(&self, files: &mut Vec<PathBuf>) -> Vec<RuntimeObject> {
+        let parse = |path| ElfFile::parse(File::open(path).ok()?).ok();
+        let parsed = Vec::from_iter(files.iter().map(|path| (path.clone(), parse(path))));
         let wanted = self.members.iter().filter_map(|member| {
-            let (object, name) = (member.steps()?.0, member.built_in?.name);
-            let is_in = |(path, elf): &(&Path, _)| member.runtime.recognises(path, elf);
-            (self.chosen.named.contains(&name) || files.iter().any(is_in)).then_some(object)
+            let (object, runtime) = (member.steps()?.0, &member.runtime);
+            let its = Vec::from_iter(parsed.iter().filter(|(path, elf)| {
+                runtime.is_run_by(path) || elf.iter().any(|elf| runtime.recognises(path, elf))
+            }));
+            files.extend(its.iter().flat_map(|(path, _)| runtime.loads(path)));
+            (!its.is_empty() || self.chosen.named.contains(&member.built_in?.name))
+                .then_some(object)
         });
         let wanted = Vec::from_iter(wanted);
         for object in &wanted {
             self.expected.fetch_or(1 << object.number, Relaxed);
         }
         wanted
-    }
-
-    /// The files that runtimes expect these to load.
-    pub(crate) fn loaded_by(&self, files: &[(&Path, ElfFile)]) -> Vec<PathBuf> {
-        let pairs = files
-            .iter()
-            .flat_map(|file| self.iter().map(move |(_, runtime)| (file, runtime)));
-        let known = pairs.filter(|((path, elf), runtime)| runtime.recognises(path, elf));
-        Vec::from_iter(known.flat_map(|((path, _), runtime)| runtime.loads(path)))
     }
 
     /// Has `load` called with each runtime's object, as the first of its files is met.
@@ -159,8 +157,11 @@ impl RuntimeSet {
                 load(object);
             }
             let opened = member.is_allowed.then(|| member.runtime.open(path, elf))?;
-            let opened = opened.map_err(|warning| self.warn(warning)).ok()??;
-            Some((member.number, opened))
+            let opened = opened.map_err(|reason| match member.built_in {
+                Some(_) => self.warnings.refuse(path, &reason),
+                None => self.warn(reason),
+            });
+            Some((member.number, opened.ok()??))
         })
     }
 
@@ -172,7 +173,7 @@ impl RuntimeSet {
 
     /// What the user should know of runtimes' frames in this profile, or of their absence.
     pub(crate) fn warnings(&self, profile: &Profile) -> Vec<String> {
-        let mut warnings = lock(&self.warnings).clone();
+        let mut warnings = self.warnings.texts();
         let is_late = |member: &Member| {
             member.steps().is_some() && self.expected.load(Relaxed) >> member.number & 1 == 0
         };
@@ -204,10 +205,13 @@ impl RuntimeSet {
 
     /// Adds a warning that every later summary has.
     pub(crate) fn warn(&self, warning: String) {
-        let mut warnings = lock(&self.warnings);
-        if warnings.len() < MOST_WARNINGS && !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+        self.warnings.add(warning);
+    }
+
+    /// Whether the target runs a language that has no frames, being left out or not understood.
+    pub(crate) fn lacks_a_language(&self) -> bool {
+        let is_met = |it: &Member| self.met.load(Relaxed) >> it.number & 1 != 0;
+        self.warnings.has_refused() || self.members.iter().any(|it| !it.is_allowed && is_met(it))
     }
 }
 
@@ -240,5 +244,9 @@ impl Describe for RuntimeSet {
         let mut descriptor = opened.descriptor();
         descriptor.runtime = runtime;
         Some(descriptor)
+    }
+
+    fn is_generated(&self, file: &Source) -> bool {
+        self.iter().any(|(_, runtime)| runtime.has_generated(file))
     }
 }

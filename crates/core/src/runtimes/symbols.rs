@@ -186,10 +186,15 @@ impl<'a> Symbols<'a> {
 
 /// Whether a file exports or imports a name that holds one of these.
 pub(super) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
-    let strings = elf.section(".dynstr");
-    let strings = strings.and_then(|it| elf.section_bytes(it, NAMES_LIMIT).ok());
-    strings.is_some_and(|all| {
-        names
+    contains(elf, ".dynstr", names)
+}
+
+/// Whether a section has one of these texts.
+pub(super) fn contains(elf: &ElfFile, section: &str, texts: &[&str]) -> bool {
+    let bytes = elf.section(section);
+    let bytes = bytes.and_then(|it| elf.section_bytes(it, NAMES_LIMIT).ok());
+    bytes.is_some_and(|all| {
+        texts
             .iter()
             .any(|it| memmem::find(&all, it.as_bytes()).is_some())
     })

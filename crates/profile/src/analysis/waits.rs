@@ -28,7 +28,7 @@ pub struct WaitParty<'a> {
 
 /// Prefixes of the file names of C libraries and language runtimes.
 const SYSTEM_FILES: &str = "[vdso] ld-2. ld-linux ld-musl libc- libc. libc++ libgcc_s. libgomp. \
-    libHSbase libHSrts libjava. libjli. libjvm. libnet. libnio. libnode. libperl. libruby libuv. libpthread libpython librt. libstd- libstdc++. python2 python3";
+    libHSbase libHSrts libcoreclr. libSystem. libjava. libjli. libjvm. libnet. libnio. libnode. libperl. libruby libuv. libpthread libpython librt. libstd- libstdc++. python2 python3";
 /// Prefixes of their function names and source paths, which identify such code when it is inlined
 /// or linked statically.
 const SYSTEM_FUNCTIONS: &str = "__ alloc:: core:: internal/ net.( os.( pthread_ runtime. runtime/ \
@@ -46,7 +46,8 @@ impl DisplayFrame<'_> {
             }
             (_, Some(Language::Java)) => self.file.is_empty() || opens(self.file, JAVA_PACKAGES),
             (_, Some(Language::JavaScript)) => self.file.is_empty() || opens(self.file, "node:"),
-            (_, Some(Language::Php | Language::Ruby)) => self.file.is_empty(),
+            (_, Some(Language::Php | Language::Ruby | Language::Lua)) => self.file.is_empty(),
+            (_, Some(Language::Dotnet)) => opens(&self.name, "System. Interop."),
             (Some(CodeKind::Native), _) => {
                 // Folded stacks have no modules. A file shows only in an unsymbolized
                 // `FILE+0xOFFSET`.

@@ -1,9 +1,11 @@
 //! The constants that Go's steps are given. The build turns this into a C header.
 
+#![allow(dead_code, reason = "only the C uses some of it")]
+
 use zerocopy::{Immutable, IntoBytes};
 
 /// How many of the runtime's functions are claimed. Their indexes follow.
-pub const GO_FUNCTIONS: usize = 9;
+pub const GO_FUNCTIONS: usize = 10;
 pub const GO_SYSTEMSTACK: usize = 0;
 pub const GO_MORESTACK: usize = 1;
 pub const GO_MCALL: usize = 2;
@@ -16,8 +18,14 @@ pub const GO_SCHEDULE: usize = 6;
 pub const GO_NANOTIME: usize = 7;
 /// `time.now`, likewise.
 pub const GO_NOW: usize = 8;
+/// `goexit`, the root of every goroutine, where its labels are read.
+pub const GO_EXIT: usize = 9;
 
-/// A function that switches stacks.
+/// The tags of labels: the goroutine's ID, and the value of a profiler label.
+pub const GO_ID: u8 = 0;
+pub const GO_LABEL: u8 = 1;
+
+/// A claimed function.
 #[repr(C)]
 #[derive(Clone, Copy, Default, IntoBytes, Immutable)]
 pub struct GoFunction {
@@ -41,4 +49,7 @@ pub struct GoLayout {
     pub g_offset_at: u64,
     /// The offset of `curg` in `m`.
     pub m_current: u64,
+    /// The offsets of `goid` and `labels` in `g`, or 0. A program that sets no labels gives none.
+    pub g_id: u64,
+    pub g_labels: u64,
 }

@@ -8,12 +8,13 @@ mod arch;
 use std::path::Path;
 use std::sync::Arc;
 
-use rootward_elf::ElfFile;
+use rootward_elf::{ElfFile, FileOffset};
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{find_go_functions, is_go};
 
 use self::abi::*;
 use super::{OpenResult, Runtime, Setup};
+use crate::arch::functions::decode;
 
 const FUNCTIONS: [(&str, usize); GO_FUNCTIONS] = [
     ("runtime.systemstack", GO_SYSTEMSTACK),
@@ -25,7 +26,11 @@ const FUNCTIONS: [(&str, usize); GO_FUNCTIONS] = [
     ("runtime.schedule", GO_SCHEDULE),
     ("runtime.nanotime1", GO_NANOTIME),
     ("time.now", GO_NOW),
+    ("runtime.goexit", GO_EXIT),
 ];
+/// Functions whose code gives the offsets of `goid` and of `labels`.
+const STATUS_CHANGER: &str = "runtime.casgstatus";
+const LABEL_SETTER: &str = "runtime/pprof.runtime_setProfLabel";
 
 struct Go;
 
@@ -40,6 +45,10 @@ impl Runtime for Go {
 
     fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
         Ok(describe(elf).map(|descriptor| Arc::new(descriptor) as _))
+    }
+
+    fn label_key(&self, tag: u8) -> Option<&str> {
+        (tag == GO_ID).then_some("goroutine")
     }
 }
 
@@ -73,6 +82,19 @@ fn describe(elf: &ElfFile) -> Option<Descriptor> {
         };
         descriptor.claim(start.0..start.0 + found.size);
     }
+    let offset = |name, read: fn(&[_]) -> Option<u64>| {
+        find_go_functions(elf, &[name])
+            .into_iter()
+            .find_map(|found| {
+                let start = elf.offset_of(found.address)?;
+                read(&decode(
+                    elf,
+                    &(start..FileOffset(start.0.checked_add(found.size)?)),
+                )?)
+            })
+    };
+    layout.g_id = offset(STATUS_CHANGER, arch::id_in_g).unwrap_or(0);
+    layout.g_labels = offset(LABEL_SETTER, arch::labels_in_g).unwrap_or(0);
     descriptor.set_constants(&layout);
     descriptor.captures = 1;
     (layout.m_current != 0).then_some(descriptor)

@@ -5,6 +5,7 @@
 
 #include "abi.h"
 #include "frames_at_switches.h"
+#include "labels.h"
 
 // Offsets in `g` and `m` that every release has kept.
 #define GO_STACK_LOW 0
@@ -25,6 +26,7 @@ struct go_state {
     uint64_t is_scheduling;
     // Where on g0's stack the next cgocallback frame is, or 0 before the first.
     uint64_t next_callback;
+    GoLabels labels;
 };
 
 #define go_state(walk) rw_state_as(struct go_state, walk)
@@ -124,9 +126,28 @@ RW_INLINE Ending go_leave_switch(Walk *walk, uint64_t index, const GoFunction *f
     return rw_go_return(walk, saved + frame_size);
 }
 
+// Labels the stack with its goroutine's ID, and then with one of its labels at each step.
+RW_INLINE Ending go_label(Walk *walk) {
+    GoLabels *labels = &go_state(walk)->labels;
+    if (walk->cursor.runtime.steps) {
+        RW_TRY(go_keep_label(walk, labels));
+    } else {
+        const GoLayout *layout = go_layout(walk);
+        uint64_t g = go_current(walk, rw_go_machine(walk));
+        walk->room.failure = 0;
+        go_begin_labels(walk, labels, layout->g_labels ? rw_guess(walk, g, layout->g_labels) : 0);
+        uint64_t id = layout->g_id ? rw_guess(walk, g, layout->g_id) : 0;
+        if (id)
+            RW_TRY(rw_label_value(walk, GO_ID, id));
+    }
+    if (labels->slot < labels->slots)
+        return ENDING_STEPPED;
+    return rw_is_capturing(walk) ? rw_go_capture(walk) : rw_decline(walk);
+}
+
 RW_INLINE Ending go_step(Walk *walk) {
-    if (rw_unlikely(rw_is_capturing(walk)))
-        return rw_go_capture(walk);
+    if (rw_unlikely(rw_is_capturing(walk)) || walk->cursor.runtime.steps)
+        return go_label(walk);
     uint64_t offset = walk->cursor.registers[REGISTER_PC] - walk->cursor.runtime.load_bias, sp = 0;
     uint64_t index = rw_go_function(walk, offset - !rw_is_leaf(walk));
     RW_OPAQUE(index);
@@ -135,6 +156,8 @@ RW_INLINE Ending go_step(Walk *walk) {
     const GoFunction *function = &go_layout(walk)->functions[index];
     offset -= function->address;
     switch (index) {
+    case GO_EXIT:
+        return go_label(walk);
     case GO_SCHEDULE:
         go_state(walk)->is_scheduling = true;
         return rw_decline(walk);

@@ -37,8 +37,8 @@ struct Ghc {
 
 pub(super) fn new(setup: Setup) -> Box<dyn Runtime> {
     Box::new(Ghc {
-        setup,
         places: Mutex::new(Places::new(setup.number)),
+        setup,
     })
 }
 

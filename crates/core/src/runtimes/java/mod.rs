@@ -12,12 +12,11 @@ mod structs;
 mod stubs;
 mod threads;
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rootward_elf::ElfFile;
-use rootward_profile::{Language, Profile};
+use rootward_profile::Language;
 use rootward_unwind::Item;
 use rootward_unwind::state::Descriptor;
 
@@ -26,21 +25,18 @@ use self::process::Jvm;
 use self::structs::Tables;
 use super::memory::Memory;
 use super::symbols::{Symbols, mentions};
+use super::warnings::Warnings;
 use super::{
     ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
     Setup,
 };
-use crate::lock;
 use crate::process::Lifetime;
-
-const MOST_WARNINGS: usize = 8;
 
 /// Why a JVM cannot be walked.
 type NotUnderstood = String;
 
 struct Java {
     setup: Setup,
-    warnings: Arc<Mutex<BTreeSet<String>>>,
 }
 
 /// A build of `libjvm.so`.
@@ -51,14 +47,11 @@ struct Library {
     /// The ELF addresses of its list of named stubs, and of its count of sweeps.
     stub_list: Option<u64>,
     sweeps: Option<u64>,
-    warnings: Arc<Mutex<BTreeSet<String>>>,
+    warnings: Arc<Warnings>,
 }
 
 pub(super) fn new(setup: Setup) -> Box<dyn Runtime> {
-    Box::new(Java {
-        setup,
-        warnings: Arc::default(),
-    })
+    Box::new(Java { setup })
 }
 
 impl Runtime for Java {
@@ -88,7 +81,7 @@ impl Runtime for Java {
             tables: Tables::find(&symbols),
             stub_list: symbols.address(stubs::LIST_SYMBOL).ok(),
             sweeps: symbols.address(layout::SWEEPS_SYMBOL).ok(),
-            warnings: self.warnings.clone(),
+            warnings: self.setup.warnings.clone(),
         };
         let is_jvm = symbols.address("gHotSpotVMStructs").is_ok();
         Ok(is_jvm.then(|| Arc::new(Arc::new(library())) as _))
@@ -120,10 +113,6 @@ impl Runtime for Java {
         }
     }
 
-    fn warnings(&self, _profile: &Profile) -> Vec<String> {
-        Vec::from_iter(lock(&self.warnings).iter().cloned())
-    }
-
     #[cfg(fuzzing)]
     fn fuzz(&self, kind: u8, _path: &Path, bytes: &[u8]) {
         for release in [8, 25].into_iter().filter(|_| kind == b'J') {
@@ -142,16 +131,6 @@ fn is_plumbing(shown: &PresentedFrame) -> bool {
     };
     let name = frame.name.strip_prefix("java.lang.invoke.");
     name.is_some_and(|it| it.starts_with("LambdaForm$") || it.contains("$Holder."))
-}
-
-impl Library {
-    fn refuse(&self, reason: &str) {
-        let mut warnings = lock(&self.warnings);
-        if warnings.len() < MOST_WARNINGS {
-            let path = self.path.display();
-            warnings.insert(format!("{path} has native frames only: {reason}"));
-        }
-    }
 }
 
 impl RuntimeFile for Arc<Library> {

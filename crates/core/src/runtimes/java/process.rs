@@ -147,9 +147,11 @@ impl RuntimeProcess for Jvm {
             .then(|| self.examine())
             .flatten()
         {
-            let _ = self
-                .running
-                .set(examined.map_err(|reason| self.library.refuse(&reason)).ok());
+            let _ = self.running.set(
+                examined
+                    .map_err(|reason| self.library.warnings.refuse(&self.library.path, &reason))
+                    .ok(),
+            );
         }
         let mut descriptor = Descriptor::of_process(self.load_bias);
         descriptor.reads_late = 1;

@@ -10,12 +10,11 @@ mod maglev;
 mod names;
 mod tables;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use rootward_elf::{ElfAddress, ElfFile};
-use rootward_profile::{Language, Profile};
+use rootward_profile::Language;
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{Frame, Item};
 use zerocopy::FromBytes;
@@ -36,7 +35,6 @@ use crate::store::Answer;
 
 /// What every V8 with constants for debuggers exports.
 const MARK: &str = "v8dbg_SmiTagMask";
-const MOST_WARNINGS: usize = 8;
 /// Builtins that have one of these in their names only relay calls, or make up the interpreter.
 const PLUMBING: &str = "Handler Trampoline Builtins_Interpreter Builtins_Baseline Builtins_Call \
     Builtins_Construct Builtins_JSEntry Builtins_JSConstruct Builtins_JSBuiltinsConstruct \
@@ -46,7 +44,6 @@ const PLUMBING: &str = "Handler Trampoline Builtins_Interpreter Builtins_Baselin
 struct Node {
     setup: Setup,
     regexp: Arc<rootward_symbols::Frame>,
-    warnings: Mutex<BTreeSet<String>>,
 }
 
 /// A build of V8.
@@ -71,7 +68,6 @@ pub(super) fn new(setup: Setup) -> Box<dyn Runtime> {
     Box::new(Node {
         setup,
         regexp: regexp.into(),
-        warnings: Mutex::default(),
     })
 }
 
@@ -93,15 +89,7 @@ impl Runtime for Node {
         let layout = builtins
             .ok_or("its builtins were not found".into())
             .and_then(|_| Layout::read(elf, &symbols));
-        let layout = layout.inspect_err(|reason| {
-            let mut warnings = lock(&self.warnings);
-            if warnings.len() < MOST_WARNINGS {
-                warnings.insert(format!(
-                    "{} has native frames only: {reason}",
-                    path.display()
-                ));
-            }
-        });
+        let layout = layout.inspect_err(|reason| self.setup.warnings.refuse(path, reason));
         let layout = layout.ok().map(Arc::new);
         descriptor.set_constants(&layout.as_ref().map_or(NodeLayout::default(), |it| it.steps));
         descriptor.captures = layout.is_some().into();
@@ -137,10 +125,6 @@ impl Runtime for Node {
             }
             follows_named = is_named && !is_dropped;
         }
-    }
-
-    fn warnings(&self, _profile: &Profile) -> Vec<String> {
-        Vec::from_iter(lock(&self.warnings).iter().cloned())
     }
 
     #[cfg(fuzzing)]
@@ -191,12 +175,7 @@ impl RuntimeFile for Engine {
         load_bias: u64,
     ) -> Option<Arc<dyn RuntimeProcess>> {
         Some(Arc::new(Process {
-            descriptor: Descriptor {
-                claims_without_cfi: 1,
-                constants: self.descriptor.constants,
-                constant_count: self.descriptor.constant_count,
-                ..Descriptor::of_process(load_bias)
-            },
+            descriptor: self.descriptor.for_generated_code(load_bias),
             layout: self.layout.clone(),
             memory: Memory::open(lifetime, tid),
             names: Mutex::default(),

@@ -38,13 +38,12 @@ impl Runtime for Perl {
         mentions(elf, &[EVALUATOR])
     }
 
-    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
+    fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
         let symbols = Symbols::read(elf);
         if symbols.address(EVALUATOR).is_err() {
             return Ok(None);
         }
-        let warn = |reason| format!("{} has native frames only: {reason}", path.display());
-        Ok(Some(Arc::new(describe(elf, &symbols).map_err(warn)?)))
+        Ok(Some(Arc::new(describe(elf, &symbols)?)))
     }
 
     fn role_of(&self, _item: Item) -> ItemRole {

@@ -68,13 +68,12 @@ impl Runtime for Php {
         mentions(elf, &[FILE_GETTER])
     }
 
-    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
+    fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
         let symbols = Symbols::read(elf);
         if symbols.address(FILE_GETTER).is_err() {
             return Ok(None);
         }
-        let warn = |reason| format!("{} has native frames only: {reason}", path.display());
-        Ok(Some(Arc::new(describe(elf, &symbols).map_err(warn)?)))
+        Ok(Some(Arc::new(describe(elf, &symbols)?)))
     }
 
     fn role_of(&self, _item: Item) -> ItemRole {
@@ -168,10 +167,8 @@ impl RuntimeProcess for Process {
                 (layout.pcre_start, layout.pcre_size) = extent;
             }
         }
-        let mut descriptor = Descriptor {
-            claims_without_cfi: 1,
-            ..Descriptor::of_process(self.load_bias)
-        };
+        let mut descriptor = Descriptor::of_process(self.load_bias);
+        descriptor.claims_without_cfi = 1;
         descriptor.set_constants(&layout);
         Some(descriptor)
     }

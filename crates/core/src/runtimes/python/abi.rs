@@ -10,6 +10,9 @@ pub const PYTHON_FRAME: u8 = 0;
 pub const PYTHON_FRAME_DITTO: u8 = 1;
 /// The item stands for a trampoline of `-X perf`.
 pub const PYTHON_TRAMPOLINE: u8 = 2;
+/// The tag of the label of an asyncio task. Its value is the key of two words: the key of its name,
+/// or else 0 and its number.
+pub const PYTHON_TASK: u8 = 3;
 
 /// A code object. Its name, file and line table are sent separately, and given here by their keys.
 /// A string's key has its character width in the low bits.
@@ -103,6 +106,6 @@ pub struct PythonLayout {
     pub bytes_size: u32,
     /// `ob_sval`
     pub bytes_data: u32,
-    /// Unused.
-    pub padding: u32,
+    /// `localsplus`
+    pub frame_locals: u32,
 }

@@ -57,6 +57,22 @@ RW_INLINE uint64_t python_string_key(Walk *walk, bool *is_told, uint64_t string)
     return python_bytes_key(walk, is_told, characters, size, width);
 }
 
+// The low bits of a code object's key say whether it is one of two methods, whose `self` leads to
+// the name of a task or of a thread.
+enum { PYTHON_RUNS_TASK = 1, PYTHON_RUNS_THREAD = 2, PYTHON_ROLES = 3 };
+
+// `name` is the code's name, with zeros to the end of its last word. 3.10 has no qualified names.
+RW_INLINE uint64_t python_role(const uint64_t *name) {
+    // "Handle._run" and "_run"
+    if ((name[0] == 0x5f2e656c646e6148 && name[1] == 0x6e7572) || name[0] == 0x6e75725f)
+        return PYTHON_RUNS_TASK;
+    // "Thread._bootstrap" and "_bootstrap"
+    bool is_root =
+        (name[0] == 0x5f2e646165726854 && name[1] == 0x61727473746f6f62 && name[2] == 'p') ||
+        (name[0] == 0x727473746f6f625f && name[1] == 0x7061);
+    return is_root ? PYTHON_RUNS_THREAD : 0;
+}
+
 // Returns a code object's key, and caches it if user space has all its names and its line table.
 RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t identity) {
     if (!walk)
@@ -65,6 +81,7 @@ RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t ide
     // This takes as long as several steps.
     walk->steps += 4;
     uint64_t name = python_string_key(walk, &is_told, PYTHON_READ(walk, code, code_name));
+    uint64_t role = python_role(walk->room.bytes);
     uint64_t file = python_string_key(walk, &is_told, PYTHON_READ(walk, code, code_file));
     uint32_t first_line = PYTHON_READ(walk, code, code_first_line);
     uint64_t table = PYTHON_READ(walk, code, code_lines);
@@ -86,6 +103,7 @@ RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t ide
     PythonCode *sent = RW_VIEW(PythonCode, walk->room.bytes);
     *sent = (PythonCode){name, file, table, first_line, python_layout(walk)->minor};
     uint64_t key = rw_mix(rw_mix(rw_mix(name, first_line), file), table + sent->minor);
+    key = (key & ~(uint64_t)PYTHON_ROLES) | role;
     if (rw_tell(walk, key, sizeof(*sent)) && is_told)
         *rw_memo(walk, identity) = (Memo){identity, key};
     return key;
@@ -103,6 +121,8 @@ RW_INLINE int64_t python_offset(Walk *walk, uint64_t frame, uint64_t code) {
     return instruction - rw_word_at(walk, PYTHON_READ(walk, code, code_copies) + 8 + 8 * copy);
 }
 
+Ending rw_python_look_at_self(Walk *walk, uint64_t frame, uint64_t role);
+
 RW_INLINE Ending python_keep_frame(Walk *walk, uint64_t frame) {
     PythonState *state = python_state(walk);
     uint64_t code = PYTHON_READ(walk, frame, frame_code) & ~PYTHON_REFERENCE_FLAGS;
@@ -117,6 +137,8 @@ RW_INLINE Ending python_keep_frame(Walk *walk, uint64_t frame) {
     const Memo *memo = rw_memo(walk, identity);
     uint64_t key = memo->key == identity ? memo->value : rw_python_read_code(walk, code, identity);
     RW_TRY(walk->room.failure);
+    if (rw_unlikely(key & PYTHON_ROLES))
+        RW_TRY(rw_python_look_at_self(walk, frame, key & PYTHON_ROLES));
 
     walk->room.bytes[0] = key;
     walk->room.bytes[1] = offset;

@@ -6,7 +6,9 @@ mod code;
 mod layout;
 mod lines;
 mod plumbing;
+mod process;
 mod recognize;
+mod threads;
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -16,16 +18,19 @@ use rootward_profile::Language;
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, Frame, Item};
 use rustc_hash::FxHashSet;
+use zerocopy::{FromBytes, IntoBytes};
 
-use self::abi::{PYTHON_FRAME, PYTHON_FRAME_DITTO, PYTHON_TRAMPOLINE};
+use self::abi::{PYTHON_FRAME, PYTHON_FRAME_DITTO, PYTHON_TASK, PYTHON_TRAMPOLINE, PythonLayout};
 use self::lines::SourceLines;
 use self::plumbing::{Kind, Plumbing};
+use super::memory::Memory;
 use super::{
     ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
     Setup,
 };
 use crate::lock;
 use crate::process::Lifetime;
+use crate::store::Stacks;
 
 struct Python {
     setup: Setup,
@@ -46,12 +51,9 @@ impl Runtime for Python {
         recognize::may_be_interpreter(elf)
     }
 
-    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
+    fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
         let described = recognize::describe(elf).transpose();
-        let warn = |reason| format!("{} has native frames only: {reason}", path.display());
-        Ok(described
-            .map_err(warn)?
-            .map(|it| Arc::new(Interpreter(it)) as _))
+        Ok(described?.map(|it| Arc::new(Interpreter(it)) as _))
     }
 
     fn role_of(&self, item: Item) -> ItemRole {
@@ -60,6 +62,19 @@ impl Runtime for Python {
             PYTHON_FRAME_DITTO => ItemRole::ReplacementAndRepeat,
             _ => ItemRole::Callee,
         }
+    }
+
+    fn label_key(&self, tag: u8) -> Option<&str> {
+        (tag == PYTHON_TASK).then_some("task")
+    }
+
+    fn label_text(&self, value: u64, stacks: &Stacks) -> Option<String> {
+        Some(
+            match <[u64; 2]>::read_from_bytes(&stacks.bytes(value)?).ok()? {
+                [0, number] => format!("Task-{number}"),
+                [name, _] => code::string(&stacks.bytes(name)?, name & 7),
+            },
+        )
     }
 
     fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
@@ -157,16 +172,19 @@ impl RuntimeFile for Interpreter {
         self.0
     }
 
-    /// The trampolines of `-X perf` may lie in any generated code. The steps match their bytes.
     fn follow(
         &self,
-        _: &Arc<Lifetime>,
-        _tid: u32,
+        lifetime: &Arc<Lifetime>,
+        tid: u32,
         load_bias: u64,
     ) -> Option<Arc<dyn RuntimeProcess>> {
-        Some(Arc::new(Descriptor {
-            claims_without_cfi: 1,
-            ..Descriptor::of_process(load_bias)
+        Some(Arc::new(process::Process {
+            layout: PythonLayout::read_from_prefix(self.0.constants.as_bytes())
+                .ok()?
+                .0,
+            load_bias,
+            memory: Memory::open(lifetime, tid),
+            threads: Mutex::default(),
         }))
     }
 }

@@ -5,6 +5,7 @@
 // that frame. That keeps the order right, and a call with no Python frames at the moment stays
 // native.
 
+#include "owners.h"
 #include "thread.h"
 #include "trampolines.h"
 

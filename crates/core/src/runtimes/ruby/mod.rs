@@ -48,7 +48,7 @@ impl Runtime for Ruby {
         mentions(elf, &[VERSION])
     }
 
-    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
+    fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
         let symbols = Symbols::read(elf);
         let Some(version) = symbols
             .address(VERSION)
@@ -57,10 +57,9 @@ impl Runtime for Ruby {
         else {
             return Ok(None);
         };
-        let warn = |reason| format!("{} has native frames only: {reason}", path.display());
-        Ok(Some(Arc::new(Interpreter(
-            describe(elf, &symbols, version).map_err(warn)?,
-        ))))
+        Ok(Some(Arc::new(Interpreter(describe(
+            elf, &symbols, version,
+        )?))))
     }
 
     fn role_of(&self, _item: Item) -> ItemRole {

@@ -1,12 +1,9 @@
 //! Links each runtime's steps into the BPF programs, once a target turns out to have it.
 
-use std::fs::File;
-use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use rootward_elf::ElfFile;
 use rootward_kernel::{Bpf, RuntimeObject};
 
 use crate::runtimes::RuntimeSet;
@@ -19,21 +16,6 @@ enum Request {
     Load(RuntimeObject),
     /// Dropped once the runtimes before it are loaded.
     Mark(Sender<()>),
-}
-
-/// The runtimes that are worth loading at the start, since these files will probably be mapped. It
-/// adds the files that those will load.
-pub(super) fn expected(runtimes: &RuntimeSet, files: &mut Vec<PathBuf>) -> Vec<RuntimeObject> {
-    let parsed = files.iter().filter_map(|path| {
-        let elf = ElfFile::parse(File::open(path).ok()?).ok()?;
-        Some((path.as_path(), elf))
-    });
-    let parsed = Vec::from_iter(parsed);
-    let objects = runtimes.objects_for(&parsed);
-    if !objects.is_empty() {
-        files.extend(runtimes.loaded_by(&parsed));
-    }
-    objects
 }
 
 /// Has a thread of its own, since the verifier takes long. Meanwhile, walks that come to the

@@ -60,11 +60,11 @@ impl Engine {
             .launch()
             .map(|it| it.files_behind())
             .unwrap_or_default();
-        if !loader::expected(&runtimes, &mut behind).is_empty() {
+        if !runtimes.expect(&mut behind).is_empty() {
             expected_files.extend(behind);
         }
         settings.runtimes = match walkers {
-            Walkers::Own => loader::expected(&runtimes, &mut expected_files),
+            Walkers::Own => runtimes.expect(&mut expected_files),
             Walkers::Linked => runtimes.objects(),
         };
         let bpf = Arc::new(Bpf::load(&settings)?);

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use crate::harness::{Background, RECORDING, Run, Running, Stacks, program, wait_until};
+use crate::harness::{
+    Background, RECORDING, Run, Running, Stacks, Workdir, installed, program, script, wait_until,
+};
 
 const MAIN: &str = "runtime.goexit;runtime.main;main.main";
 /// From a cgo stub to C, and from C back to Go.
@@ -89,4 +91,33 @@ fn a_thread_that_stays_blocked_in_c_has_its_goroutine() {
     let stacks = recording.interrupt().by_count();
     let chain = format!("{MAIN};main.sleeps;*;{TO_C};...;sleep");
     assert_eq!(stacks.judge_chain(&chain).0.total(), 1, "{stacks}");
+}
+
+fn labels_are_read_from_a_stripped_program(go: &str) {
+    let (workdir, source) = (Workdir::with(&[]), script("go", "labelled.go"));
+    workdir.run(&format!(
+        "GOCACHE=$PWD/cache CGO_ENABLED=0 {go} build -ldflags='-s -w' {source}"
+    ));
+    let run = Run::of(&["record", "--", &workdir.path("labelled")]);
+    let said = run.stdout();
+    assert_eq!(said.lines().count(), 2);
+    for (function, id) in said.lines().filter_map(|it| it.split_once(' ')) {
+        run.assert_label(function, "goroutine", id);
+        run.assert_label(function, "route", &function.replace("main.", "/"));
+    }
+    run.assert_label("main.red", "label.pid", "mine");
+    run.assert_label("main.tan", "h", "hh");
+    run.stacks.assert_whole(0.98);
+}
+
+#[test]
+fn labels_are_read() {
+    labels_are_read_from_a_stripped_program("go");
+}
+
+#[test]
+fn so_are_those_of_other_versions() {
+    for go in ["go1.23/bin/go", "go1.26/bin/go"] {
+        labels_are_read_from_a_stripped_program(&installed(go));
+    }
 }

@@ -40,6 +40,7 @@ macro_rules! in_every_version {
 
 in_every_version!(
     chains_are_exact,
+    threads_and_tasks_have_their_names,
     a_script_that_lives_50_ms_is_exact,
     waits_show_which_line_woke_which_also_in_a_container,
     names_outlast_the_cuts_of_a_recording
@@ -100,6 +101,21 @@ fn assert_exact(stacks: &Stacks, chain: &[String], least_weight: u64) {
         "{share} are not {:.900}:\n{others}",
         chain.join(";")
     );
+}
+
+fn threads_and_tasks_have_their_names(pythons: &[String]) {
+    let cache = Workdir::with(&[]);
+    for python in pythons {
+        let run = run("record", python, "owners.py", &cache);
+        run.assert_label("in_plain", "thread", "plain");
+        run.assert_label("in_named", "task", "fetch");
+        run.assert_label("in_numbered", "task", "Task-2");
+        let worker = run.stacks.with("a worker with a long name, é");
+        assert!(worker.total() > 50, "{}", run.stacks);
+        let in_loop = |frame: &String| frame.contains("_run (asyncio/events.py:");
+        let packaged = run.stacks.filter(|frames| frames.iter().any(in_loop));
+        assert!(packaged.total() > 100, "{}", run.stacks);
+    }
 }
 
 fn chains_are_exact(pythons: &[String]) {

@@ -1,6 +1,7 @@
 //! The instructions of Go's runtime/asm_amd64.s that give its offsets away.
 
 use rootward_elf::ElfAddress;
+use rootward_elf::arch::x86_64::iced_x86::{Code, Instruction};
 
 /// `mov r12, rsp`
 const SAVES_STACK_POINTER: &[u8] = &[0x49, 0x89, 0xe4];
@@ -22,6 +23,20 @@ pub(crate) fn saved_goroutine(code: &[u8]) -> Option<usize> {
 /// From where on `nanotime1` or `time.now` keeps its stack pointer in a register.
 pub(crate) fn stack_pointer_kept(code: &[u8]) -> Option<usize> {
     after(code, SAVES_STACK_POINTER)
+}
+
+/// The offset of `goid` in `g`, from the code of `casgstatus`. It comes eight bytes after the status.
+pub(crate) fn id_in_g(code: &[Instruction]) -> Option<u64> {
+    let change = code.iter().find(|it| it.code() == Code::Cmpxchg_rm32_r32)?;
+    Some(change.memory_displacement64().wrapping_add(8)).filter(|it| (128..256).contains(it))
+}
+
+/// The offset of `labels` in `g`, from the code of `runtime_setProfLabel`.
+pub(crate) fn labels_in_g(code: &[Instruction]) -> Option<u64> {
+    let offsets = code.iter().filter(|it| it.code() == Code::Mov_rm64_r64);
+    offsets
+        .map(Instruction::memory_displacement64)
+        .find(|it| (256..1024).contains(it))
 }
 
 /// The index just past the first occurrence of `bytes`.

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Walks an Erlang process's stack, whose terms all have a tag in their low two bits. A word with
+// none is a return address, or what an earlier call has left in a slot that is not yet in use. User
+// space tells the two apart, by the size of each frame.
+
+#include "abi.h"
+#include "stacks.h"
+
+// In a Process: `htop` and `stop`, and the range in which `heap` and `hend` stand side by side.
+enum { BEAM_HEAP_TOP = 80, BEAM_STACK_TOP = 88, BEAM_FIRST_BOUND = 96, BEAM_LAST_BOUND = 384 };
+
+#define BEAM_SIZE_REACH 8
+#define BEAM_WORDS_AT_ONCE 32
+// A function's header is looked for this many lines back.
+#define BEAM_HEADER_LINES 64
+// The most bytes of a stack that are captured.
+#define BEAM_CAPTURED 32768
+
+typedef struct {
+    // The next word of the stack and its end, and the word after the last return address.
+    uint64_t slot, end, after_last;
+    // Where the process's heap starts, which it shares with the stack.
+    uint64_t heap;
+} BeamState;
+
+#define beam_state(walk) rw_state_as(BeamState, walk)
+#define beam_layout(walk) rw_constants_as(BeamLayout, walk)
+
+RW_INLINE bool beam_is_atom(uint64_t word) { return (word & BEAM_ATOM_MASK) == BEAM_ATOM; }
+
+// Whether one of the words from this address on is the size of the heap, as `heap_sz` is.
+RW_FUNCTION int rw_beam_has_size(Walk *walk, uint64_t address) {
+    for (int index = 0; walk && index < BEAM_SIZE_REACH; index++) {
+        uint64_t words = rw_word_at(walk, address + 8 * index);
+        if (words == (beam_state(walk)->end - beam_state(walk)->heap) / 8)
+            return true;
+    }
+    return false;
+}
+
+// Sets the bounds of a process's heap, and returns whether it has them.
+RW_FUNCTION int rw_beam_take_process(Walk *walk, uint64_t process) {
+    if (!walk)
+        return false;
+    BeamState *state = beam_state(walk);
+    uint64_t top = rw_word_at(walk, process + BEAM_HEAP_TOP);
+    state->slot = rw_word_at(walk, process + BEAM_STACK_TOP);
+#pragma GCC unroll 1
+    for (uint64_t offset = BEAM_FIRST_BOUND; offset < BEAM_LAST_BOUND; offset += 8) {
+        state->heap = rw_word_at(walk, process + offset);
+        state->end = rw_word_at(walk, process + offset + 8);
+        if (state->heap >> 32 && !((state->heap | state->end) & 7) && state->heap <= top &&
+            top <= state->slot && state->slot <= state->end &&
+            rw_beam_has_size(walk, process + offset + 16))
+            return true;
+    }
+    return false;
+}
+
+// The address of the last atom among the words of a line up to `address`, or 0.
+RW_FUNCTION uint64_t rw_beam_atom_in_line(Walk *walk, uint64_t address) {
+#pragma GCC unroll 1
+    for (int count = 0; count < LINE_SIZE / 8; count++, address -= 8) {
+        if (beam_is_atom(rw_guess(walk, address, 0)))
+            return address;
+        if (!(address % LINE_SIZE))
+            break;
+    }
+    return 0;
+}
+
+// The address of the function's name in the header before `pc`, or 0.
+RW_INLINE uint64_t beam_find_name(Walk *walk, uint64_t pc) {
+    uint64_t key = rw_mix(rw_mix(0, pc), walk->cursor.address_space) | FRAME_ITEM;
+    Memo *memo = rw_memo(walk, key);
+    if (memo->key == key && (!memo->value || beam_is_atom(rw_guess(walk, memo->value, 0))))
+        return memo->value;
+    uint64_t address = (pc & -8ull) - 8, found = 0;
+#pragma GCC unroll 1
+    for (int count = 0; count < BEAM_HEADER_LINES; count++) {
+        if (found)
+            break;
+        found = rw_beam_atom_in_line(walk, address);
+        address = (address & -(uint64_t)LINE_SIZE) - 8;
+    }
+    *rw_memo(walk, key) = (Memo){key, found};
+    return found;
+}
+
+// A purged module's addresses are used again, so the key has the names that are there now.
+RW_FUNCTION Ending rw_beam_keep(Walk *walk, uint64_t pc, uint64_t is_return, uint64_t gap) {
+    if (!walk)
+        return ENDING_RUNTIME_LOST;
+    uint64_t name = beam_find_name(walk, pc);
+    BeamQuestion *question = RW_VIEW(BeamQuestion, walk->room.bytes);
+    *question =
+        (BeamQuestion){pc, is_return, name, {rw_guess(walk, name, -8), rw_guess(walk, name, 0)}};
+    uint64_t key = rw_mix(rw_mix(walk->cursor.address_space, 2 * pc + is_return),
+                          question->names[0] << 32 | question->names[1]);
+    key &= RW_ITEM_VALUE_MASK;
+    rw_ask(walk, key, sizeof(*question));
+    if (gap >= BEAM_GAP)
+        RW_TRY(rw_keep_value(walk, BEAM_GAP, gap));
+    return rw_keep_value(walk, gap < BEAM_GAP ? gap : 0, key);
+}
+
+// Goes on to the next word that may be a return address, and returns it. Else 0.
+RW_FUNCTION uint64_t rw_beam_scan(Walk *walk) {
+    if (!walk)
+        return 0;
+    BeamState *state = beam_state(walk);
+#pragma GCC unroll 1
+    for (int count = 0; count < BEAM_WORDS_AT_ONCE; count++) {
+        if (state->slot >= state->end)
+            break;
+        uint64_t word = rw_word_at(walk, state->slot);
+        state->slot += 8;
+        // With frame pointers, the stack also has pointers to itself.
+        if (!(word & 3) && word >> 32 && !(word >> 47) &&
+            word - state->heap > state->end - state->heap)
+            return word;
+    }
+    return 0;
+}
+
+RW_INLINE Ending beam_next_frame(Walk *walk) {
+    BeamState *state = beam_state(walk);
+    uint64_t pc = rw_beam_scan(walk), code = pc ? rw_guess(walk, pc - 8, 0) : 0, frame = 0;
+    if (rw_ends_with_call(code)) {
+        RW_TRY(rw_beam_keep(walk, pc, true, (state->slot - state->after_last) / 8 - 1));
+        state->after_last = state->slot;
+    } else if (pc && !code && !rw_place(walk, &frame, pc)) {
+        // It is code, but cannot be read.
+        rw_word_at(walk, pc - 8);
+    }
+    return state->slot < state->end ? ENDING_STEPPED : ENDING_WHOLE;
+}
+
+RW_INLINE Ending beam_begin(Walk *walk) {
+    BeamState *state = beam_state(walk);
+    uint64_t sp = walk->cursor.registers[REGISTER_SP];
+    if (!rw_is_in_generated_code(walk)) {
+        if (rw_is_leaf(walk))
+            return rw_decline(walk);
+        uint64_t process = rw_register_or_zero(walk, beam_layout(walk)->dirty_register);
+        if (!rw_beam_take_process(walk, process))
+            return ENDING_RUNTIME_LOST;
+        state->after_last = state->slot;
+        return rw_keep(walk, walk->cursor.runtime.frame);
+    }
+    uint64_t process = 0;
+    RW_TRY(rw_register(walk, &process, BEAM_PROCESS_REGISTER));
+    if (!process || beam_is_scheduling(walk))
+        return rw_keep_value(walk, BEAM_SCHEDULER, 0) ?: ENDING_WHOLE;
+    if (!rw_beam_take_process(walk, process))
+        return ENDING_RUNTIME_LOST;
+    if (sp - state->heap > state->end - state->heap)
+        sp = beam_kept_stack_pointer(walk, rw_variables_as(Ahead, walk)) ?: state->slot;
+    if (sp - state->heap > state->end - state->heap)
+        return ENDING_RUNTIME_LOST;
+    state->slot = state->after_last = sp;
+    return rw_beam_keep(walk, walk->cursor.registers[REGISTER_PC], !rw_is_leaf(walk), 0);
+}
+
+// Which stack pointer counts is not known here, so this takes all that the heap leaves free.
+RW_INLINE Ending beam_capture(Walk *walk) {
+    const BeamState *state = beam_state(walk);
+    uint64_t process = rw_register_or_zero(walk, BEAM_PROCESS_REGISTER);
+    if (process && rw_beam_take_process(walk, process)) {
+        uint64_t size = state->end - rw_word_at(walk, process + BEAM_HEAP_TOP);
+        size = size < BEAM_CAPTURED ? size : BEAM_CAPTURED;
+        rw_capture_range(walk, state->end - size, size);
+    }
+    return ENDING_WHOLE;
+}
+
+RW_INLINE Ending beam_take_step(Walk *walk) {
+    if (rw_unlikely(rw_is_capturing(walk)))
+        return beam_capture(walk);
+    return walk->cursor.runtime.steps ? beam_next_frame(walk) : beam_begin(walk);
+}
+
+RW_DEFINE_STEPS(beam_take_step)

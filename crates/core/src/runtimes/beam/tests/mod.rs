@@ -1,0 +1,90 @@
+//! Erlang's frames, against what `process_info` gives.
+
+use crate::harness::{Interpreter, Run, Stacks, program, script, with_interpreters};
+
+with_interpreters!("/usr/bin/erl", ["erlang27/bin/erl", "erlang29/bin/erl"];
+    chains_are_exact_through_nifs_and_dirty_schedulers,
+    a_module_that_takes_a_purged_ones_place_has_its_own_names,
+    the_compiler_is_whole_and_named
+);
+
+/// Each release compiles the program for itself.
+fn record(erl: &Interpreter, options: &str, words: &str) -> Run {
+    let (folder, source) = (erl.workdir.path(""), script("beam", "chains.erl"));
+    erl.workdir.run(&format!("{}c {source}", erl.path));
+    let words = format!("+S 1 +sbwt none +sbwtdcpu none -noshell -pa {folder} {words}");
+    erl.record(options, &Vec::from_iter(words.split(' ')))
+}
+
+fn assert_chains(erl: &Interpreter, flags: &str) -> Stacks {
+    let words = format!(
+        "{flags}-run chains main 1 {}",
+        program("nifs.so").replace(".so", "")
+    );
+    let run = record(erl, "record -F 1999", &words);
+    let aside = ["tell/1", "error_handler:undefined_function/3"];
+    run.assert_told(&["chains.erl"], &["work/2"], &aside, 0.99)
+}
+
+fn chains_are_exact_through_nifs_and_dirty_schedulers(erl: &Interpreter) {
+    let stacks = assert_chains(erl, "");
+    for caller in ["chains:in_c/1", "chains:dirty/1"] {
+        let in_c = stacks.in_order(&["chains:work/2", caller, "spin_natively"]);
+        assert!(in_c.total() > 20, "{stacks}");
+    }
+    stacks.assert_order(
+        "chains:-sorting",
+        &["chains:sorting/1", "lists:", "chains:-sorting"],
+    );
+}
+
+#[test]
+fn chains_are_exact_with_frame_pointers() {
+    let flags = r#"+JPperf map -eval file:delete("/tmp/perf-"++os:getpid()++".map") "#;
+    assert_chains(&Interpreter::at("/usr/bin/erl"), flags);
+}
+
+fn a_module_that_takes_a_purged_ones_place_has_its_own_names(erl: &Interpreter) {
+    let stacks = record(erl, "record", "-run chains reload").stacks;
+    for (name, other) in [("red", "tan"), ("tan", "red")] {
+        let under = stacks.in_order(&[&format!("chains:under_{name}"), "plugin:run"]);
+        let named = under.under(&format!("plugin:{name}/1"));
+        assert!(under.total() > 20 && under.share(&named) > 0.95, "{stacks}");
+        assert_eq!(under.under(&format!("plugin:{other}/1")).total(), 0);
+    }
+}
+
+fn the_compiler_is_whole_and_named(erl: &Interpreter) {
+    let source = script("beam", "chains.erl");
+    let code = format!("[compile:file(\"{source}\",[binary])||_<-lists:seq(1,60)],halt().");
+    let run = erl.record(
+        "record",
+        &["+S", "1", "+sbwt", "none", "-noshell", "-eval", &code],
+    );
+    run.stacks.assert_real_program("compile:");
+}
+
+#[test]
+fn elixir_has_its_own_names() {
+    let code = "defmodule Shop.Cart do def total(n), do: Enum.reduce(1..n, 0, &(&1 + &2)) + 1 end
+        Shop.Cart.total(100_000_000)";
+    let run = Run::of(&["record", "--", "elixir", "-e", code]);
+    let found = run
+        .stacks
+        .in_order(&["Shop.Cart.total/1 (nofile:1)", "Enum."]);
+    assert!(found.total() > 50, "{}", run.stacks);
+}
+
+#[test]
+fn a_blocked_dirty_scheduler_shows_its_process() {
+    let erl = Interpreter::at("/usr/bin/erl");
+    erl.workdir.run("mkfifo pipe");
+    let code = format!(
+        "io:nl(), file:open(\"{}\", [raw]), halt().",
+        erl.workdir.path("pipe")
+    );
+    erl.assert_blocked_under(
+        &["-noshell", "-eval", &code],
+        &["erl_eval:", "prim_file:open", "fifo_open"],
+    );
+}

@@ -1,0 +1,48 @@
+//! What LuaJIT's steps share with its Rust. The build turns this into a C header.
+
+#![allow(dead_code, reason = "only the C uses some of it")]
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The tags of items: a frame, and the code of a trace.
+pub const LUA_FRAME: u8 = 0;
+pub const LUA_TRACE: u8 = 1;
+
+/// In a `GCproto`, which its bytecode follows: the word with its count of instructions in the upper
+/// half, its file's name, and the word with its first line and its count of lines.
+pub const LUA_PROTO_SIZE: u64 = 104;
+pub const LUA_PROTO_COUNT: u64 = 8;
+pub const LUA_PROTO_FILE: u64 = 64;
+pub const LUA_PROTO_LINES: u64 = 72;
+/// In a `GCstr`, the word with its hash and its length.
+pub const LUA_STRING_HASH: u64 = 16;
+
+/// Where fields of the `global_State` are, from the dispatch table that a register points to.
+#[repr(C)]
+#[derive(Clone, Copy, Default, IntoBytes, Immutable)]
+pub struct LuaLayout {
+    /// `cur_L`, which `jit_base` follows.
+    pub current: u64,
+    /// `vmstate`
+    pub activity: u64,
+}
+
+/// A place in a Lua function. All is 0 for any other function.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct LuaPlace {
+    pub proto: u64,
+    /// The address after its instruction, or 0 if that is not known.
+    pub pc: u64,
+    /// The words of its lines and of its file's hash, which tell it from a successor at its address.
+    pub lines: u64,
+    pub file: u64,
+}
+
+/// Functions have no names of their own, so a frame is named from the call that made it.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct LuaQuestion {
+    pub callee: LuaPlace,
+    pub caller: LuaPlace,
+}

@@ -1,0 +1,224 @@
+//! Reads a Lua function's lines, and the names under which it calls others. The formats are those
+//! that LuaJIT's lj_parse.c writes, and the names are those of its `debug.traceback`.
+
+use super::abi::*;
+use crate::runtimes::memory::Memory;
+
+/// In a `GCproto`: its constants, its size with all its tables, and three of those tables.
+const CONSTANTS: usize = 32;
+const WHOLE_SIZE: u64 = 56;
+const LINE_TABLE: usize = 80;
+const UPVALUE_NAMES: usize = 88;
+const LOCAL_NAMES: usize = 96;
+const STRING_SIZE: u64 = 24;
+const LONGEST_NAME: u64 = 1024;
+/// A loop's hidden variables have numbers below this in place of names.
+const FIRST_CHARACTER: u8 = 7;
+
+const MOVE: u8 = 18;
+const SET_NILS: u8 = 44;
+const GET_UPVALUE: u8 = 45;
+const GET_GLOBAL: u8 = 54;
+const GET_FIELD: u8 = 57;
+const ITERATE: u8 = 69;
+
+/// A copy of a `GCproto`, with the bytecode and the tables that are allocated along with it.
+pub(super) struct Proto {
+    address: u64,
+    bytes: Vec<u8>,
+}
+
+impl Proto {
+    /// `None` if the function has been freed.
+    pub(super) fn read(memory: &Memory, place: &LuaPlace) -> Option<Self> {
+        let size = memory.read::<u32>(place.proto.wrapping_add(WHOLE_SIZE))?;
+        let proto = Self::new(place.proto, memory.bytes(place.proto, size.into())?);
+        let file = proto.word(LUA_PROTO_FILE as usize)?;
+        let is_same = proto.word(LUA_PROTO_LINES as usize)? == place.lines
+            && memory.read::<u64>(file.wrapping_add(LUA_STRING_HASH))? == place.file;
+        is_same.then_some(proto)
+    }
+
+    pub(super) fn new(address: u64, bytes: Vec<u8>) -> Self {
+        Self { address, bytes }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// A chunk that was loaded from a string is named by its source, which is not shown.
+    pub(super) fn file(&self, memory: &Memory) -> Option<String> {
+        let name = string(memory, self.word(LUA_PROTO_FILE as usize)?)?;
+        Some(name.strip_prefix(['@', '=']).unwrap_or("[string]").into())
+    }
+
+    pub(super) fn first_line(&self) -> Option<u32> {
+        Some(self.word(LUA_PROTO_LINES as usize)? as u32)
+    }
+
+    /// The line of the instruction before `pc`.
+    pub(super) fn line(&self, pc: u64) -> Option<u32> {
+        let width = match self.word(LUA_PROTO_LINES as usize)? >> 32 {
+            ..0x100 => 1,
+            0x100..0x1_0000 => 2,
+            _ => 4,
+        };
+        let (table, index) = (self.table(LINE_TABLE)?, self.index(pc)?);
+        // The function's header has no entry.
+        let Some(index) = index.checked_sub(1) else {
+            return self.first_line();
+        };
+        let entry = table.chunks_exact(width).nth(index)?.iter().rev();
+        let step = entry.fold(0, |high, &byte| high << 8 | u32::from(byte));
+        self.first_line()?.checked_add(step)
+    }
+
+    /// What the instruction before `pc` calls its callee. `constant` reads the string at a slot.
+    pub(super) fn callee(
+        &self,
+        pc: u64,
+        constant: impl Fn(u64) -> Option<String>,
+    ) -> Option<String> {
+        let call = self.index(pc)?;
+        let [opcode, slot, ..] = self.instruction(call)?;
+        let mut slot = match opcode {
+            65..=68 => slot,
+            ITERATE | 70 => slot.checked_sub(3)?,
+            _ => return metamethod(opcode).map(|it| format!("__{it}")),
+        };
+        let constant = |index: u16| {
+            let distance = 8 * (u64::from(index) + 1);
+            constant(self.word(CONSTANTS)?.wrapping_sub(distance))
+        };
+        if let Some(name) = self.local(call, slot) {
+            return Some(name);
+        }
+        for index in (1..call).rev() {
+            let [opcode, target, low, high] = self.instruction(index)?;
+            let operand = u16::from_le_bytes([low, high]);
+            match opcode {
+                SET_NILS if u16::from(slot) > operand => {}
+                // These write all the slots from their target on.
+                SET_NILS | 63 | 65..=73 | 77..=84 if slot >= target => return None,
+                _ if slot != target => {}
+                MOVE => {
+                    slot = low;
+                    if let Some(name) = self.local(index, slot) {
+                        return Some(name);
+                    }
+                }
+                GET_GLOBAL => return constant(operand),
+                GET_FIELD => return constant(low.into()),
+                GET_UPVALUE => {
+                    let mut names = self.table(UPVALUE_NAMES)?.split(|&byte| byte == 0);
+                    return Some(String::from_utf8_lossy(names.nth(operand.into())?).into());
+                }
+                // These write their target.
+                12 | 13 | 19..=43 | 51..=53 | 56 | 58 | 59 => return None,
+                _ => {}
+            }
+        }
+        None
+    }
+
+    /// The name of the variable that is in a slot at an instruction.
+    fn local(&self, index: usize, slot: u8) -> Option<String> {
+        let (mut rest, mut start, mut live) = (self.table(LOCAL_NAMES)?, 0u64, 0u32);
+        loop {
+            let length = match *rest.first()? {
+                0 => return None,
+                1..FIRST_CHARACTER => 0,
+                _ => rest.iter().position(|&byte| byte == 0)?,
+            };
+            let name = &rest[..length];
+            let mut numbers = gimli::EndianSlice::new(&rest[length + 1..], gimli::LittleEndian);
+            let mut number = || gimli::Reader::read_uleb128(&mut numbers).ok();
+            start = start.checked_add(number()?)?;
+            let into = (index as u64).checked_sub(start)?;
+            if into < number()? {
+                if live == u32::from(slot) {
+                    let name = if length == 0 {
+                        b"(for generator)"
+                    } else {
+                        name
+                    };
+                    return Some(String::from_utf8_lossy(name).into());
+                }
+                live += 1;
+            }
+            rest = numbers.slice();
+        }
+    }
+
+    /// The index of the instruction before `pc`.
+    fn index(&self, pc: u64) -> Option<usize> {
+        let offset = pc.checked_sub(self.address)?.checked_sub(LUA_PROTO_SIZE)?;
+        Some((offset as usize / 4).saturating_sub(1))
+    }
+
+    fn instruction(&self, index: usize) -> Option<[u8; 4]> {
+        let code = self.bytes.get(LUA_PROTO_SIZE as usize..)?;
+        code.as_chunks().0.get(index).copied()
+    }
+
+    /// `None` if the bytecode was stripped.
+    fn table(&self, field: usize) -> Option<&[u8]> {
+        let offset = self.word(field)?.checked_sub(self.address)?;
+        self.bytes.get(offset as usize..)
+    }
+
+    fn word(&self, offset: usize) -> Option<u64> {
+        Some(u64::from_le_bytes(
+            *self.bytes.get(offset..)?.first_chunk()?,
+        ))
+    }
+}
+
+fn metamethod(opcode: u8) -> Option<&'static str> {
+    Some(match opcode {
+        0 | 1 => "lt",
+        2 | 3 => "le",
+        4..=11 => "eq",
+        20 => "unm",
+        21 => "len",
+        22..=36 => ["add", "sub", "mul", "div", "mod"][usize::from(opcode - 22) % 5],
+        37 => "pow",
+        38 => "concat",
+        54 | 56..=59 => "index",
+        55 | 60..=64 => "newindex",
+        _ => return None,
+    })
+}
+
+pub(super) fn string(memory: &Memory, address: u64) -> Option<String> {
+    let length = memory.read::<u64>(address.wrapping_add(LUA_STRING_HASH))? >> 32;
+    let bytes = memory.bytes(address.wrapping_add(STRING_SIZE), length.min(LONGEST_NAME))?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
+
+        #[test]
+        fn any_function_gives_a_line_and_a_name_or_none(
+            tables in [104..400u64, 104..400u64, 104..400u64],
+            rest in prop::collection::vec(0..90u8, 0..300),
+            pc in 0..500u64,
+        ) {
+            let mut bytes = vec![0; LINE_TABLE];
+            bytes.extend(tables.iter().flat_map(|it| it.to_le_bytes()).chain(rest));
+            let proto = Proto::new(0, bytes);
+            prop_assert!(proto.line(pc).is_none_or(|line| line < 256));
+            let name = proto.callee(pc, |_| Some("constant".into()));
+            prop_assert!(name.is_none_or(|it| it.len() < 400));
+        }
+    }
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Puts Lua's frames in the place of each frame of the interpreter, or of a trace.
+
+#include "objects.h"
+
+// How far below the interpreter's frame a trace or its exit may have the stack pointer.
+#define LUA_C_REACH 8192
+// The most bytes of a Lua stack that are captured.
+#define LUA_CAPTURED 16384
+// The thread's note is its dispatch table.
+#define LUA_NOTE 0
+
+typedef struct {
+    // The lua_State with the bounds of its stack, and the interpreter's frame on the C stack.
+    uint64_t thread, bottom, top, c_frame;
+    // The next frame's base, and its pc or 0. In a capture, `base` is the next slot.
+    uint64_t base, pc;
+    // Whether that frame is half made or half gone, and whether the C frame has more to show.
+    uint8_t is_partial, is_in_run;
+} LuaState;
+
+typedef struct {
+    LuaQuestion question;
+    Ahead ahead;
+} LuaStep;
+
+#define lua_state(walk) rw_state_as(LuaState, walk)
+#define lua_step(walk) rw_variables_as(LuaStep, walk)
+
+RW_INLINE bool lua_is_base(const LuaState *state, uint64_t base) {
+    return !(base & 7) && base >= state->bottom && base <= state->top;
+}
+
+RW_INLINE void lua_take_thread(Walk *walk, uint64_t thread) {
+    LuaState *state = lua_state(walk);
+    state->thread = thread;
+    state->bottom = rw_word_at(walk, thread + LUA_THREAD_STACK) + 16;
+    state->top = rw_word_at(walk, thread + LUA_THREAD_LIMIT) + 64;
+}
+
+// Finds the innermost frame of a thread that is being interpreted. L->base is stale unless the
+// interpreter is calling out, and in a call or a return the base and the pc change
+// one by one.
+RW_FUNCTION int rw_lua_find_top(Walk *walk) {
+    if (!walk)
+        return 0;
+    LuaState *state = lua_state(walk);
+    uint64_t pc = rw_register_or_zero(walk, LUA_PC_REGISTER);
+    uint64_t base = rw_is_leaf(walk) ? rw_register_or_zero(walk, LUA_BASE_REGISTER) : 0;
+    uint64_t kept = rw_register_or_zero(walk, LUA_KEPT_REGISTER);
+    bool is_saved = !lua_is_base(state, base) && !lua_is_base(state, kept) &&
+                    (!rw_is_leaf(walk) || lua_is_thread(walk, kept));
+    if (!lua_is_base(state, base))
+        base = is_saved ? rw_word_at(walk, state->thread + LUA_THREAD_BASE) : kept;
+    state->base = base;
+    state->pc = pc;
+    if ((is_saved && !rw_is_leaf(walk)) || !lua_is_base(state, base) ||
+        rw_lua_holds(walk, base, pc))
+        return 0;
+    uint32_t call = pc & 3 ? 0 : lua_instruction(walk, pc);
+    uint64_t outer = lua_base_before(base, call), function = lua_function_at(walk, base);
+    state->is_partial = !function || lua_proto(walk, function);
+    bool is_linked = !state->is_partial && rw_word_at(walk, base + LUA_LINK_SLOT) == pc;
+    if (!is_linked && (call & 0xff) - LUA_FIRST_CALL <= LUA_LAST_CALL - LUA_FIRST_CALL &&
+        lua_is_base(state, outer) && rw_lua_holds(walk, outer, pc)) {
+        state->base = outer;
+        state->is_partial = false;
+    }
+    return 0;
+}
+
+// Begins at a trace or at its exit, where the stack pointer is below the interpreter's frame.
+// Returns whether the thread is in either.
+RW_FUNCTION int rw_lua_begin_in_trace(Walk *walk) {
+    if (!walk)
+        return false;
+    LuaState *state = lua_state(walk);
+    uint64_t dispatch = rw_register_or_zero(walk, LUA_DISPATCH_REGISTER);
+    uint64_t thread = rw_guess(walk, dispatch, lua_layout(walk)->current);
+    if (!lua_is_thread(walk, thread))
+        return false;
+    uint64_t base = rw_guess(walk, dispatch, lua_layout(walk)->current + 8);
+    int32_t activity = rw_guess(walk, dispatch, lua_layout(walk)->activity);
+    bool is_known = thread == state->thread;
+    uint64_t c_frame = is_known ? state->c_frame : lua_c_frame(walk, thread);
+    bool is_exiting = !rw_is_in_generated_code(walk) &&
+                      (activity >= 0 || activity == LUA_EXITING || !rw_is_leaf(walk));
+    if ((!base && !is_exiting) || c_frame - walk->cursor.registers[REGISTER_SP] > LUA_C_REACH)
+        return false;
+    if (!is_known || !state->base) {
+        lua_take_thread(walk, thread);
+        state->base = base ?: rw_word_at(walk, thread + LUA_THREAD_BASE);
+    }
+    state->c_frame = c_frame;
+    state->pc = 0;
+    return true;
+}
+
+// Returns whether the interpreter's frame is at `sp`, and linked to its thread.
+RW_FUNCTION int rw_lua_begin_at(Walk *walk, uint64_t sp) {
+    if (!walk)
+        return false;
+    LuaState *state = lua_state(walk);
+    uint64_t thread = rw_stack_word(walk, sp + LUA_C_THREAD);
+    if (thread && thread == state->thread && sp == state->c_frame) {
+        state->pc = rw_stack_word(walk, sp + LUA_C_PC);
+        return true;
+    }
+    if (!lua_is_thread(walk, thread) || lua_c_frame(walk, thread) != sp)
+        return false;
+    lua_take_thread(walk, thread);
+    state->c_frame = sp;
+    state->base = 0;
+    return true;
+}
+
+RW_INLINE Ending lua_end_run(Walk *walk) {
+    LuaState *state = lua_state(walk);
+    uint64_t c_frame = state->c_frame;
+    state->c_frame = rw_stack_word(walk, c_frame + LUA_C_PREVIOUS) & ~3ull;
+    state->is_in_run = false;
+    return rw_lua_return(walk, c_frame);
+}
+
+RW_INLINE Ending lua_begin_run(Walk *walk) {
+    LuaState *state = lua_state(walk);
+    bool is_generated = rw_is_in_generated_code(walk);
+    uint64_t sp = walk->cursor.registers[REGISTER_SP];
+    // The interpreter's own subroutines have only a return address, and leave its registers alone.
+    if (!is_generated &&
+        (rw_lua_begin_at(walk, sp) || (rw_is_leaf(walk) && rw_lua_begin_at(walk, sp + 8)))) {
+        // lj_vm_cpcall() runs C under protection, and has no Lua frames.
+        if ((int32_t)rw_stack_word(walk, state->c_frame + LUA_C_RESULTS) < 0)
+            return lua_end_run(walk);
+        if (!state->base) {
+            rw_remember(walk, LUA_NOTE, rw_register_or_zero(walk, LUA_DISPATCH_REGISTER));
+            rw_lua_find_top(walk);
+        }
+    } else if (rw_lua_begin_in_trace(walk)) {
+        RW_TRY(rw_keep_value(walk, LUA_TRACE, 0));
+    } else if (is_generated) {
+        return rw_decline(walk);
+    } else {
+        uint64_t c_frame = lua_unlinked_frame(walk, &lua_step(walk)->ahead);
+        uint64_t caller = rw_stack_word(walk, c_frame + LUA_C_RETURN);
+        if (!rw_is_leaf(walk) || !rw_ends_with_call(rw_guess(walk, caller - 8, 0)))
+            return ENDING_RUNTIME_LOST;
+        return rw_lua_return(walk, c_frame);
+    }
+    state->is_in_run = true;
+    return ENDING_STEPPED;
+}
+
+// Describes the frame at `base` in the question, and returns a key for that.
+RW_FUNCTION uint64_t rw_lua_describe(Walk *walk, uint64_t base, uint64_t pc, int is_caller) {
+    if (!walk)
+        return 0;
+    LuaQuestion *question = &lua_step(walk)->question;
+    LuaPlace *place = is_caller ? &question->caller : &question->callee;
+    *place = (LuaPlace){.proto = base ? lua_proto(walk, lua_function_at(walk, base)) : 0};
+    if (!place->proto)
+        return 0;
+    uint64_t count = rw_word_at(walk, place->proto + LUA_PROTO_COUNT) >> 32;
+    place->pc = pc - place->proto - LUA_PROTO_SIZE <= 4 * count ? pc : 0;
+    place->lines = rw_word_at(walk, place->proto + LUA_PROTO_LINES);
+    place->file =
+        rw_word_at(walk, rw_word_at(walk, place->proto + LUA_PROTO_FILE) + LUA_STRING_HASH);
+    return rw_mix(rw_mix(rw_mix(place->proto + count, place->pc), place->lines), place->file);
+}
+
+RW_INLINE Ending lua_keep_frame(Walk *walk) {
+    LuaState *state = lua_state(walk);
+    uint64_t base = state->base, own = base, pc = 0;
+    if (base == state->bottom)
+        return lua_end_run(walk);
+    if (!lua_is_base(state, base))
+        return ENDING_RUNTIME_LOST;
+    uint64_t link = rw_word_at(walk, base + LUA_LINK_SLOT);
+    if ((link & 7) == LUA_VARARG) {
+        base -= link & ~7ull;
+        link = lua_is_base(state, base) ? rw_word_at(walk, base + LUA_LINK_SLOT) : 0;
+    }
+    uint64_t outer = base - (link & ~7ull);
+    bool ends_run = (link & 3) == LUA_BY_C;
+    if (!(link & 3)) {
+        pc = link;
+        outer = lua_base_before(base, lua_instruction(walk, pc));
+    } else if ((link & 7) == LUA_CONTINUED) {
+        ends_run = rw_word_at(walk, base + LUA_CONTINUER) == LUA_FFI_CALLBACK;
+        pc = ends_run ? 0 : rw_word_at(walk, base + LUA_CONTINUED_PC);
+    }
+    if (outer >= base || !lua_is_base(state, outer))
+        return ENDING_RUNTIME_LOST;
+
+    uint64_t key = rw_lua_describe(walk, pc ? outer : 0, pc, true);
+    const LuaQuestion *question = &lua_step(walk)->question;
+    if (!(link & 3) && !question->caller.pc)
+        return ENDING_RUNTIME_LOST;
+    key = rw_mix(rw_mix(1, key),
+                 rw_lua_describe(walk, state->is_partial ? 0 : own, state->pc, false));
+    if (!state->is_partial && (question->callee.proto || question->caller.pc)) {
+        key = rw_mix(key, walk->cursor.address_space) & RW_ITEM_VALUE_MASK;
+        *RW_VIEW(LuaQuestion, walk->room.bytes) = *question;
+        rw_ask(walk, key, sizeof(*question));
+        RW_TRY(rw_keep_value(walk, LUA_FRAME, key));
+    }
+    state->base = outer;
+    state->pc = pc;
+    state->is_partial = false;
+    return ends_run ? lua_end_run(walk) : ENDING_STEPPED;
+}
+
+// Which frame is innermost depends on registers that a capture may lack. So it reads what any slot
+// may lead to, in the running coroutine and in those that have resumed it.
+RW_INLINE Ending lua_capture(Walk *walk) {
+    LuaState *state = lua_state(walk);
+    if (state->base < state->top && state->base < state->bottom + LUA_CAPTURED) {
+        uint64_t value = rw_word_at(walk, state->base);
+        state->base += 8;
+        if (lua_object(value, LUA_FUNCTION))
+            rw_lua_describe(walk, state->base + 8, 0, false);
+        else if (!(value & 3) && !(value >> LUA_TYPE_SHIFT) && value >> 32)
+            lua_instruction(walk, value);
+        walk->room.failure = 0;
+        return ENDING_STEPPED;
+    }
+    uint64_t dispatch = rw_register_or_zero(walk, LUA_DISPATCH_REGISTER), thread = 0;
+    if (state->thread) {
+        thread = rw_guess(walk, state->c_frame, LUA_C_SIZE + LUA_C_THREAD);
+    } else {
+        if (!lua_is_thread(walk, rw_guess(walk, dispatch, lua_layout(walk)->current)))
+            dispatch = rw_recall(walk, LUA_NOTE);
+        thread = rw_guess(walk, dispatch, lua_layout(walk)->current);
+        rw_guess(walk, dispatch, lua_layout(walk)->current + 8);
+        rw_guess(walk, dispatch, lua_layout(walk)->activity);
+    }
+    if (!lua_is_thread(walk, thread) || lua_c_frame(walk, thread) <= state->c_frame)
+        return ENDING_WHOLE;
+    lua_take_thread(walk, thread);
+    rw_word_at(walk, thread + LUA_THREAD_BASE);
+    state->c_frame = lua_c_frame(walk, thread);
+    state->base = state->bottom + LUA_FUNCTION_SLOT;
+    return ENDING_STEPPED;
+}
+
+RW_INLINE Ending lua_take_step(Walk *walk) {
+    if (rw_unlikely(rw_is_capturing(walk)))
+        return lua_capture(walk);
+    return lua_state(walk)->is_in_run ? lua_keep_frame(walk) : lua_begin_run(walk);
+}
+
+RW_DEFINE_STEPS(lua_take_step)

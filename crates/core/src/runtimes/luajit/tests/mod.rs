@@ -1,0 +1,65 @@
+//! LuaJIT's frames, against what `debug.getinfo` gives.
+
+use crate::harness::{Interpreter, Stacks, script, with_interpreters};
+
+with_interpreters!("/usr/bin/luajit", ["luajit-openresty/bin/luajit"];
+    chains_are_exact_in_the_interpreter,
+    chains_are_exact_with_traces,
+    a_blocked_process_shows_its_functions,
+    a_function_that_takes_a_freed_ones_place_has_its_own_name
+);
+
+#[track_caller]
+fn assert_chains(lua: &Interpreter, mode: &str) -> Stacks {
+    let run = lua.record(
+        "record -F 1999",
+        &[mode, &script("luajit", "chains.lua"), "1"],
+    );
+    let stacks = run.assert_told(&["chains.lua"], &["work"], &["tell", "frames_from"], 0.99);
+    stacks.assert_order("<chains.lua:33>", &["sorting", "sort", "<chains.lua:33>"]);
+    stacks.assert_order(
+        "<chains.lua:38>",
+        &["through_ffi", "qsort", "<chains.lua:38>"],
+    );
+    stacks.assert_order(
+        "<chains.lua:62>",
+        &["resuming", "producer", "<chains.lua:62>"],
+    );
+    stacks
+}
+
+fn chains_are_exact_in_the_interpreter(lua: &Interpreter) {
+    let stacks = assert_chains(lua, "-joff");
+    stacks.assert_order("__index", &["variadic", "__index"]);
+    assert!(stacks.share(&stacks.under("spin")) > 0.9, "{stacks}");
+}
+
+fn chains_are_exact_with_traces(lua: &Interpreter) {
+    let stacks = assert_chains(lua, "-jon");
+    let traced = stacks.in_order(&["spin", "[compiled trace]"]);
+    assert!(stacks.share(&traced) > 0.5, "{stacks}");
+}
+
+fn a_blocked_process_shows_its_functions(lua: &Interpreter) {
+    let code =
+        "function inner() print() io.flush() io.read() end function outer() inner() end outer()";
+    lua.assert_blocked_under(
+        &["-e", code],
+        &["main chunk", "outer", "inner", "read", "vfs_read"],
+    );
+}
+
+fn a_function_that_takes_a_freed_ones_place_has_its_own_name(lua: &Interpreter) {
+    let code = r#"
+        local source = "local function N() local e = os.clock() + 0.1 repeat until os.clock() > e end N()"
+        local function run(name) load(source:gsub("N", name), "=" .. name)() collectgarbage() end
+        function under_red() run("red") end
+        function under_tan() run("tan") end
+        for _ = 1, 3 do under_red() under_tan() end"#;
+    let stacks = lua.record("record", &["-joff", "-e", code]).stacks;
+    for (name, other) in [("red", "tan"), ("tan", "red")] {
+        let under = stacks.under(&format!("under_{name}"));
+        assert!(under.share(&under.under(name)) > 0.95, "{under}");
+        assert_eq!(under.under(other).total(), 0, "{under}");
+    }
+}
