@@ -25,10 +25,11 @@ install_from_pypi() {
         --target "$dev_tools/$1" "$2"
 }
 
-# missing_runtimes [--versions]: the folders, such as python3.13 or java21, that are not installed.
+# missing_runtimes [--versions | --bench]: the folders, such as python3.13 or java21, that are not installed.
 missing_runtimes() {
     local folder folders=("${python_versions[@]/#/python}" "${dotnet_versions[@]}")
     [[ ${1:-} != --versions ]] || folders+=("${other_versions[@]}")
+    [[ ${1:-} != --bench ]] || folders=("${dotnet_versions[@]}" rbspy0.45)
     for folder in "${folders[@]}"; do
         [[ -d $dev_tools/$folder/bin ]] || echo "$folder"
     done
@@ -48,7 +49,7 @@ unpack_debian_node() {
     rm -r "$folder"
 }
 
-# install_runtimes [--versions]
+# install_runtimes [--versions | --bench]
 install_runtimes() {
     local folder version wanted missing
     mapfile -t missing < <(missing_runtimes "$@")
@@ -67,7 +68,7 @@ install_runtimes() {
         dotnet*) wanted=("dotnet-runtime=$version.*") ;;
         go*) wanted=("go-nocgo=$version.*") ;;
         luajit*) wanted=("$folder") ;;
-        perl* | php* | ruby* | erlang*) wanted=("${folder%"$version"}=$version.*") ;;
+        perl* | php* | ruby* | erlang* | rbspy*) wanted=("${folder%"$version"}=$version.*") ;;
         node*) wanted=("nodejs=$version.*") ;;
         java*) wanted=(--no-deps "openjdk=$version.*") ;;
         python3.1[0-2]) wanted=(--no-deps "python=$version.*=*_cpython") ;;

@@ -10,14 +10,14 @@ use crate::harness::{Background, Cgroup, RECORDING, Run, Workdir, program, scrip
 const WORKS: [(&str, &str, &str); 11] = [
     (
         "python",
-        "/usr/bin/python3 $P/plain.py 0.3",
+        "/usr/bin/python3 $P/plain.py 1",
         "outer (plain.py:",
     ),
-    ("haskell", "$B/hs-chain leaf 0.3", "Chain.four"),
+    ("haskell", "$B/hs-chain leaf 1", "Chain.four"),
     ("go", "$B/switches-go", "main.innermost"),
     (
         "java",
-        "java -cp $B/java-chains Chains 0.5",
+        "java -cp $B/java-chains Chains 1",
         "Chains.work (Chains.java:",
     ),
     (
@@ -25,9 +25,9 @@ const WORKS: [(&str, &str, &str); 11] = [
         "node -e '(function busy() { for (let n = 1e9; n--; ); })()'",
         "busy ([eval]:",
     ),
-    ("perl", "perl $P/chains.pl 0.3", "main::spin (chains.pl:"),
-    ("php", "php $P/chains.php 0.3", "work (chains.php:"),
-    ("ruby", "ruby $P/chains.rb 0.3", "work (chains.rb:"),
+    ("perl", "perl $P/chains.pl 1", "main::spin (chains.pl:"),
+    ("php", "php $P/chains.php 1", "work (chains.php:"),
+    ("ruby", "ruby $P/chains.rb 1", "work (chains.rb:"),
     (
         "beam",
         "erl +S 1 -noshell -eval '[X || X <- lists:seq(1, 1000000)], halt().'",
@@ -38,7 +38,7 @@ const WORKS: [(&str, &str, &str); 11] = [
         "bash $P/compile.sh $P/Chains.cs .",
         "Microsoft.CodeAnalysis.",
     ),
-    ("luajit", "luajit $P/chains.lua 0.3", "work (chains.lua:"),
+    ("luajit", "luajit $P/chains.lua 1", "work (chains.lua:"),
 ];
 
 /// Those whose folders have not been removed.

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rootward_unwind::state::BLOCK_SIZE;
+use rustc_hash::FxHashSet;
 
 use super::abi::BeamQuestion;
 use super::arch::frame_sizes;
@@ -29,6 +30,8 @@ const CACHE_LIMIT: usize = 16 << 20;
 pub(super) struct Code {
     modules: BTreeMap<u64, Arc<Module>>,
     functions: BTreeMap<u64, Arc<Function>>,
+    /// The pages in which a search has found no function, each with the atom before it.
+    searched: FxHashSet<[u64; 4]>,
     size: usize,
 }
 
@@ -77,7 +80,7 @@ impl Code {
         let is_same =
             asked.atom == 0 || memory.read(asked.atom.wrapping_sub(8)) == Some(asked.names);
         memory.read::<u8>(address).filter(|_| is_same)?;
-        let Some((module, index)) = self.module(memory, address) else {
+        let Some((module, index)) = self.module(memory, address, asked) else {
             return Some(None);
         };
         let (start, end) = (module.starts[index], module.starts[index + 1]);
@@ -92,7 +95,12 @@ impl Code {
     }
 
     /// A module, and the index of its function at an address.
-    fn module(&mut self, memory: &Memory, address: u64) -> Option<(Arc<Module>, usize)> {
+    fn module(
+        &mut self,
+        memory: &Memory,
+        address: u64,
+        asked: &BeamQuestion,
+    ) -> Option<(Arc<Module>, usize)> {
         let holding = |module: &Arc<Module>| {
             let index = module
                 .starts
@@ -104,10 +112,25 @@ impl Code {
         };
         let known = self.modules.range(..=address).next_back();
         known.and_then(|it| holding(it.1)).or_else(|| {
-            let module = Arc::new(Module::before(memory, address)?);
-            self.size += size_of_val(&module.starts[..]);
-            self.modules.insert(module.list, module.clone());
-            holding(&module)
+            let place = [
+                address / BLOCK_SIZE as u64,
+                asked.atom,
+                asked.names[0],
+                asked.names[1],
+            ];
+            (!self.searched.contains(&place)).then_some(())?;
+            let found = Module::before(memory, address)
+                .map(Arc::new)
+                .and_then(|module| {
+                    self.size += size_of_val(&module.starts[..]);
+                    self.modules.insert(module.list, module.clone());
+                    holding(&module)
+                });
+            if found.is_none() {
+                self.size += size_of_val(&place);
+                self.searched.insert(place);
+            }
+            found
         })
     }
 }

@@ -299,6 +299,9 @@ fn an_unknown_version_has_native_frames_and_a_message() {
     run.stacks.assert_chain(&format!("{MAIN};{EVALUATOR}"));
     let said = run.stderr();
     assert!(said.contains("has native frames only: it is Python 3.99"));
+    assert!(
+        said.contains("but a language's own frames are missing") && !said.contains("are whole")
+    );
 }
 
 #[test]
