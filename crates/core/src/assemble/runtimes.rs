@@ -98,8 +98,9 @@ impl Assembler<'_> {
     /// A key that the target has chosen gets a prefix if it is one of ours.
     fn label(&self, item: Item, chosen_key: Option<Arc<str>>) -> Option<Label> {
         let runtime = self.runtimes.of(item)?;
-        let key = match chosen_key {
-            Some(key) if OWN_KEYS.contains(&&*key) => format!("label.{key}"),
+        let is_runtimes = |key| (0..=u8::MAX).any(|tag| runtime.label_key(tag) == Some(key));
+        let key = match chosen_key.as_deref() {
+            Some(key) if OWN_KEYS.contains(&key) || is_runtimes(key) => format!("label.{key}"),
             Some(key) => key.to_string(),
             None => runtime.label_key(item.tag())?.into(),
         };

@@ -86,8 +86,10 @@ RW_FUNCTION uint64_t rw_dotnet_header(Walk *walk, uint64_t heap, uint64_t addres
             return header > DOTNET_LAST_STUB ? header : 0;
         }
         if (!index || walk->room.failure)
-            break;
+            return 0;
     }
+    // It is no stub, so nothing may be guessed.
+    walk->room.failure = ENDING_RUNTIME_LOST;
     return 0;
 }
 

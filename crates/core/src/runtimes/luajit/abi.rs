@@ -14,8 +14,20 @@ pub const LUA_PROTO_SIZE: u64 = 104;
 pub const LUA_PROTO_COUNT: u64 = 8;
 pub const LUA_PROTO_FILE: u64 = 64;
 pub const LUA_PROTO_LINES: u64 = 72;
-/// In a `GCstr`, the word with its hash and its length.
+/// Also there: the end of its constant objects, the word with their count in the lower half,
+/// the one with its whole size there, and its names of upvalues, which those of locals follow.
+pub const LUA_PROTO_CONSTANTS: u64 = 32;
+pub const LUA_PROTO_OBJECTS: u64 = 48;
+pub const LUA_PROTO_WHOLE_SIZE: u64 = 56;
+pub const LUA_PROTO_NAMES: u64 = 88;
+/// In a `GCstr`, the word with its hash and its length, and its text.
 pub const LUA_STRING_HASH: u64 = 16;
+pub const LUA_STRING_TEXT: u64 = 24;
+/// In any object, the word with its type in the second byte, and that of a string.
+pub const LUA_OBJECT_KIND: u64 = 8;
+pub const LUA_STRING_KIND: u64 = 4;
+/// How many words of names, and how many constants, go into a fingerprint.
+pub const LUA_HASHED: u64 = 8;
 
 /// Where fields of the `global_State` are, from the dispatch table that a register points to.
 #[repr(C)]
@@ -34,9 +46,8 @@ pub struct LuaPlace {
     pub proto: u64,
     /// The address after its instruction, or 0 if that is not known.
     pub pc: u64,
-    /// The words of its lines and of its file's hash, which tell it from a successor at its address.
-    pub lines: u64,
-    pub file: u64,
+    /// Tells it from a successor at its address: see `Proto::fingerprint`.
+    pub fingerprint: u64,
 }
 
 /// Functions have no names of their own, so a frame is named from the call that made it.

@@ -47,10 +47,10 @@ struct Process {
     protos: Mutex<Protos>,
 }
 
-/// The functions that were read lately, by address, lines and file.
+/// The functions that were read lately, by address and fingerprint.
 #[derive(Default)]
 struct Protos {
-    known: FxHashMap<[u64; 3], Arc<Proto>>,
+    known: FxHashMap<[u64; 2], Arc<Proto>>,
     size: usize,
 }
 
@@ -138,7 +138,7 @@ impl RuntimeFile for Interpreter {
 
 impl Process {
     fn proto(&self, place: &LuaPlace) -> Option<Arc<Proto>> {
-        let (mut protos, key) = (lock(&self.protos), [place.proto, place.lines, place.file]);
+        let (mut protos, key) = (lock(&self.protos), [place.proto, place.fingerprint]);
         if let Some(known) = protos.known.get(&key) {
             return Some(known.clone());
         }
@@ -172,12 +172,16 @@ impl RuntimeProcess for Process {
             return Some(frame.into_iter().map(Arc::new).collect());
         }
         let proto = self.proto(&callee)?;
-        let file = proto.file(&self.memory)?;
-        let name = match (name, proto.first_line()?) {
-            (_, 0) => "main chunk".into(),
+        let mut file = proto.file(&self.memory)?;
+        let name = match (name, proto.first_line()) {
+            (_, Some(0)) => "main chunk".into(),
             (Some(name), _) => name,
-            (None, line) => format!("<{}:{line}>", file.rsplit('/').next()?),
+            (None, Some(line)) => format!("<{}:{line}>", file.rsplit('/').next()?),
+            (None, None) => "<stripped>".into(),
         };
+        if proto.first_line().is_none() && file == "[string]" {
+            file.clear();
+        }
         Some(Arc::new([Arc::new(Frame {
             name,
             file,

@@ -4,13 +4,9 @@
 use super::abi::*;
 use crate::runtimes::memory::Memory;
 
-/// In a `GCproto`: its constants, its size with all its tables, and three of those tables.
-const CONSTANTS: usize = 32;
-const WHOLE_SIZE: u64 = 56;
+/// In a `GCproto`, two of its tables.
 const LINE_TABLE: usize = 80;
-const UPVALUE_NAMES: usize = 88;
 const LOCAL_NAMES: usize = 96;
-const STRING_SIZE: u64 = 24;
 const LONGEST_NAME: u64 = 1024;
 /// A loop's hidden variables have numbers below this in place of names.
 const FIRST_CHARACTER: u8 = 7;
@@ -31,12 +27,38 @@ pub(super) struct Proto {
 impl Proto {
     /// `None` if the function has been freed.
     pub(super) fn read(memory: &Memory, place: &LuaPlace) -> Option<Self> {
-        let size = memory.read::<u32>(place.proto.wrapping_add(WHOLE_SIZE))?;
+        let size = memory.read::<u32>(place.proto.wrapping_add(LUA_PROTO_WHOLE_SIZE))?;
         let proto = Self::new(place.proto, memory.bytes(place.proto, size.into())?);
-        let file = proto.word(LUA_PROTO_FILE as usize)?;
-        let is_same = proto.word(LUA_PROTO_LINES as usize)? == place.lines
-            && memory.read::<u64>(file.wrapping_add(LUA_STRING_HASH))? == place.file;
-        is_same.then_some(proto)
+        (proto.fingerprint(memory)? == place.fingerprint).then_some(proto)
+    }
+
+    /// A hash of its size, lines and chunk. Chunks that are not files are often made from one
+    /// template under one name, so their first names and constants count too.
+    fn fingerprint(&self, memory: &Memory) -> Option<u64> {
+        let field = |offset: u64| self.word(offset as usize);
+        let read = |base: u64, offset| memory.read::<u64>(base.wrapping_add(offset));
+        let file = field(LUA_PROTO_FILE)?;
+        let size = self.size() as u64;
+        let mut words = vec![size, field(LUA_PROTO_LINES)?, read(file, LUA_STRING_HASH)?];
+        let hashed = match read(file, LUA_STRING_TEXT)? as u8 {
+            b'@' => 0,
+            _ => LUA_HASHED,
+        };
+        let names = (field(LUA_PROTO_NAMES)? & !7).wrapping_sub(self.address);
+        let mut names = self.bytes.get(names as usize..).unwrap_or(&[]).chunks(8);
+        for index in 0..hashed {
+            let shift = |word: u64, &byte: &u8| word >> 8 | u64::from(byte) << 56;
+            words.extend(names.next().map(|bytes| bytes.iter().fold(0, shift)));
+            if index < field(LUA_PROTO_OBJECTS)? & u64::from(u32::MAX) {
+                let object = read(field(LUA_PROTO_CONSTANTS)?, (8 * index + 8).wrapping_neg())?;
+                words.push(match read(object, LUA_OBJECT_KIND)? >> 8 & 255 {
+                    LUA_STRING_KIND => read(object, LUA_STRING_HASH)?,
+                    _ => 0,
+                });
+            }
+        }
+        let add = |sum: u64, word| sum.wrapping_mul(31).wrapping_add(word);
+        words.into_iter().reduce(add)
     }
 
     pub(super) fn new(address: u64, bytes: Vec<u8>) -> Self {
@@ -53,7 +75,9 @@ impl Proto {
         Some(name.strip_prefix(['@', '=']).unwrap_or("[string]").into())
     }
 
+    /// `None` if the bytecode was stripped, as that of built-ins is.
     pub(super) fn first_line(&self) -> Option<u32> {
+        self.table(LINE_TABLE)?;
         Some(self.word(LUA_PROTO_LINES as usize)? as u32)
     }
 
@@ -89,7 +113,10 @@ impl Proto {
         };
         let constant = |index: u16| {
             let distance = 8 * (u64::from(index) + 1);
-            constant(self.word(CONSTANTS)?.wrapping_sub(distance))
+            constant(
+                self.word(LUA_PROTO_CONSTANTS as usize)?
+                    .wrapping_sub(distance),
+            )
         };
         if let Some(name) = self.local(call, slot) {
             return Some(name);
@@ -111,7 +138,9 @@ impl Proto {
                 GET_GLOBAL => return constant(operand),
                 GET_FIELD => return constant(low.into()),
                 GET_UPVALUE => {
-                    let mut names = self.table(UPVALUE_NAMES)?.split(|&byte| byte == 0);
+                    let mut names = self
+                        .table(LUA_PROTO_NAMES as usize)?
+                        .split(|&byte| byte == 0);
                     return Some(String::from_utf8_lossy(names.nth(operand.into())?).into());
                 }
                 // These write their target.
@@ -193,7 +222,10 @@ fn metamethod(opcode: u8) -> Option<&'static str> {
 
 pub(super) fn string(memory: &Memory, address: u64) -> Option<String> {
     let length = memory.read::<u64>(address.wrapping_add(LUA_STRING_HASH))? >> 32;
-    let bytes = memory.bytes(address.wrapping_add(STRING_SIZE), length.min(LONGEST_NAME))?;
+    let bytes = memory.bytes(
+        address.wrapping_add(LUA_STRING_TEXT),
+        length.min(LONGEST_NAME),
+    )?;
     Some(String::from_utf8_lossy(&bytes).into())
 }
 

@@ -151,6 +151,36 @@ RW_INLINE Ending lua_begin_run(Walk *walk) {
     return ENDING_STEPPED;
 }
 
+RW_INLINE uint64_t lua_string_hash(Walk *walk, uint64_t slot) {
+    uint64_t object = rw_word_at(walk, slot);
+    bool is_string = (rw_word_at(walk, object + LUA_OBJECT_KIND) >> 8 & 255) == LUA_STRING_KIND;
+    return is_string ? rw_word_at(walk, object + LUA_STRING_HASH) : 0;
+}
+
+// The same as Proto::fingerprint().
+RW_FUNCTION uint64_t rw_lua_fingerprint(Walk *walk, uint64_t proto) {
+    if (!walk)
+        return 0;
+    uint64_t file = rw_word_at(walk, proto + LUA_PROTO_FILE);
+    uint64_t size = (uint32_t)rw_word_at(walk, proto + LUA_PROTO_WHOLE_SIZE);
+    uint64_t sum = 31 * size + rw_word_at(walk, proto + LUA_PROTO_LINES);
+    sum = 31 * sum + rw_word_at(walk, file + LUA_STRING_HASH);
+    if ((uint8_t)rw_word_at(walk, file + LUA_STRING_TEXT) == '@')
+        return sum;
+    uint64_t names = rw_word_at(walk, proto + LUA_PROTO_NAMES) & -8ull;
+    uint64_t constants = rw_word_at(walk, proto + LUA_PROTO_CONSTANTS);
+    uint32_t objects = rw_word_at(walk, proto + LUA_PROTO_OBJECTS);
+#pragma GCC unroll 1
+    for (uint64_t index = 0; index < LUA_HASHED; index++) {
+        uint64_t at = names + 8 * index, left = proto + size - at;
+        if (names && at < proto + size)
+            sum = 31 * sum + (rw_word_at(walk, at) << (left < 8 ? 64 - 8 * left : 0));
+        if (index < objects)
+            sum = 31 * sum + lua_string_hash(walk, constants - 8 * (index + 1));
+    }
+    return sum;
+}
+
 // Describes the frame at `base` in the question, and returns a key for that.
 RW_FUNCTION uint64_t rw_lua_describe(Walk *walk, uint64_t base, uint64_t pc, int is_caller) {
     if (!walk)
@@ -162,10 +192,8 @@ RW_FUNCTION uint64_t rw_lua_describe(Walk *walk, uint64_t base, uint64_t pc, int
         return 0;
     uint64_t count = rw_word_at(walk, place->proto + LUA_PROTO_COUNT) >> 32;
     place->pc = pc - place->proto - LUA_PROTO_SIZE <= 4 * count ? pc : 0;
-    place->lines = rw_word_at(walk, place->proto + LUA_PROTO_LINES);
-    place->file =
-        rw_word_at(walk, rw_word_at(walk, place->proto + LUA_PROTO_FILE) + LUA_STRING_HASH);
-    return rw_mix(rw_mix(rw_mix(place->proto + count, place->pc), place->lines), place->file);
+    place->fingerprint = rw_lua_fingerprint(walk, place->proto);
+    return rw_mix(rw_mix(place->proto + count, place->pc), place->fingerprint);
 }
 
 RW_INLINE Ending lua_keep_frame(Walk *walk) {

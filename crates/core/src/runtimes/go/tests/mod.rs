@@ -106,7 +106,10 @@ fn labels_are_read_from_a_stripped_program(go: &str) {
         run.assert_label(function, "route", &function.replace("main.", "/"));
     }
     run.assert_label("main.red", "label.pid", "mine");
-    run.assert_label("main.tan", "h", "hh");
+    run.assert_label("main.red", "label.goroutine", "mine");
+    for key in "abcdefghijk".chars() {
+        run.assert_label("main.tan", &key.to_string(), &format!("{key}{key}"));
+    }
     run.stacks.assert_whole(0.98);
 }
 

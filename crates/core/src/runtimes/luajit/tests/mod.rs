@@ -6,7 +6,8 @@ with_interpreters!("/usr/bin/luajit", ["luajit-openresty/bin/luajit"];
     chains_are_exact_in_the_interpreter,
     chains_are_exact_with_traces,
     a_blocked_process_shows_its_functions,
-    a_function_that_takes_a_freed_ones_place_has_its_own_name
+    a_function_that_takes_a_freed_ones_place_has_its_own_name,
+    stripped_functions_are_not_taken_for_the_main_chunk
 );
 
 #[track_caller]
@@ -49,13 +50,27 @@ fn a_blocked_process_shows_its_functions(lua: &Interpreter) {
     );
 }
 
-fn a_function_that_takes_a_freed_ones_place_has_its_own_name(lua: &Interpreter) {
+fn stripped_functions_are_not_taken_for_the_main_chunk(lua: &Interpreter) {
     let code = r#"
-        local source = "local function N() local e = os.clock() + 0.1 repeat until os.clock() > e end N()"
-        local function run(name) load(source:gsub("N", name), "=" .. name)() collectgarbage() end
+        local source = "function work() for _ = 1, 5e7 do end end work() return 1"
+        load(string.dump(load(source), true))()"#;
+    let stacks = lua.record("record", &["-joff", "-e", code]).stacks;
+    stacks.assert_order("work", &["main chunk", "<stripped>", "work"]);
+}
+
+fn a_function_that_takes_a_freed_ones_place_has_its_own_name(lua: &Interpreter) {
+    assert_own_names(lua, "local");
+    assert_own_names(lua, "");
+}
+
+/// The name of a local function is among its caller's names, and a global's among its constants.
+fn assert_own_names(lua: &Interpreter, scope: &str) {
+    let code = &r#"
+        local source = "SCOPE function N() local e = os.clock() + 0.1 repeat until os.clock() > e end N()"
+        local function run(name) load(source:gsub("N", name), "=plugin")() _G[name] = nil collectgarbage() end
         function under_red() run("red") end
         function under_tan() run("tan") end
-        for _ = 1, 3 do under_red() under_tan() end"#;
+        for _ = 1, 3 do under_red() under_tan() end"#.replace("SCOPE", scope);
     let stacks = lua.record("record", &["-joff", "-e", code]).stacks;
     for (name, other) in [("red", "tan"), ("tan", "red")] {
         let under = stacks.under(&format!("under_{name}"));

@@ -35,11 +35,12 @@ func main() {
 	var done sync.WaitGroup
 	done.Add(1)
 	go func() {
-		pprof.Do(context.Background(), pprof.Labels("route", "/red", "pid", "mine"), red)
+		pprof.Do(context.Background(), pprof.Labels("route", "/red", "pid", "mine", "", "no key", "goroutine", "mine"), red)
 		done.Done()
 	}()
+	// Thirteen labels fill two buckets of a map, and often overflow one.
 	many := []string{"route", "/tan", "empty", ""}
-	for _, key := range strings.Split("abcdefgh", "") {
+	for _, key := range strings.Split("abcdefghijk", "") {
 		many = append(many, key, key+key)
 	}
 	pprof.Do(context.Background(), pprof.Labels(many...), tan)
