@@ -17,12 +17,12 @@ make_dev_tools_folder() {
     [[ -w $dev_tools ]] || as_root install -d -o "$EUID" "$dev_tools"
 }
 
-# install_from_pypi FOLDER REQUIREMENT
+# install_from_pypi FOLDER REQUIREMENT...
 install_from_pypi() {
     [[ ! -d $dev_tools/$1 ]] || return 0
     make_dev_tools_folder
     /usr/bin/python3 -m pip install --quiet --only-binary :all: --root-user-action ignore \
-        --target "$dev_tools/$1" "$2"
+        --target "$dev_tools/$1" "${@:2}"
 }
 
 # missing_runtimes [--versions | --bench]: the folders, such as python3.13 or java21, that are not installed.
@@ -77,4 +77,12 @@ install_runtimes() {
         micromamba create --quiet --yes --no-pyc --override-channels -c conda-forge \
             --prefix "$dev_tools/$folder" "${wanted[@]}"
     done
+}
+
+# The viewers that read our exports. Perfetto's own reader is in no package, so its schema serves.
+install_viewers() {
+    install_from_pypi perfetto 'perfetto==0.59.*' protobuf
+    [[ -d $dev_tools/viewers || ! -d $dev_tools/node24 ]] ||
+        PATH=$dev_tools/node24/bin:$PATH npm install --silent --ignore-scripts \
+            --prefix "$dev_tools/viewers" @firefox-devtools/profiler-cli@0.10 speedscope@1.25
 }

@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::{agent, branches, doctor, manual, record, report};
+use crate::{agent, branches, doctor, manual, record, report, top};
 
 /// Whole stacks, rightly named, for any program: no rebuild, no frame pointers, no restart.
 #[derive(Parser)]
@@ -26,6 +26,12 @@ pub enum Verb {
   sudo rootward record --off-cpu --wakers -p 1234 -d 10s
   sudo rootward record --cgroup /sys/fs/cgroup/system.slice/nginx.service")]
     Record(record::Record),
+    /// Watch where time goes, live in the terminal
+    #[command(after_help = "Examples:
+  sudo rootward top -p 1234
+  sudo rootward top --all
+  sudo rootward top --off-cpu --cgroup /sys/fs/cgroup/system.slice/nginx.service")]
+    Top(top::Options),
     /// Count which stacks reach a probe
     #[command(after_help = "Examples:
   sudo rootward trace uprobe:libc:malloc -- ./server
@@ -45,6 +51,8 @@ pub enum Verb {
   rootward report rootward.pb.gz --source . --open
   rootward report perf.data --tree --focus parse
   rootward report after.pb.gz --diff before.pb.gz -o change.html
+  rootward report after/ --diff before/ --fail-above 5% --json
+  rootward report rootward.pb.gz --from 2.5s --to 4s --processes
   rootward report profiles/ --since 2h --until 1h -o hour.html
   rootward report raw.pb.gz --debug-dir build/ -o named.pb.gz")]
     Report(report::Options),

@@ -21,6 +21,10 @@ pub trait UnderWay {
     fn progress(&self) -> Progress;
     /// The process ID and the status of a command.
     fn command(&self) -> (Option<u32>, Option<ExitStatus>);
+    /// Whether the user has asked for its end, other than by a signal.
+    fn is_dismissed(&self) -> bool {
+        false
+    }
 }
 
 macro_rules! under_way {
@@ -72,7 +76,7 @@ impl Drop for FirstToGo {
 pub struct Following {
     /// Stop after this long, such as 30s or 2m [default: when the target ends, or at Ctrl-C]
     #[arg(short, long, value_name = "TIME", value_parser = times::positive)]
-    duration: Option<Duration>,
+    pub duration: Option<Duration>,
     /// Print no progress and no summary
     #[arg(short, long)]
     pub quiet: bool,
@@ -102,7 +106,7 @@ pub fn follow(
             shown_second = second;
         }
         let ended = recording.wait(left.min(TICK))?;
-        if ended || left.is_zero() {
+        if ended || left.is_zero() || recording.is_dismissed() {
             break ended;
         }
     };

@@ -16,6 +16,7 @@ mod static_link;
 mod summary;
 mod terminal;
 mod times;
+mod top;
 mod viewer;
 
 use std::process::ExitCode;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Arguments::parse().verb {
         Verb::Record(options) => record::record(options),
         Verb::Trace(options) => record::trace(options),
+        Verb::Top(options) => top::run(&options),
         Verb::Branches(options) => branches::run(&options),
         Verb::Report(options) => report::run(&options),
         Verb::Agent(options) => agent::run(options),

@@ -47,8 +47,8 @@ pub struct Trace {
 /// What both commands take.
 #[derive(Args)]
 struct Session {
-    /// Write a .pb.gz, .html, .svg or .folded file, or with - folded stacks to standard output;
-    /// repeatable
+    /// Write a .pb.gz, .html, .svg, .folded, .json.gz (Firefox Profiler), .pftrace (Perfetto) or
+    /// .speedscope.json file, or with - folded stacks to standard output; repeatable
     #[arg(short, long, value_name = "FILE", default_values = ["rootward.pb.gz", "rootward.html"])]
     output: Vec<PathBuf>,
     /// Write the closing summary as JSON

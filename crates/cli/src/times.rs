@@ -3,15 +3,18 @@
 use std::time::{Duration, SystemTime};
 
 /// A bare number is seconds.
-pub fn positive(text: &str) -> Result<Duration, &'static str> {
+pub fn length(text: &str) -> Result<Duration, &'static str> {
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
-    match parsed {
-        Some(Duration::ZERO) => Err("it must be more than 0"),
-        parsed => parsed.ok_or("give a time such as 30s, 2m or 500ms"),
-    }
+    parsed.ok_or("give a time such as 30s, 2m or 500ms")
+}
+
+pub fn positive(text: &str) -> Result<Duration, &'static str> {
+    Some(length(text)?)
+        .filter(|it| !it.is_zero())
+        .ok_or("it must be more than 0")
 }
 
 /// Parses a duration that must have a unit, unless it is 0, since no default unit is obvious.

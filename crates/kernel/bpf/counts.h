@@ -4,12 +4,14 @@
 #pragma once
 
 #include "records.h"
+#include "scratch.h"
 
-// Unless waits are recorded, user space shortens the key to `Event.place`, leaving out the waker.
+// The key is a bucket of time and an Event. Unless waits are recorded, user space shortens it, to
+// leave out the waker.
 struct rw_counts {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);
-    __uint(key_size, sizeof(Event));
+    __uint(key_size, sizeof(uint64_t) + sizeof(Event));
     __uint(value_size, sizeof(Weight));
 } rw_counts_0 SEC(".maps"), rw_counts_1 SEC(".maps");
 
@@ -25,19 +27,39 @@ RW_INLINE void rw_add_weight(volatile Weight *sum, const Weight *weight) {
 }
 
 RW_INLINE bool rw_add_to(void *map, const WeightRecord *counted) {
-    Weight *sum = bpf_map_lookup_elem(map, &counted->event);
+    Weight *sum = bpf_map_lookup_elem(map, &counted->time_ns);
     if (sum)
         rw_add_weight(sum, &counted->weight);
-    return sum || !bpf_map_update_elem(map, &counted->event, &counted->weight, BPF_NOEXIST);
+    return sum || !bpf_map_update_elem(map, &counted->time_ns, &counted->weight, BPF_NOEXIST);
 }
 
-// If the map is full, the weight is sent through the ring buffer.
+// Stacks must still find room in the ring, and user space must keep up with a busy probe.
+RW_INLINE bool rw_may_send_timed(uint64_t time_ns) {
+    Tally *tally = rw_own_tally();
+    if (!tally)
+        return false;
+    if (tally->timed_bucket < time_ns >> TIME_BUCKET_SHIFT) {
+        tally->timed_bucket = time_ns >> TIME_BUCKET_SHIFT;
+        tally->timed = 0;
+    }
+    return tally->timed++ < TIMED_PER_BUCKET && rw_sixteenths_of_ring_used() < 4;
+}
+
+// An event is sent with its time if it may be. Else it is summed in the map under the middle of its
+// bucket of time, or sent after all if the map is full.
 RW_INLINE int rw_count(WeightRecord *counted) {
+    counted->kind = RECORD_WEIGHT;
+    if (!rw_config.keeps_times)
+        counted->time_ns = 0;
+    else if (rw_may_send_timed(counted->time_ns) && rw_send(counted, sizeof(*counted), false))
+        return 0;
+    else
+        counted->time_ns = (counted->time_ns >> (TIME_BUCKET_SHIFT - 1) | 1)
+                           << (TIME_BUCKET_SHIFT - 1);
     // A call for each map lets the verifier inline the lookup.
     if (rw_state.active_counts ? rw_add_to(&rw_counts_1, counted)
                                : rw_add_to(&rw_counts_0, counted))
         return 0;
-    counted->kind = RECORD_WEIGHT;
     if (!rw_send(counted, sizeof(*counted), false))
         rw_add_weight(&rw_state.overflow, &counted->weight);
     return 0;

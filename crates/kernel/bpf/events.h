@@ -17,6 +17,7 @@ RW_SUCCESSOR_OF(rw_on_fentry);
 RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total) {
     WeightRecord counted = {.event.place.stack = stack, .weight = {.count = count, .total = total}};
     rw_describe_thread(bpf_get_current_task_btf(), &counted.event.place.thread);
+    counted.time_ns = rw_config.keeps_times ? bpf_ktime_get_ns() : 0;
     return rw_count(&counted);
 }
 

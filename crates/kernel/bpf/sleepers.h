@@ -68,7 +68,7 @@ int rw_close_waits(struct bpf_iter__task *context) {
         return 0;
 
     uint64_t since = rw_last_switch(timeline, task), now = rw_now();
-    OpenWait open = {.task = task->pid, .event.waker.stack = KEY_NO_WAKER};
+    OpenWait open = {.task = task->pid, .time_ns = now, .event.waker.stack = KEY_NO_WAKER};
     open.event.place.stack = KEY_SHORT_WAIT;
     if (rw_is_off_cpu(timeline, task)) {
         if (!timeline->since_ns)
@@ -88,6 +88,7 @@ int rw_close_waits(struct bpf_iter__task *context) {
     rw_describe_thread(task, &open.event.place.thread);
     bpf_seq_write(context->meta->seq, &open, sizeof(open));
     if (timeline->held_until_ns) {
+        open.time_ns = timeline->held.time_ns;
         open.event = timeline->held.event;
         open.weight = timeline->held.weight;
         bpf_seq_write(context->meta->seq, &open, sizeof(open));

@@ -131,6 +131,7 @@ RW_INLINE void rw_hold_short_wait(struct rw_timeline *timeline, struct task_stru
         rw_describe_thread(task, thread);
     }
     rw_sum_weight(&timeline->held.weight, &timeline->counted.weight);
+    timeline->held.time_ns = now;
     timeline->counted.weight = (Weight){};
 }
 
@@ -141,6 +142,7 @@ RW_INLINE bool rw_end_wait(struct rw_timeline *timeline, uint64_t since, uint64_
     Weight *weight = &timeline->counted.weight;
     weight->longest_ns = weight->total = blocked_ns < length ? blocked_ns : length;
     weight->runnable_ns = length - weight->total;
+    timeline->counted.time_ns = now;
 
     bool wall = rw_config.waits & WAITS_FOR_CPU;
     weight->count = wall || timeline->blocked;
@@ -214,6 +216,7 @@ RW_INLINE uint64_t rw_switch_out(void *context, struct task_struct *task, uint32
         if (!timeline->counted.event.place.thread.tid)
             rw_describe_thread(task, &timeline->counted.event.place.thread);
         timeline->counted.event.waker = (ThreadStack){.stack = KEY_NO_WAKER};
+        timeline->counted.time_ns = now;
         rw_count_held(timeline);
         rw_sum_weight(&timeline->counted.weight, &timeline->pool);
         timeline->closed = RW_CLOSED_BY_HOOK;

@@ -62,11 +62,17 @@ pub struct Config {
     pub waits: u32,
     /// The system call that the tracepoint is filtered to.
     pub syscall: u32,
+    /// Whether events are sent one by one, with their times.
+    pub keeps_times: u64,
 }
 
 /// Walks may take one part in this many of a thread's time. Counting the timer interrupts too, that
 /// keeps the thread's slowdown under 5%.
 pub const WALKS_ONE_PART_IN: u32 = 40;
+/// Events that are not sent one by one are summed over `1 << TIME_BUCKET_SHIFT` nanoseconds.
+pub const TIME_BUCKET_SHIFT: u32 = 26;
+/// How many events a CPU may send one by one in that time: about 30,000 a second.
+pub const TIMED_PER_BUCKET: u64 = 2048;
 /// How many deferred walks can be parked (waiting to resume) at once.
 pub const PARKING_PLACES: u32 = 2048;
 
@@ -327,6 +333,8 @@ pub struct Sleeper {
 pub struct OpenWait {
     /// Its ID in the initial PID namespace.
     pub task: u64,
+    /// When it ended, by `CLOCK_MONOTONIC`.
+    pub time_ns: u64,
     /// The wait. Its stack is [`KEY_NONE`] if user space is to supply one.
     pub event: Event,
     /// The time.
@@ -409,6 +417,10 @@ pub struct Tally {
     pub walks: u64,
     /// How long they took.
     pub walks_ns: u64,
+    /// The last bucket of time in which an event was sent with its time.
+    pub timed_bucket: u64,
+    /// How many were sent in it.
+    pub timed: u64,
 }
 
 /// BPF's view of one of rootward's own mappings, as `rw_locate` reports it.
@@ -464,12 +476,14 @@ pub struct QuestionRecord {
     pub time_ns: u64,
 }
 
-/// Weight that the count map had no room for.
+/// An event with its weight. A count map's key is its time and its event.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 pub struct WeightRecord {
-    /// [`RECORD_WEIGHT`].
+    /// [`RECORD_WEIGHT`], or 0 if it is a sum from a count map.
     pub kind: u64,
+    /// When it happened or ended, by `CLOCK_MONOTONIC`. It is 0 if times are not kept.
+    pub time_ns: u64,
     /// What happened.
     pub event: Event,
     /// Its weight.

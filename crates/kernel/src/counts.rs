@@ -10,7 +10,7 @@ use libbpf_rs::MapCore;
 use zerocopy::IntoBytes;
 
 use crate::Bpf;
-use crate::abi::{Event, State, Weight};
+use crate::abi::{State, Weight, WeightRecord};
 use crate::bpf::state;
 use crate::error::{During, Error};
 
@@ -30,7 +30,7 @@ impl Counts {
     /// Empties the idle map, then makes it the active one. Leave enough time between calls for
     /// programs that still use the previous map to finish. Once the hooks are detached, two calls
     /// collect everything.
-    pub fn turn(&mut self) -> Result<Vec<(Event, Weight)>, Error> {
+    pub fn turn(&mut self) -> Result<Vec<WeightRecord>, Error> {
         let active = state!(self.bpf, active_counts);
         let idle = active.load(SeqCst) ^ 1;
         let taken = self.take_all(&format!("rw_counts_{idle}"));
@@ -56,7 +56,7 @@ impl Counts {
 
     /// Calls libbpf directly, because libbpf-rs's iterator stops at the first short batch, and a
     /// hash map can return one before its end.
-    fn take_all(&self, name: &str) -> Result<Vec<(Event, Weight)>, Error> {
+    fn take_all(&self, name: &str) -> Result<Vec<WeightRecord>, Error> {
         let map = self.bpf.map(name);
         let key_size = map.key_size() as usize;
         let mut keys = vec![0u8; BATCH * key_size];
@@ -83,9 +83,13 @@ impl Counts {
                 return Err(io::Error::from_raw_os_error(-result)).during("read the counts");
             }
             for (key, weight) in keys.chunks(key_size).zip(&weights).take(count as usize) {
-                let mut event = Event::default();
-                event.as_mut_bytes()[..key_size].copy_from_slice(key);
-                taken.push((event, *weight));
+                let mut record = WeightRecord {
+                    weight: *weight,
+                    ..WeightRecord::default()
+                };
+                let start = offset_of!(WeightRecord, time_ns);
+                record.as_mut_bytes()[start..start + key_size].copy_from_slice(key);
+                taken.push(record);
             }
             if result != 0 {
                 return Ok(taken);

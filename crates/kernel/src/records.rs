@@ -40,7 +40,7 @@ pub enum Record {
     User(Box<UserStack>),
     /// The start of a user stack that user space must finish. Its memory came in earlier records.
     Snapshot(Box<UserStack>),
-    /// Weight that the count map had no room for.
+    /// An event with its time, or one that the count map had no room for.
     Weight(Box<WeightRecord>),
     /// Kernel addresses, leaf first. The header has the key of the user stack.
     Kernel(KernelRecord, Vec<u64>),

@@ -49,6 +49,8 @@ pub struct Settings {
     pub frequency: Option<u32>,
     /// Whether to skip some of a thread's samples, and weight the rest, when its walks are costly.
     pub thins: bool,
+    /// Whether each event has its time.
+    pub keeps_times: bool,
     /// Whether walks may run in uprobes, where they can be preempted.
     pub has_uprobes: bool,
     /// Whether the sampled event is anything other than a plain clock.
@@ -139,7 +141,7 @@ impl Settings {
                 }
                 "rw_counts_0" | "rw_counts_1" => map
                     .set_max_entries(events)
-                    .and(map.set_key_size(size_of::<ThreadStack>() as u32)),
+                    .and(map.set_key_size(size_of::<(u64, ThreadStack)>() as u32)),
                 _ => Ok(()),
             }
             .during("size a BPF map")?;
@@ -237,6 +239,7 @@ impl Settings {
             let entries = waits.interrupt_entries.clone().unwrap_or_default();
             (config.interrupts_start, config.interrupts_end) = (entries.start, entries.end);
         }
+        config.keeps_times = self.keeps_times.into();
         config
     }
 }

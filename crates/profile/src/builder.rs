@@ -6,11 +6,14 @@ use indexmap::Equivalent;
 
 use crate::{
     BranchCount, BranchKind, BranchTally, Function, IndexMap, IndexSet, Label, Line, Location,
-    Module, Profile, Sample, Segment, ValueType,
+    Module, Profile, Sample, Segment, State, Timeline, Times, ValueType,
 };
 
+/// Past this many, times get coarser.
+pub(crate) const MOST_OCCURRENCES: usize = 4 << 20;
+
 /// Assembles a [`Profile`]. Equal things get the same index.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Builder {
     sample_types: Vec<ValueType>,
     /// Each with whether its offsets are ELF addresses.
@@ -20,18 +23,19 @@ pub struct Builder {
     functions: IndexSet<Function>,
     locations: IndexSet<Location>,
     label_sets: IndexSet<Vec<Label>>,
-    samples: IndexMap<(Vec<u32>, u32), Vec<i64>>,
+    samples: IndexMap<(Vec<u32>, u32, State), Vec<i64>>,
+    times: Timeline,
     /// By sample, source, target and kind.
     branches: IndexMap<(u32, u32, u32, BranchKind), BranchTally>,
 }
 
 /// A borrowed key of `samples`, so that a lookup copies no stack. It hashes as the owned key does.
 #[derive(Hash)]
-struct SampleKey<'a>(&'a [u32], u32);
+struct SampleKey<'a>(&'a [u32], u32, State);
 
-impl Equivalent<(Vec<u32>, u32)> for SampleKey<'_> {
-    fn equivalent(&self, (stack, labels): &(Vec<u32>, u32)) -> bool {
-        self.1 == *labels && self.0 == stack
+impl Equivalent<(Vec<u32>, u32, State)> for SampleKey<'_> {
+    fn equivalent(&self, (stack, labels, state): &(Vec<u32>, u32, State)) -> bool {
+        (self.1, self.2) == (*labels, *state) && self.0 == stack
     }
 }
 
@@ -51,6 +55,7 @@ impl Builder {
             locations: IndexSet::default(),
             label_sets: IndexSet::default(),
             samples: IndexMap::default(),
+            times: Timeline::default(),
             branches: IndexMap::default(),
         }
     }
@@ -77,6 +82,10 @@ impl Builder {
             layouts.code_addresses.extend(address.map(|&at| (new, at)));
         }
         new
+    }
+
+    pub(crate) fn sample_count(&self) -> usize {
+        self.samples.len()
     }
 
     /// Multiplies every value so far.
@@ -134,41 +143,51 @@ impl Builder {
     /// # Panics
     /// If there is not one value for each sample type.
     pub fn add(&mut self, stack: &[u32], labels: u32, values: &[i64]) {
-        self.add_with_branches(stack, labels, values, []);
+        self.add_with(stack, labels, values, [], &Times::default());
     }
 
-    /// As [`Builder::add`], for a sample that came with branch records. `values` may be all 0 if
-    /// another call adds the sample's weight.
-    pub fn add_with_branches(
+    /// As [`Builder::add`], for a sample that came with branch records or times. `values` may be
+    /// all 0 if another call adds the sample's weight.
+    pub fn add_with(
         &mut self,
         stack: &[u32],
         labels: u32,
         values: &[i64],
         branches: impl IntoIterator<Item = BranchCount>,
+        times: &Times,
     ) {
         assert_eq!(values.len(), self.sample_types.len(), "one value a type");
-        let sample = match self.samples.get_full_mut(&SampleKey(stack, labels)) {
+        let sample = match self
+            .samples
+            .get_full_mut(&SampleKey(stack, labels, times.state))
+        {
             Some((sample, _, sums)) => {
                 add_values(sums, values);
                 sample
             }
             None => {
-                let key = (stack.to_vec(), labels);
+                let key = (stack.to_vec(), labels, times.state);
                 self.samples.insert_full(key, values.to_vec()).0
             }
         };
+        for &occurrence in &times.all {
+            self.times.add(sample as u32, occurrence, MOST_OCCURRENCES);
+        }
         for branch in branches {
             let key = (sample as u32, branch.from, branch.to, branch.kind);
             *self.branches.entry(key).or_default() += branch.tally;
         }
     }
 
-    /// The profile. Its default sample type is the first; it has no notes, period or times.
+    /// The profile. Its default sample type is the first; it has no notes, period or start.
     pub fn finish(self) -> Profile {
         // pprof has no table of label sets, so number them as its reader will: by first use.
         let mut used = IndexSet::default();
-        let mut samples: Vec<Sample> = (self.samples.into_iter())
-            .map(|((stack, labels), values)| Sample {
+        let resolution = self.times.resolution();
+        let times = self.times.finish(self.samples.len());
+        let mut samples: Vec<Sample> = (self.samples.into_iter().zip(times))
+            .map(|(((stack, labels, state), values), all)| Sample {
+                times: Times { state, all },
                 stack,
                 labels: intern(&mut used, labels),
                 values,
@@ -192,6 +211,7 @@ impl Builder {
                 .map(|set| self.label_sets[set as usize].clone())
                 .collect(),
             samples,
+            resolution,
             ..self.layouts
         }
     }

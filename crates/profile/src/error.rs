@@ -7,7 +7,9 @@ use std::io;
 #[non_exhaustive]
 pub enum Error {
     /// A path's extension names no format.
-    #[error("the name does not tell the format; end it in .pb.gz, .folded, .svg or .html")]
+    #[error(
+        "the name does not tell the format; end it in .pb.gz, .folded, .svg or .html, or for other viewers .json.gz, .pftrace or .speedscope.json"
+    )]
     UnknownFormat,
     /// The input could not be read.
     #[error(transparent)]
@@ -61,6 +63,14 @@ pub enum Error {
     /// The base of a comparison has no samples.
     #[error("it holds no samples")]
     EmptyBase,
+    /// A span was asked of a profile that has only sums.
+    #[error(
+        "it holds no times, so no part of it can be chosen; `record`, `trace` and perf keep them, but the agent, comparisons and folded stacks do not"
+    )]
+    NoTimes,
+    /// A span starts after the profile's end.
+    #[error("it lasts only {0:.3?}; choose an earlier start")]
+    PastTheEnd(std::time::Duration),
     /// The input exceeds one of the reader's limits.
     #[error("the profile holds more than {limit} {what}; record a shorter one")]
     TooLarge {

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use crate::{Error, Profile, folded, html, pprof, svg};
+use crate::{Error, Profile, export, folded, html, pprof, svg};
 
 /// A way to write a profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,13 +16,22 @@ pub enum Format {
     Svg,
     /// The viewer, in one file.
     Html,
+    /// The Firefox Profiler's.
+    Firefox,
+    /// Perfetto's.
+    Perfetto,
+    /// speedscope's.
+    Speedscope,
 }
 
-const EXTENSIONS: [(&str, Format); 4] = [
+const EXTENSIONS: [(&str, Format); 7] = [
     (".pb.gz", Format::Pprof),
     (".folded", Format::Folded),
     (".svg", Format::Svg),
     (".html", Format::Html),
+    (".json.gz", Format::Firefox),
+    (".pftrace", Format::Perfetto),
+    (".speedscope.json", Format::Speedscope),
 ];
 
 impl Format {
@@ -44,6 +53,9 @@ impl Profile {
             Format::Folded => folded::write(self, &mut out)?,
             Format::Svg => svg::write(self, &mut out)?,
             Format::Html => html::write(self, &mut out)?,
+            Format::Firefox => export::firefox::write(self, &mut out)?,
+            Format::Perfetto => export::perfetto::write(self, &mut out)?,
+            Format::Speedscope => export::speedscope::write(self, &mut out)?,
         }
         out.flush()
     }

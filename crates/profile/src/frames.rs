@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::{CodeKind, Language, Location, Module, Profile};
 
 /// One frame as it is shown. Its text is raw: see [`printable`](crate::printable).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct DisplayFrame<'a> {
     /// The function, a marker's text, or `FILE+0xOFFSET`.
     pub name: Cow<'a, str>,

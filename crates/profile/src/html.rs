@@ -13,7 +13,10 @@ use serde_json::json;
 use crate::builder::intern;
 use crate::graph::{self, GraphFrame, Style};
 use crate::stacks::{Stacks, Step};
-use crate::{IndexMap, IndexSet, Label, LabelValue, Name, Profile, Scale, printable};
+use crate::{
+    IndexMap, IndexSet, Label, LabelValue, Name, ProcessWeight, Profile, Scale, State, pprof,
+    printable,
+};
 
 const BEFORE_DATA: &str = concat!(
     include_str!("../viewer/head.html"),
@@ -28,6 +31,8 @@ const BEFORE_DATA: &str = concat!(
 const AFTER_DATA: &str = concat!(
     "<script type=\"module\">\n",
     include_str!("../viewer/data.js"),
+    include_str!("../viewer/times.js"),
+    include_str!("../viewer/narrowing.js"),
     include_str!("../viewer/slice.js"),
     include_str!("../viewer/shape.js"),
     include_str!("../viewer/tree.js"),
@@ -44,10 +49,19 @@ const AFTER_DATA: &str = concat!(
     include_str!("../viewer/filters.js"),
     include_str!("../viewer/page.js"),
     include_str!("../viewer/flame.js"),
+    include_str!("../viewer/strip.js"),
+    include_str!("../viewer/tracks.js"),
+    include_str!("../viewer/timeline.js"),
+    include_str!("../viewer/events.js"),
+    include_str!("../viewer/processes.js"),
+    include_str!("../viewer/time_input.js"),
     include_str!("../viewer/app.js"),
     include_str!("../viewer/input.js"),
     "</script>\n",
 );
+
+/// A stack's group is its label set times this, plus its state.
+const STATES: u32 = State::ALL.len() as u32;
 
 /// This plus a sample type's name is the key of a note that holds the base's scale factor.
 const SCALE_NOTE: &str = "base scale of ";
@@ -93,10 +107,16 @@ impl<'a> Site<'a> {
 }
 
 pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
-    let stacks = Stacks::grouped(profile, Site::new, |sample| sample.labels);
+    let stacks = Stacks::grouped(profile, Site::new, |it| {
+        it.labels * STATES + it.times.state as u32
+    });
+    let times = pprof::pack_times(profile, |index| stacks.row_of[index].into()).unwrap_or_default();
+    let mut tables = tables(profile, &stacks);
+    add_time_tables(&mut tables, profile, &stacks);
+    tables["firstUs"] = times.first_us.into();
     out.write_all(BEFORE_DATA.as_bytes())?;
     // Only `<` can end a script element or open a comment in it, and JSON has it only in strings.
-    let tables = tables(profile, &stacks).to_string().replace('<', "\\u003c");
+    let tables = tables.to_string().replace('<', "\\u003c");
     writeln!(
         out,
         r#"<script type="application/json" id="tables">{tables}</script>"#
@@ -107,6 +127,15 @@ pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         Compression::fast(),
     );
     gzip.write_all(&pack(&stacks))?;
+    for column in [
+        times.sample,
+        times.gap_us,
+        times.length_us,
+        times.count,
+        times.waker,
+    ] {
+        gzip.write_all(&column)?;
+    }
     gzip.finish()?.finish()?;
     writeln!(out, "</script>")?;
     out.write_all(AFTER_DATA.as_bytes())
@@ -152,6 +181,24 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
     let notes = (profile.notes.iter())
         .filter(|(key, _)| !key.starts_with(SCALE_NOTE))
         .map(|(key, value)| [printable(key), printable(value)]);
+    let resolution = format!("{:.0?}", profile.resolution);
+    let notes = notes.chain(
+        (!profile.resolution.is_zero()).then(|| ["time resolution".into(), resolution.into()]),
+    );
+    // The bits are those of HIDDEN_KINDS in narrowing.js.
+    let kinds = frames.iter().map(|frame| match frame.style {
+        Style::Kernel | Style::WakerKernel => 0b001,
+        Style::Native => 0b010,
+        Style::Inlined => 0b110,
+        _ => 0,
+    });
+    let pools = profile.pools();
+    let pools = frames.iter().enumerate().filter_map(|(index, frame)| {
+        let pool = pools
+            .get(&*frame.name)
+            .filter(|_| frame.style == Style::Thread)?;
+        Some((index, printable(pool)))
+    });
     let start = profile
         .start
         .and_then(|start| start.duration_since(UNIX_EPOCH).ok());
@@ -191,6 +238,8 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         "frameShade": Vec::from_iter(frames.iter().map(|frame| frame.shade())),
         "frameModule": Vec::from_iter(frames.iter().map(|frame| modules.get_index_of(frame.module))),
         "frameIsSystem": Vec::from_iter(are_system_code),
+        "frameKind": Vec::from_iter(kinds),
+        "pools": Vec::from_iter(pools),
         "frameFunction": frame_functions,
         "functionFrame": function_frames,
         "siteFrame": site_frames,
@@ -199,6 +248,49 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         "stackCount": stacks.rows().count(),
         "stepCount": stacks.rows().map(|(stack, _)| stack.len()).sum::<usize>(),
     })
+}
+
+fn add_time_tables(tables: &mut serde_json::Value, profile: &Profile, stacks: &Stacks<Site>) {
+    let mut is_idle = vec![0; stacks.rows().count()];
+    for (&row, idle) in stacks.row_of.iter().zip(profile.idle_samples()) {
+        is_idle[row as usize] |= u8::from(idle);
+    }
+    let processes = profile
+        .process_weights()
+        .into_iter()
+        .filter(|_| !profile.is_differential());
+    let processes = processes.map(|ProcessWeight { process: it, .. }| {
+        json!({
+            "pid": it.pid, "parent": it.parent, "command": printable(&it.command), "start": it.start_us, "end": it.end_us,
+        })
+    });
+    let sampled = profile
+        .samples
+        .iter()
+        .filter(|it| it.times.state == State::Running);
+    let ticks: f64 = sampled
+        .flat_map(|it| &it.times.all)
+        .map(|it| f64::from(it.count))
+        .sum();
+    let cpu_ns = profile
+        .cpu_column()
+        .map_or(0, |column| profile.total(column).now);
+    tables["stackState"] = stacks.groups().map(|group| group % STATES).collect();
+    tables["stackIsIdle"] = is_idle.into();
+    tables["processes"] = processes.collect();
+    tables["cpuType"] = profile.cpu_column().into();
+    tables["hasWaits"] = profile
+        .samples
+        .iter()
+        .any(|it| it.times.state != State::Running)
+        .into();
+    tables["eventCount"] = profile
+        .samples
+        .iter()
+        .map(|it| it.times.all.len())
+        .sum::<usize>()
+        .into();
+    tables["periodUs"] = (cpu_ns as f64 / 1e3 / ticks.max(1.0)).into();
 }
 
 /// Each frame's function (-1 for threads and `--`), and each function's first frame. A function has
@@ -262,8 +354,8 @@ fn shown_labels(labels: &[Label]) -> Vec<[String; 2]> {
 fn pack(stacks: &Stacks<Site>) -> Vec<u8> {
     let mut bytes = Vec::new();
     let mut previous: &[u32] = &[];
-    for ((stack, _), labels) in stacks.rows().zip(stacks.groups()) {
-        encode_varint(labels.into(), &mut bytes);
+    for ((stack, _), group) in stacks.rows().zip(stacks.groups()) {
+        encode_varint((group / STATES).into(), &mut bytes);
         let shared = previous
             .iter()
             .zip(stack)

@@ -5,6 +5,7 @@ mod branch;
 mod builder;
 mod combine;
 mod error;
+mod export;
 mod folded;
 mod foreign;
 mod format;
@@ -19,6 +20,7 @@ mod printable;
 mod prune;
 mod stacks;
 mod svg;
+mod time;
 
 pub use analysis::*;
 pub use branch::{Branch, BranchCount, BranchKind, BranchTally};
@@ -32,6 +34,7 @@ pub use model::*;
 pub use perf::{MappedFile, PerfSample, perf_samples};
 pub use printable::printable;
 pub use prune::Pruning;
+pub use time::{Occurrence, Process, State, Timeline, Times};
 
 type IndexSet<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
 type IndexMap<K, V> = indexmap::IndexMap<K, V, rustc_hash::FxBuildHasher>;

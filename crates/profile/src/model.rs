@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::{BranchCount, Pruning};
+use crate::{BranchCount, Process, Pruning, Times};
 
 /// Weighted stacks, and the tables that name their frames.
 ///
@@ -41,6 +41,10 @@ pub struct Profile {
     pub label_sets: Vec<Vec<Label>>,
     /// The stacks and their weights.
     pub samples: Vec<Sample>,
+    /// Some of the samples' times are only this exact. It is 0 if all are exact.
+    pub resolution: Duration,
+    /// The processes that were followed, if that is known.
+    pub processes: Vec<Process>,
     /// pprof's `drop_frames` and `keep_frames`, which apply once frames are symbolized.
     pub pruning: Option<Pruning>,
     /// Lines of source by [file](Function::file) and number, for the viewer alone.
@@ -270,6 +274,17 @@ impl Label {
     /// The key that marks the negated samples of a comparison's base, as in pprof.
     pub const BASE: &str = "pprof::base";
 
+    /// The key that tells the runs of a comparison's side apart. It is never stored.
+    pub const RUN: &str = "rootward::run";
+
+    /// The number that `labels` have under this key.
+    pub fn number_of(labels: &[Self], key: &str) -> Option<i64> {
+        labels.iter().find_map(|label| match label.value {
+            LabelValue::Number(number) if label.key == key => Some(number),
+            _ => None,
+        })
+    }
+
     /// The label of a comparison's base.
     pub fn base() -> Self {
         Self::text(Self::BASE, "true")
@@ -310,7 +325,7 @@ pub enum LabelValue {
 }
 
 /// A stack and its weights.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
     /// Indexes into [`Profile::locations`], leaf first.
     pub stack: Vec<u32>,
@@ -320,4 +335,6 @@ pub struct Sample {
     pub values: Vec<i64>,
     /// The branches that the hardware saw just before these samples, each once.
     pub branches: Vec<BranchCount>,
+    /// When they happened.
+    pub times: Times,
 }

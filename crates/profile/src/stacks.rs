@@ -25,9 +25,13 @@ pub(crate) struct Stacks<F> {
     pub frames: Vec<F>,
     steps: Vec<u32>,
     rows: Vec<Row>,
+    /// By sample, the index of its row.
+    pub row_of: Vec<u32>,
 }
 
 struct Row {
+    /// The first that went into it.
+    sample: usize,
     steps: Range<usize>,
     group: u32,
     values: Vec<i64>,
@@ -86,6 +90,7 @@ impl<F: Hash + Ord> Stacks<F> {
                 steps.push(index_of(Step::Nothing));
             }
             rows.push(Row {
+                sample: rows.len(),
                 steps: start..steps.len(),
                 group: group_of(sample),
                 values: sample.values.clone(),
@@ -95,17 +100,21 @@ impl<F: Hash + Ord> Stacks<F> {
         let frames = sort_frames(frames, &mut steps);
         let key = |row: &Row| (&steps[row.steps.clone()], row.group);
         rows.sort_by(|a, b| key(a).cmp(&key(b)));
+        let (mut row_of, mut last) = (vec![0; rows.len()], 0);
         rows.dedup_by(|next, kept| {
             let alike = key(next) == key(kept);
             if alike {
                 add_values(&mut kept.values, &next.values);
             }
+            last += u32::from(!alike);
+            row_of[next.sample] = last;
             alike
         });
         Self {
             frames,
             steps,
             rows,
+            row_of,
         }
     }
 

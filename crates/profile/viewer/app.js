@@ -30,7 +30,8 @@ class Memo {
 class App {
   /** @param {Profile} profile */
   constructor(profile) {
-    this.profile = profile;
+    /** As it was stored. */
+    this.whole = profile;
     this.view = viewFromUrl(profile);
     this.memo = new Memo();
     this.steps = new Steps(profile);
@@ -47,7 +48,9 @@ class App {
   /** @param {Partial<View>} changes */
   change(changes) {
     const view = { ...this.view, ...changes };
-    if (urlOfView(this.profile, view) === urlOfView(this.profile, this.view)) return;
+    // A comparison of spans has each stack twice.
+    if (view.wait !== null) view.wait %= this.whole.stackCount;
+    if (urlOfView(this.whole, view) === urlOfView(this.whole, this.view)) return;
     this.show(view);
     this.steps.add(view);
   }
@@ -69,17 +72,50 @@ class App {
     this.render();
     // The keyboard keeps its place, though its control is made anew or goes.
     if (focused === document.body) return;
-    const pane = view.tab === "graph" ? ui.canvas : ui.list;
+    const pane = { graph: ui.canvas, timeline: ui.tracksPane }[view.tab] || ui.list;
     const places = [focused, document.getElementById(focused.id), ...(wasInDetails ? [ui.details, row] : [])];
     const place = places.find((each) => each && each.getClientRects().length) || pane;
     if (place instanceof HTMLElement) place.focus({ preventScroll: true });
   }
 
+  /** The whole recording, without what is hidden. */
+  get simplified() {
+    const { hidden, merged } = this.view;
+    return this.memo.of("simplified", [String(hidden), merged], () => simplified(this.whole, hidden, merged));
+  }
+
+  /** What the tabs show. */
+  get profile() {
+    const { memo, simplified, view: { span, base } } = this;
+    const now = span ? memo.of("now", [simplified, String(span)], () => during(simplified, span)) : simplified;
+    if (!base) return now;
+    const both = memo.of("both", [simplified], () => doubled(simplified));
+    return memo.of("compared", [now, String(base)], () => against(both, now, during(simplified, base)));
+  }
+
+  get type() {
+    return this.view.tab === "waits" ? waitType(this.whole) : this.view.type;
+  }
+
+  get strip() {
+    const { simplified, type, view: { filters } } = this;
+    const width = ui.strip.clientWidth;
+    const make = () => new Strip(new Slice(simplified, type, filters), width);
+    return this.memo.of("strip", [simplified, type, JSON.stringify(filters), width], make);
+  }
+
+  get timeline() {
+    const { memo, simplified, view } = this;
+    const tracks = memo.of("tracks", [], () => new Tracks(this.whole));
+    const width = ui.tracksExtent.clientWidth;
+    const inputs = [simplified, JSON.stringify([view.filters, view.span, view.thread, view.event]), width];
+    return memo.of("timeline", inputs, () => new Timeline(tracks, simplified, view, width));
+  }
+
   get slice() {
-    const { tab, filters } = this.view;
-    const type = tab === "waits" ? waitType(this.profile) : this.view.type;
-    return this.memo.of("slice", [type, JSON.stringify(filters)], () => {
-      const slice = new Slice(this.profile, type, filters);
+    const { profile, type, view: { filters } } = this;
+    return this.memo.of("slice", [profile, type, JSON.stringify(filters)], () => {
+      const slice = new Slice(profile, type, filters);
       this.menus.show(slice);
       return slice;
     });
@@ -114,7 +150,9 @@ class App {
       ui.details.replaceChildren(...(view.details === null ? [] : detailsOf(slice, view.details, this.change)));
       ui.details.scrollTop = 0;
     });
-    const isEmpty = view.tab === "graph" ? this.renderGraph(wasHidden) : this.renderList();
+    if (this.whole.eventCount) this.strip.draw(view);
+    const render = { graph: this.renderGraph, timeline: this.renderTimeline }[view.tab] || this.renderList;
+    const isEmpty = render.call(this, wasHidden);
     ui.message.textContent = isEmpty ? `No ${slice.total.size ? "match" : "samples"} to show.` : "";
   }
 
@@ -126,7 +164,11 @@ class App {
       tab.setAttribute("aria-current", String(tab.value === view.tab));
     }
     ui.graph.hidden = ui.shaping.hidden = view.tab !== "graph";
-    ui.list.hidden = view.tab === "graph";
+    ui.timeline.hidden = view.tab !== "timeline";
+    ui.list.hidden = !ui.graph.hidden || !ui.timeline.hidden;
+    showTimeControls(this.whole, view);
+    const legend = () => showLegend(profile, !ui.timeline.hidden, this.change);
+    this.memo.of("legend", [profile.isDifferential, ui.timeline.hidden], legend);
     ui.invert.setAttribute("aria-pressed", String(view.inverted));
     ui.fold.setAttribute("aria-pressed", String(view.folded));
     ui.wakers.setAttribute("aria-pressed", String(!view.noWakers));
@@ -138,7 +180,7 @@ class App {
     } else if (view.wait !== null) {
       ui.unfocus.textContent = `× ${waitTitle(profile, view.wait)}`;
     }
-    ui.increases.hidden = !profile.isDifferential || view.tab === "graph";
+    ui.increases.hidden = !profile.isDifferential || ui.list.hidden;
     ui.increases.setAttribute("aria-pressed", String(view.increasesFirst));
     ui.type.hidden = profile.sampleTypes.length < 2;
     ui.type.disabled = view.tab === "waits";
@@ -166,16 +208,33 @@ class App {
   }
 
   /** Gives whether there is nothing to show. */
+  renderTimeline() {
+    const { timeline, slice, memo, view: { event } } = this;
+    ui.chain.hidden = event === null;
+    memo.of("chain", [timeline], () => {
+      ui.chain.replaceChildren(...(event === null ? [] : chainOf(timeline, event, this.change)));
+      timeline.reveal();
+    });
+    timeline.draw();
+    ui.inspect.hidden = true;
+    showMatched(slice, slice.stacks, null, this.matchesIn(slice.profile, false));
+    showStatus(slice, slice.total, "all");
+    return !timeline.lanes.length;
+  }
+
+  /** Gives whether there is nothing to show. */
   renderList() {
     const { slice, profile, memo, change } = this;
     const { tab, sort, increasesFirst, details } = this.view;
     const order = { sort, increasesFirst };
     const matches = this.matchesIn(profile, false);
     memo.of("list", [tab, slice, matches, sort, increasesFirst], () => {
-      const table = tab === "waits"
-        ? waitTable(slice, memo.of(tab, [slice], () => tallyWaits(slice)), matches, order, change)
-        : functionTable(slice, memo.of(tab, [slice], () => tallyFunctions(slice)), matches, order, change);
-      ui.list.replaceChildren(table);
+      const table = {
+        waits: () => waitTable(slice, memo.of(tab, [slice], () => tallyWaits(slice)), matches, order, change),
+        processes: () => processTable(slice, this.view, change),
+      }[tab];
+      const tally = () => memo.of(tab, [slice], () => tallyFunctions(slice));
+      ui.list.replaceChildren(table ? table() : functionTable(slice, tally(), matches, order, change));
       ui.list.scrollTop = 0;
     });
     for (const link of ui.list.querySelectorAll("button")) {

@@ -15,6 +15,13 @@
  * @property {string} ink
  * @property {boolean} isKernel
  *
+ * @typedef {object} Process
+ * @property {number} pid
+ * @property {number} parent Or 0.
+ * @property {string} command
+ * @property {number | null} start Null if it was running before.
+ * @property {number | null} end
+ *
  * @typedef {object} Tables
  * A frame is a box's identity, and an index into the `frame` arrays. A site is a frame at one line.
  * A function is one or more frames, such as an inlined and a called one.
@@ -49,6 +56,16 @@
  * @property {number[]} siteLine
  * @property {number} stackCount
  * @property {number} stepCount
+ * @property {number[]} frameKind A bit for each of `HIDDEN_KINDS` that hides it.
+ * @property {[number, string][]} pools The threads' frames that belong to a pool, with its name.
+ * @property {number[]} stackState
+ * @property {number[]} stackIsIdle
+ * @property {Process[]} processes
+ * @property {number | null} cpuType
+ * @property {boolean} hasWaits
+ * @property {number} eventCount 0 if times were not kept.
+ * @property {number} firstUs
+ * @property {number} periodUs What a sample of a clock stands for, or 0.
  *
  * @typedef {object} Stacks
  * The frames of stack `s`, root first, are `steps` from `starts[s]` up to `ends[s]`.
@@ -60,6 +77,8 @@
  * @property {Uint32Array} sites The site of each step.
  * @property {Uint32Array} sleeperEnds Where each stack's waker begins, or its end.
  * @property {Uint32Array} stackLabels
+ * @property {number[]} framePool What each frame becomes when pools are merged.
+ * @property {Times} times
  *
  * @typedef {Tables & Stacks & StackFacts} Profile
  */
@@ -77,9 +96,9 @@ async function loadProfile(tablesJson, packedStacks) {
   let position = 0;
   const varint = () => {
     let value = 0;
-    for (let shift = 0; ; shift += 7) {
+    for (let scale = 1; ; scale *= 128) {
       const byte = bytes[position++];
-      value |= (byte & 0x7f) << shift;
+      value += (byte & 0x7f) * scale;
       if (!(byte & 0x80)) return value;
     }
   };
@@ -102,7 +121,28 @@ async function loadProfile(tablesJson, packedStacks) {
     while (step < end && steps[step] !== divider) step++;
     return step;
   });
-  return { ...tables, steps, starts, ends, sites, sleeperEnds, stackLabels };
+  const [framePool, times] = [addPools(tables), new Times(tables, varint)];
+  return { ...tables, steps, starts, ends, sites, sleeperEnds, stackLabels, framePool, times };
+}
+
+/**
+ * Gives each pool a frame like its threads'.
+ * @param {Tables} tables
+ */
+function addPools(tables) {
+  const framePool = tables.frameName.map((_, frame) => frame);
+  const { frameBrief, frameScope, frameStyle, frameShade, frameModule, frameIsSystem, frameFunction } = tables;
+  /** @type {unknown[][]} */
+  const columns = [frameBrief, frameScope, frameStyle, frameShade, frameModule, frameIsSystem, frameFunction];
+  /** @type {Map<string, number>} */
+  const known = new Map();
+  for (const [frame, name] of tables.pools) {
+    framePool[frame] = entryOf(known, name, () => {
+      for (const column of columns) column.push(column[frame]);
+      return tables.frameName.push(name) - 1;
+    });
+  }
+  return framePool;
 }
 
 /** @param {string} text */

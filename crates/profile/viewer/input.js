@@ -13,10 +13,11 @@ class Input {
     this.listenToControls();
     this.listenToSearch();
     this.listenToPointer();
+    listenToTime(app);
     addEventListener("keydown", (event) => this.onKey(event) && event.preventDefault());
     addEventListener("popstate", () => {
       app.steps.endSearch();
-      app.show(viewFromUrl(app.profile));
+      app.show(viewFromUrl(app.whole));
     });
     systemIsDark.addEventListener("change", () => app.render());
     new ResizeObserver(() => app.render()).observe(ui.graph);
@@ -31,6 +32,14 @@ class Input {
     ui.invert.onclick = () => app.change({ inverted: !app.view.inverted, zoom: [] });
     ui.fold.onclick = () => app.change({ folded: !app.view.folded, zoom: [] });
     ui.wakers.onclick = () => app.change({ noWakers: !app.view.noWakers, zoom: [] });
+    ui.merge.onclick = () => app.change({ merged: !app.view.merged, zoom: [] });
+    for (const control of ui.hiding.querySelectorAll("button")) {
+      control.onclick = () => {
+        const was = app.view.hidden;
+        const hidden = HIDDEN_KINDS.filter((kind) => was.includes(kind) !== (kind === control.value));
+        app.change({ hidden, zoom: [] });
+      };
+    }
     ui.unfocus.onclick = () => app.change({ focus: null, wait: null, zoom: [] });
     ui.reset.onclick = () => app.change({ zoom: [] });
     ui.inspect.onclick = () => this.inspect(app.flame.zoomed) && ui.details.focus();
@@ -183,7 +192,7 @@ class Input {
     showTooltip(flame.tree, node, flame.pointOf(node));
   }
 
-  /** Undoes the first of these that there is: zoom, search, focus, details. */
+  /** Undoes the first of these that there is: zoom, search, focus, details, a wait, a span. */
   stepBack() {
     const { view, change } = this.app;
     const isGraph = view.tab === "graph";
@@ -192,7 +201,9 @@ class Input {
     if (isGraph && view.zoom.length) change({ zoom: [] });
     else if (view.search) change({ search: "" });
     else if (isGraph && !ui.unfocus.hidden) ui.unfocus.click();
-    else change({ details: null });
+    else if (view.details !== null) change({ details: null });
+    else if (view.tab === "timeline" && view.event !== null) change({ event: null });
+    else change(view.base ? { base: null } : { span: null });
   }
 }
 

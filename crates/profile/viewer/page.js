@@ -1,6 +1,7 @@
 // @ts-check
 // The text around the graph.
-/* exported showProfileFacts, showStatus, showMatched, showTooltip, originOf */
+/* exported showProfileFacts, showLegend, showTimeControls, showStatus, showMatched, showTooltip, placeTooltip,
+   originOf */
 
 /** @typedef {(changes: Partial<View>) => void} Change */
 
@@ -13,31 +14,72 @@ function timeNotes({ startSeconds, seconds }) {
 }
 
 /**
+ * @param {Content} content
+ * @param {string} search
+ * @param {Change} change
+ */
+function finder(content, search, change) {
+  const toggle = () => change({ search: ui.search.value === search ? "" : search });
+  return button(content, "Find these frames", toggle);
+}
+
+/**
  * @param {Profile} profile
  * @param {Change} change
  */
 function showProfileFacts(profile, change) {
   document.title = `${profile.title} · rootward`;
   ui.title.textContent = ui.title.title = profile.title;
-  /** @type {(content: Content, search: string) => HTMLElement} */
-  const finder = (content, search) => button(content, "Find these frames", () => {
-    change({ search: ui.search.value === search ? "" : search });
-  });
   for (const [key, value] of [...timeNotes(profile), ...profile.notes]) {
     if (key === "command" && value === profile.title) continue;
     const marker = `[${key === "cut" ? "incomplete" : key}: ${value.replace(/^\S+% /, "")}]`;
-    const shown = profile.frameName.includes(marker) ? finder([value], marker) : value;
+    const shown = profile.frameName.includes(marker) ? finder([value], marker, change) : value;
     const isAlarm = ["cut", "lost", "warning"].includes(key);
     ui.notes.append(element("div", [element("dt", [key]), element("dd", [shown])], isAlarm ? "alarm" : ""));
   }
   if (profile.unnamedShare) {
-    const share = finder([formatShare(profile.unnamedShare, 1)], "/\\+0x[0-9a-f]+$/");
+    const share = finder([formatShare(profile.unnamedShare, 1)], "/\\+0x[0-9a-f]+$/", change);
     ui.notes.append(element("div", [element("dt", ["frames with no name"]), element("dd", [share])]));
   }
   for (const { name, unit } of profile.sampleTypes) {
     ui.type.add(new Option(UNIT_SCALES.has(unit) || unit === "count" ? name : `${name} (${unit})`));
   }
-  if (profile.isDifferential) {
+}
+
+/**
+ * @param {Profile} profile
+ * @param {View} view
+ */
+function showTimeControls({ eventCount, isDifferential, frameKind, stackIsIdle, pools }, view) {
+  const { span, base } = view;
+  /** @type {(ends: Span | null) => string} */
+  const text = (ends) => (ends ? ends.map(formatMoment).join(" to ") : "all");
+  ui.strip.hidden = !eventCount;
+  ui.unspan.hidden = !span && !base;
+  ui.unspan.textContent = `× ${text(span)}${base ? `, against ${text(base)}` : ""}`;
+  const reason = isDifferential
+    ? "a comparison has only sums."
+    : "this profile has only sums, as those of the agent, of earlier versions and of most other tools do.";
+  const hint = span ? "Shift-drag over another span to compare." : "Drag over the strip to choose a span.";
+  ui.hint.textContent = ui.hint.title = eventCount ? hint : `No timeline: ${reason}`;
+  ui.hiding.querySelectorAll("button").forEach((control, bit) => {
+    const isIdle = control.value === "idle";
+    control.hidden = !(isIdle ? stackIsIdle.includes(1) : frameKind.some((kinds) => kinds >> bit & 1));
+    control.setAttribute("aria-pressed", String(view.hidden.includes(control.value)));
+  });
+  ui.merge.hidden = !pools.length;
+  ui.merge.setAttribute("aria-pressed", String(view.merged));
+}
+
+/**
+ * @param {Profile} profile
+ * @param {boolean} isTimeline
+ * @param {Change} change
+ */
+function showLegend(profile, isTimeline, change) {
+  const states = STATE_NAMES.slice(0, profile.hasWaits ? 3 : 1).filter(() => isTimeline);
+  ui.legend.replaceChildren(...states.map((name) => element("li", [swatch(`var(--${name})`), name])));
+  if (profile.isDifferential && !isTimeline) {
     const { more, less, same } = profile.changeColours;
     for (const [colour, label] of [[more, "more than the base"], [less, "less"], [same, "unchanged"]]) {
       ui.legend.append(element("li", [swatch(colour), label]));
@@ -46,7 +88,7 @@ function showProfileFacts(profile, change) {
   }
   profile.styles.forEach(({ fills, label }, style) => {
     if (!profile.frameStyle.includes(style)) return;
-    ui.legend.append(element("li", [finder([swatch(fills[0]), label], `is:${label}`)]));
+    ui.legend.append(element("li", [finder([swatch(fills[0]), label], `is:${label}`, change)]));
   });
 }
 
@@ -130,7 +172,7 @@ function tooltipFigures(tree, node) {
  * @param {CallNode} node
  * @param {{clientX: number, clientY: number}} point
  */
-function showTooltip(tree, node, { clientX, clientY }) {
+function showTooltip(tree, node, point) {
   const { tooltip } = ui;
   const { profile } = tree;
   tooltip.replaceChildren(element("div", [tree.nameOf(node)], "name"));
@@ -139,8 +181,13 @@ function showTooltip(tree, node, { clientX, clientY }) {
     tooltip.append(element("div", ["The callers beyond this point are unknown."], "origin"));
   }
   tooltip.append(tooltipFigures(tree, node));
-  tooltip.hidden = false;
+  placeTooltip(point);
+}
 
+/** @param {{clientX: number, clientY: number}} point */
+function placeTooltip({ clientX, clientY }) {
+  const { tooltip } = ui;
+  tooltip.hidden = false;
   const gap = 14;
   const x = Math.min(clientX + gap, innerWidth - tooltip.offsetWidth - gap);
   const fitsBelow = clientY + gap + tooltip.offsetHeight < innerHeight;

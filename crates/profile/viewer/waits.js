@@ -30,7 +30,12 @@ function waitType({ sampleTypes, divider, defaultType }) {
 
 /** @param {Profile} profile */
 function tabsOf(profile) {
-  return waitType(profile) < 0 ? ["graph", "functions"] : ["graph", "functions", "waits"];
+  const optional = {
+    waits: waitType(profile) >= 0,
+    timeline: profile.eventCount > 0,
+    processes: profile.processes.length > 0,
+  };
+  return ["graph", "functions", ...Object.entries(optional).filter(([, has]) => has).map(([tab]) => tab)];
 }
 
 /**

@@ -140,6 +140,13 @@ impl Recorder {
         self
     }
 
+    /// Whether profiles keep the time of each sample and wait, and a table of processes. They do
+    /// unless the recording is [continuous](Self::continuous).
+    pub fn times(mut self, wanted: bool) -> Self {
+        self.options.times = Some(wanted);
+        self
+    }
+
     /// Adds a locator. There may be up to four, and each file uses the first that applies to it.
     pub fn locator(mut self, locator: Locator) -> Self {
         self.options.locators.push(locator);

@@ -11,6 +11,9 @@ LAUNCH = """exec timeout 600 chromium --headless --no-sandbox --disable-gpu --no
     --disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' \
     --remote-debugging-pipe --user-data-dir="$0" about:blank 3<&0 4>&1 >/dev/null 2>&1"""
 
+NEXT_FRAME = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
+DRAWN = "new Promise(done => new PerformanceObserver(done).observe({type: 'mark', buffered: true}))"
+
 
 class Browser:
     def __init__(self, width: int = 1440, height: int = 900) -> None:
@@ -68,3 +71,12 @@ class Browser:
         if "exceptionDetails" in answer:
             sys.exit(f"Chromium: {answer}")
         return answer["result"].get("value")
+
+
+def show(browser: Browser, page: Path) -> float:
+    """Milliseconds from the start of navigation."""
+    browser.load(page.as_uri())
+    took = browser.evaluate(f"{DRAWN}.then(() => {NEXT_FRAME}).then(() => performance.now())")
+    if message := browser.evaluate("message.textContent"):
+        sys.exit(message)
+    return took

@@ -33,7 +33,7 @@ fn interval(second: u64, measure: &str, processes: &[u32]) -> Vec<u8> {
             stack: vec![at % 500, 0],
             labels,
             values: vec![i64::from(at) + 1],
-            branches: Vec::new(),
+            ..Default::default()
         }));
     }
     for function in 0..500 {

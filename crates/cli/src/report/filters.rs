@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{bail, ensure};
 use clap::{Args, ValueHint};
 use regex_lite::Regex;
 use rootward::printable;
-use rootward_profile::{Filter, Label, Profile};
+use rootward_profile::{CodeKind, DisplayFrame, Filter, Label, Profile};
 
 use crate::times;
 
@@ -36,6 +36,26 @@ pub struct Choice {
     /// Keep the files that begin before this
     #[arg(long, value_name = "TIME", value_parser = times::moment)]
     pub until: Option<SystemTime>,
+    /// Keep each recording from this long after its start, such as 2.5s
+    #[arg(long, value_name = "TIME", value_parser = times::length)]
+    pub from: Option<Duration>,
+    /// Keep each recording up to this long after its start
+    #[arg(long, value_name = "TIME", value_parser = times::positive)]
+    pub to: Option<Duration>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Simpler stacks")]
+pub struct Shape {
+    /// Drop the frames that match, or is:kernel, is:native, is:inlined or is:idle; repeatable
+    #[arg(long, value_name = "REGEX", value_parser = Pattern::new, value_hint = ValueHint::Other)]
+    hide: Vec<Pattern>,
+    /// Show a run of recursive calls once
+    #[arg(long)]
+    fold_recursion: bool,
+    /// Give threads whose names differ only in numbers one name, such as worker-*
+    #[arg(long)]
+    merge_threads: bool,
 }
 
 #[derive(Clone)]
@@ -152,6 +172,34 @@ pub fn filtered(mut profile: Profile, choice: &Choice) -> anyhow::Result<Profile
     Ok(profile)
 }
 
+pub fn simplified(mut profile: Profile, shape: &Shape) -> anyhow::Result<Profile> {
+    for pattern in &shape.hide {
+        pattern.check(&profile)?;
+        profile.notes.push(("hidden".into(), pattern.text.clone()));
+        if pattern.text == "is:idle" {
+            profile.drop_idle();
+        }
+    }
+    if !shape.hide.is_empty() {
+        profile = profile.hiding(&|frame: &DisplayFrame| {
+            shape.hide.iter().any(|pattern| match &*pattern.text {
+                "is:kernel" => frame.kind == Some(CodeKind::Kernel),
+                "is:native" => frame.kind == Some(CodeKind::Native) && frame.language.is_none(),
+                "is:inlined" => frame.inlined,
+                _ => pattern.matches(&frame.name),
+            })
+        });
+    }
+    if shape.merge_threads {
+        profile.merge_threads();
+    }
+    Ok(if shape.fold_recursion {
+        profile.folding_recursion()
+    } else {
+        profile
+    })
+}
+
 /// Lists the threads or label keys in the profile, for the error when the filters keep nothing.
 fn hint(profile: &Profile, choice: &Choice) -> String {
     let sets = || profile.label_sets.iter();
@@ -175,7 +223,11 @@ fn hint(profile: &Profile, choice: &Choice) -> String {
     if !choice.label.is_empty() {
         hint += &offer(
             "labels",
-            sets().flatten().map(|label| &*label.key).collect(),
+            sets()
+                .flatten()
+                .map(|label| &*label.key)
+                .filter(|&key| key != Label::RUN)
+                .collect(),
         );
     }
     hint

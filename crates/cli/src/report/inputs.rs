@@ -83,6 +83,12 @@ pub fn read(
     if let (Some(since), Some(until)) = (span.since, span.until) {
         ensure!(since < until, "--since must be earlier than --until");
     }
+    let (from, to) = (options.choice.from, options.choice.to);
+    if let (Some(from), Some(to)) = (from, to) {
+        ensure!(from < to, "--from must be earlier than --to");
+    }
+    let has_runs =
+        options.diff.is_some() && (paths.len() > 1 || paths.iter().any(|it| it.is_dir()));
     let (mut first, mut merger, mut count) = (None, None, 0);
     let mut are_comparisons = None;
     for path in paths {
@@ -104,9 +110,21 @@ pub fn read(
                 let profile = read_file(opened?, options.folded_weights)?;
                 anyhow::Ok(span.meets(&profile)?.then_some(profile))
             };
-            let Some(profile) = read().with_context(|| cannot_read(file))? else {
+            let Some(mut profile) = read().with_context(|| cannot_read(file))? else {
                 continue;
             };
+            if from.or(to).is_some() {
+                let failure = || format!("cannot take --from or --to of {}", file.display());
+                profile = profile.during(from, to).with_context(failure)?;
+                let to = to.map_or("the end".into(), |to| format!("{to:?}"));
+                profile.notes.push((
+                    "span".into(),
+                    format!("{:?} to {to}", from.unwrap_or_default()),
+                ));
+            }
+            if has_runs {
+                profile.mark_run(count);
+            }
             count += 1;
             let failure = || format!("cannot merge {} with the files before it", file.display());
             if !profile.samples.is_empty() {

@@ -1,6 +1,6 @@
 //! Formats weights as amounts, shares and changes.
 
-use rootward_profile::{Profile, ValueType, Weight};
+use rootward_profile::{Noise, Profile, ValueType, Weight};
 
 use super::page::{Cell, DIM, LESS, MORE, PLAIN};
 use super::scaling::Scaling;
@@ -14,6 +14,8 @@ pub struct Measure {
     pub factor: f64,
     /// The base's total. With `--absolute`, it is scaled to as many runs as the new side has.
     pub base_cost: f64,
+    /// Only a comparison that is made here has it, since a stored one has lost its runs.
+    pub noise: Option<Noise>,
 }
 
 impl Measure {
@@ -26,6 +28,7 @@ impl Measure {
             whole,
             is_differential: profile.is_differential(),
             factor,
+            noise: None,
             base_cost: match scaling {
                 Some(Scaling::SameRuns { .. }) => whole.base as f64 * factor,
                 _ => whole.base as f64,
@@ -35,7 +38,7 @@ impl Measure {
 
     /// A weight's shares, in the base and now. In a comparison, both are of the base's
     /// total, as in pprof.
-    fn shares(&self, weight: Weight) -> [f64; 2] {
+    pub fn shares(&self, weight: Weight) -> [f64; 2] {
         let whole = match self.whole.base {
             0 => self.whole.now as f64,
             base => base as f64 * self.factor,
@@ -67,6 +70,18 @@ impl Measure {
 
     pub fn base_share(&self, weight: Weight) -> String {
         percent(self.shares(weight)[0])
+    }
+
+    /// As [`Measure::cells`], with `~` before a change that is no greater than `noise`.
+    pub fn cells_within(&self, weight: Weight, noise: f64, is_brief: bool) -> Vec<Cell> {
+        let mut cells = self.cells(weight, is_brief);
+        if self.noise.is_some() && (0.000_05..=noise).contains(&self.size(weight)) {
+            cells[0] = (
+                DIM,
+                format!("{:>8}", format!("~{}", cells[0].1.trim_start())),
+            );
+        }
+        cells
     }
 
     /// Eight columns wide.
@@ -109,20 +124,24 @@ impl Measure {
     }
 
     pub fn amount(&self, weight: i64) -> String {
+        Self::amount_of(&self.sample_type, weight)
+    }
+
+    pub fn amount_of(sample_type: &ValueType, weight: i64) -> String {
         const TIMES: [(f64, &str); 3] = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
         const SIZES: [(f64, &str); 3] = [
             (1_073_741_824.0, "GiB"),
             (1_048_576.0, "MiB"),
             (1024.0, "KiB"),
         ];
-        let (steps, smallest, each) = match self.sample_type.unit.as_str() {
+        let (steps, smallest, each) = match sample_type.unit.as_str() {
             "nanoseconds" => (TIMES, "ns", 1.0),
             "microseconds" => (TIMES, "ns", 1e3),
             "milliseconds" => (TIMES, "ns", 1e6),
             "seconds" => (TIMES, "ns", 1e9),
             "bytes" => (SIZES, "B", 1.0),
             _ => {
-                return match self.sample_type.denominator() {
+                return match sample_type.denominator() {
                     Some(parts @ 2..) => (weight as f64 / parts as f64).to_string(),
                     _ => weight.to_string(),
                 };

@@ -3,7 +3,9 @@
 mod branches;
 mod build_ids;
 mod filters;
+mod gate;
 mod inputs;
+mod json;
 mod measure;
 mod options;
 mod page;
@@ -18,12 +20,13 @@ use anyhow::Context;
 use rootward::{Naming, User, printable};
 use rootward_profile::Profile;
 
-use self::filters::filtered;
+use self::filters::{filtered, simplified};
 use self::inputs::{Forms, Span};
-use self::measure::Measure;
+pub use self::measure::Measure;
 pub use self::options::Options;
 use self::page::Page;
 use self::scaling::Scaling;
+use crate::destination::is_standard_output;
 use crate::output::Outputs;
 use crate::{summary, terminal};
 
@@ -32,6 +35,10 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         .viewing
         .prepare(&options.output, "rootward-report.html")?;
     inputs::check_apart(options.files.iter().chain(&options.diff), &viewer.outputs)?;
+    anyhow::ensure!(
+        !options.tables.json || !viewer.outputs.iter().any(|it| is_standard_output(it)),
+        "--json and -o - both write to standard output; give -o a file"
+    );
     let outputs = Outputs::new(&viewer.outputs, User::behind_sudo().as_ref())?;
     let naming = options.names.naming(false)?;
     let (since, until) = (options.choice.since, options.choice.until);
@@ -42,11 +49,12 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let (mut profile, new_runs) = read(&options.files, Span { since, until })?;
     quality::note(&mut profile);
-    let mut scaling = None;
+    let (mut scaling, mut runs) = (None, None);
     if let Some(path) = &options.diff {
         let (base, base_runs) = read(std::slice::from_ref(path), Span::default())?;
         let failure = || format!("cannot compare {} with the rest", path.display());
         profile = profile.against(base).with_context(failure)?;
+        runs = Some([new_runs, base_runs]);
         let how = scaling.insert(match options.absolute {
             true => Scaling::SameRuns {
                 new: new_runs,
@@ -61,22 +69,36 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
     // Take the totals before filtering, so that shares are of the whole profile.
     let scale = scaling.map(|scaling| scaling.scale(&profile));
-    let measure = Measure::new(&profile, scaling);
-    let mut profile = filtered(profile, &options.choice)?;
+    let mut measure = Measure::new(&profile, scaling);
+    let wholes = runs.map(|runs| profile.wholes(runs, options.absolute));
+    let mut profile = simplified(filtered(profile, &options.choice)?, &options.shape)?;
     advice += &summary::warnings(weight_elsewhere(&profile).as_slice());
     if forms.are_mixed() {
         profile = profile.flattened();
     }
+    measure.noise = wholes.map(|wholes| profile.noise(&wholes));
+    let mut profile = profile.without_runs();
 
-    let mut page = Page::new();
-    tables::print(
-        &mut page,
-        &profile,
-        &measure,
-        &options.tables,
-        viewer.outputs.is_empty(),
-    )?;
-    terminal::print(&page.finish()?).context("cannot write to standard output")?;
+    let grown = options
+        .fail_above
+        .map(|most| gate::grown(&profile, &measure, most));
+    let text = if options.tables.json {
+        format!(
+            "{:#}\n",
+            json::tables(&profile, &measure, &options.tables, grown.as_deref())
+        )
+    } else {
+        let (mut page, by_default) = (Page::new(), viewer.outputs.is_empty());
+        tables::print(&mut page, &profile, &measure, &options.tables, by_default)?;
+        page.finish()?
+    };
+    terminal::print(&text).context("cannot write to standard output")?;
+    let has_grown = grown.as_ref().is_some_and(|it| !it.is_empty());
+    advice.extend(
+        grown
+            .zip(options.fail_above)
+            .map(|(grown, most)| gate::verdict(&grown, most)),
+    );
     terminal::say(&advice);
 
     if let Some(scale) = &scale {
@@ -90,7 +112,11 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let written = outputs.write(&profile);
     say_written(&written);
     viewer.open(&written);
-    Ok(u8::from(terminal::complain_of_failures(&written)).into())
+    Ok(match terminal::complain_of_failures(&written) {
+        true => ExitCode::FAILURE,
+        false if has_grown => gate::STATUS.into(),
+        false => ExitCode::SUCCESS,
+    })
 }
 
 fn say_written(written: &[anyhow::Result<&Path>]) {

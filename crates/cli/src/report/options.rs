@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use rootward_profile::FoldedWeights;
 
-use super::filters::Choice;
+use super::filters::{Choice, Shape};
 use crate::options::{Names, row_limit};
 use crate::viewer::Viewing;
 
@@ -15,8 +15,8 @@ pub struct Options {
     /// or - for standard input. Several are merged
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
-    /// Write a .pb.gz, .html, .svg or .folded file, or with - folded stacks to standard output;
-    /// repeatable. Tables are then printed only if they are asked for
+    /// Write a .pb.gz, .html, .svg, .folded, .json.gz (Firefox Profiler), .pftrace (Perfetto) or
+    /// .speedscope.json file, or with - folded stacks to standard output; repeatable. Tables are then printed only if they are asked for
     #[arg(short, long, value_name = "FILE")]
     pub output: Vec<PathBuf>,
     /// Show what has changed since this profile, or folder of profiles
@@ -26,6 +26,10 @@ pub struct Options {
     /// run, and several count as their mean
     #[arg(long, requires = "diff")]
     pub absolute: bool,
+    /// Exit with 3 if a function's total grew by more than this share of the whole, and by more
+    /// than noise
+    #[arg(long, value_name = "PERCENT", requires = "diff", value_parser = share)]
+    pub fail_above: Option<f64>,
     /// Weigh stacks by this, such as cpu, blocked or alloc_space [default: the file's own choice]
     #[arg(long, value_name = "NAME")]
     pub sample_type: Option<String>,
@@ -37,6 +41,8 @@ pub struct Options {
     pub tables: Tables,
     #[command(flatten)]
     pub choice: Choice,
+    #[command(flatten)]
+    pub shape: Shape,
     #[command(flatten)]
     pub viewing: Viewing,
     #[command(flatten)]
@@ -61,7 +67,13 @@ pub struct Tables {
     /// Print the hottest and the most mispredicted branches
     #[arg(long, conflicts_with = "diff")]
     pub branches: bool,
-    /// How many functions, waits or branches to print; 0 for all
+    /// Print each process, with its command line, parent, lifetime and CPU time
+    #[arg(long, conflicts_with = "diff")]
+    pub processes: bool,
+    /// Print the tables as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// How many functions, waits, processes or branches to print; 0 for all
     #[arg(short = 'n', long, value_name = "N", default_value = "20", value_parser = row_limit)]
     pub limit: usize,
     /// What to rank functions by
@@ -70,6 +82,13 @@ pub struct Tables {
     /// Leave out the parts of a tree that are lighter than this
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = share)]
     pub min_share: f64,
+}
+
+impl Tables {
+    /// Whether any one table was asked for.
+    pub fn is_chosen(&self) -> bool {
+        self.top || self.tree || self.callers || self.waits || self.branches || self.processes
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

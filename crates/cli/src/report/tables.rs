@@ -1,7 +1,7 @@
 //! Prints a profile's functions, its call tree and its waits.
 
 use anyhow::ensure;
-use rootward_profile::{Direction, Profile, WaitParty, Weight};
+use rootward_profile::{Direction, Profile, Ranked, ValueType, WaitParty, Weight};
 
 use super::branches;
 use super::measure::Measure;
@@ -17,7 +17,7 @@ pub fn print(
     asked: &Tables,
     by_default: bool,
 ) -> anyhow::Result<()> {
-    let is_chosen = asked.top || asked.tree || asked.callers || asked.waits || asked.branches;
+    let is_chosen = asked.is_chosen();
     if !is_chosen && !by_default {
         return Ok(());
     }
@@ -36,6 +36,9 @@ pub fn print(
     }
     if asked.waits || (!is_chosen && profile.is_waiting(profile.default_sample_type)) {
         waits(page, profile, measure, limit);
+    }
+    if asked.processes {
+        processes(page, profile, measure, limit);
     }
     if asked.branches || !(is_chosen || measure.is_differential) {
         let found = profile.branches();
@@ -75,30 +78,42 @@ fn facts(page: &mut Page, profile: &Profile, measure: &Measure) {
     page.sentence(&text);
 }
 
-fn functions(page: &mut Page, profile: &Profile, measure: &Measure, sort: Sort, limit: usize) {
-    let is_brief = page.is_narrow();
-    let is_total_brief = is_brief || measure.is_differential;
+/// The functions to list, and whether waits are charged to the program's own.
+pub fn ranked<'a>(profile: &'a Profile, measure: &Measure, sort: Sort) -> (Vec<Ranked<'a>>, bool) {
     let rank = |own, total| match sort {
         Sort::Own => [measure.size(own), measure.size(total)],
         Sort::Total => [measure.size(total), measure.size(own)],
     };
     let waiters = profile.ranked_by_waiter(profile.default_sample_type, &rank);
-    if waiters.is_some() {
+    let is_by_waiter = waiters.is_some();
+    let mut ranked = waiters.unwrap_or_else(|| profile.ranked(profile.default_sample_type, &rank));
+    ranked.retain(|each| sort == Sort::Total || each.own != Weight::default());
+    (ranked, is_by_waiter)
+}
+
+fn functions(page: &mut Page, profile: &Profile, measure: &Measure, sort: Sort, limit: usize) {
+    let is_brief = page.is_narrow();
+    let is_total_brief = is_brief || measure.is_differential;
+    let (ranked, is_by_waiter) = ranked(profile, measure, sort);
+    if is_by_waiter {
         page.sentence("A wait counts for the program's own function; --callers shows the rest.");
     }
-    let ranked = waiters.unwrap_or_else(|| profile.ranked(profile.default_sample_type, &rank));
+    if measure.noise.is_some() {
+        page.sentence("A change with ~ is within noise.");
+    }
     page.heading(format!(
         "{} {}  Function",
         measure.titles("Self", is_brief),
         measure.titles("Total", is_total_brief)
     ));
-    let shown = ranked
-        .iter()
-        .filter(|each| sort == Sort::Total || each.own != Weight::default());
-    for each in shown.take(limit) {
-        let mut cells = measure.cells(each.own, is_brief);
+    for each in ranked.iter().take(limit) {
+        let noise = measure
+            .noise
+            .as_ref()
+            .map_or([0.0; 2], |it| it.of(&each.name));
+        let mut cells = measure.cells_within(each.own, noise[0], is_brief);
         cells.push((PLAIN, " ".into()));
-        cells.extend(measure.cells(each.total, is_total_brief));
+        cells.extend(measure.cells_within(each.total, noise[1], is_total_brief));
         cells.push((PLAIN, "  ".into()));
         page.line(cells.into_iter().chain(named(&each.name)));
     }
@@ -154,6 +169,52 @@ fn tree(
         page.line(cells.into_iter().chain(named(&node.name)));
         rails += rail;
         lengths.push(rails.len());
+    }
+}
+
+fn processes(page: &mut Page, profile: &Profile, measure: &Measure, limit: usize) {
+    let all = profile.process_weights();
+    if all.is_empty() {
+        return page.sentence("The profile does not say which processes its samples are of.");
+    }
+    let is_brief = page.is_narrow();
+    let row = |[cpu, pid, parent, start, lived]: [&str; 5]| match is_brief {
+        true => format!(" {cpu:>10} {pid:>7}  "),
+        false => format!(" {cpu:>10} {pid:>7} {parent:>7} {start:>9} {lived:>11}  "),
+    };
+    page.heading(format!(
+        "{:>8}{}Command",
+        "Total",
+        row(["CPU time", "PID", "Parent", "Started", "Lived"])
+    ));
+    let time = |nanoseconds| Measure::amount_of(&ValueType::new("", "nanoseconds"), nanoseconds);
+    for each in all.iter().take(limit) {
+        let process = &each.process;
+        let end_us = process
+            .end_us
+            .unwrap_or(profile.duration.as_micros() as i64);
+        let lived = time(
+            end_us
+                .saturating_sub(process.start_us.unwrap_or(0))
+                .saturating_mul(1000),
+        );
+        let lived = match process.start_us.and(process.end_us) {
+            _ if profile.processes.is_empty() => None,
+            Some(_) => Some(lived),
+            None => Some(format!("> {lived}")),
+        };
+        let start = process
+            .start_us
+            .map(|it| format!("{:.3} s", it as f64 / 1e6));
+        let [pid, parent] =
+            [process.pid, process.parent].map(|id| (id != 0).then(|| id.to_string()));
+        let figures = [each.cpu_ns.map(time), pid, parent, start, lived];
+        let figures = row(figures.each_ref().map(|it| it.as_deref().unwrap_or("-")));
+        let cells = measure.cells(each.weight, true).into_iter();
+        page.line(cells.chain([(DIM, figures), (PLAIN, process.command.clone())]));
+    }
+    if all.len() > limit {
+        page.sentence(&format!("{} more; -n 0 prints all.", all.len() - limit));
     }
 }
 

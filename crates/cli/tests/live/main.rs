@@ -3,6 +3,9 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+#[allow(dead_code, reason = "the viewer's own tests use the rest")]
+#[path = "../../../profile/tests/suite/browser/mod.rs"]
+mod browser;
 mod programs;
 
 mod absent_pages;
@@ -16,6 +19,8 @@ mod command;
 mod counts;
 mod doctor;
 mod events;
+mod exports;
+mod gate;
 mod identity;
 mod languages;
 mod layouts;
@@ -36,6 +41,8 @@ mod roots;
 mod setting_up;
 mod skid;
 mod targets;
+mod times;
+mod top;
 mod viewer;
 mod waits;
 

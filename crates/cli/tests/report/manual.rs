@@ -36,7 +36,9 @@ fn the_manual_has_every_option_and_its_examples_have_no_others() {
         String::from_iter(pages().into_iter().map(|it| it.1)),
     );
     let told = found(r"[ `\[](--?[a-zA-Z][a-z-]*)", &manual);
-    for verb in ["record", "trace", "branches", "report", "agent", "doctor"] {
+    for verb in [
+        "record", "top", "trace", "branches", "report", "agent", "doctor",
+    ] {
         let help = desk.print(&format!("rootward {verb} --help"));
         let options = found(r"(?m)^(?:  | {6})((?:-\w, )?--[a-z-]+)", &help);
         assert!(options.len() >= 2, "{help}");

@@ -83,9 +83,13 @@ fn a_comparison_is_normalised_unless_told_otherwise() {
  +20.00%  50.00%  70.00%  +20.00%  hash
  +20.00%      0%  20.00%  -20.00%  parse
 ";
+    // A hundred samples cannot tell 50% from 70%. A stored comparison has no marks.
+    let marked = table
+        .replace(" +20.00%  50.00%  70.00%  +", "~+20.00%  50.00%  70.00% ~+")
+        .replace(" -20", "~-20");
     let printed = report("a.folded --diff base.folded");
     assert!(
-        printed.contains("100 now, and 200 in the base (-50.00%)") && printed.ends_with(table),
+        printed.contains("100 now, and 200 in the base (-50.00%)") && printed.ends_with(&marked),
         "{printed}"
     );
     for stored in ["d.pb.gz", "d.folded"] {

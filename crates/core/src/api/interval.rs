@@ -8,17 +8,28 @@ use crate::pipeline::Batch;
 use crate::source::bpf::sampling::SamplerStats;
 use crate::{Profile, Summary, lock};
 
+pub(super) struct Interval {
+    pub(super) start: SystemTime,
+    /// The same moment, by `CLOCK_MONOTONIC`.
+    pub(super) start_ns: u64,
+    pub(super) duration: Duration,
+}
+
 pub(super) fn describe(
     options: &Options,
     mode: &dyn Mode,
     sampled: Option<SamplerStats>,
     mut batch: Batch,
     title: &str,
-    (start, duration): (SystemTime, Duration),
+    Interval {
+        start,
+        start_ns,
+        duration,
+    }: Interval,
 ) -> (Profile, Summary) {
     batch
         .events
-        .sort_unstable_by_key(|(event, _)| (event.place.thread.tid, event.place.stack));
+        .sort_unstable_by_key(|it| (it.event.place.thread.tid, it.event.place.stack));
     let (mut profile, mut summary) =
         mode.lay_out(&batch, sampled.as_ref().map(|stats| &stats.plan));
     summary.overhead = batch.overhead;
@@ -45,6 +56,12 @@ pub(super) fn describe(
     summary.seconds = duration.as_secs_f64();
     profile.start = Some(start);
     profile.duration = duration;
+    profile.processes = batch.processes;
+    profile.resolution = profile.resolution.max(batch.resolution);
+    profile.shift_times(-((start_ns / 1000) as i64));
+    if !options.keeps_times() {
+        profile.forget_times();
+    }
     profile.notes = summary.notes();
     (Profile(profile), summary)
 }

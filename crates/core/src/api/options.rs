@@ -43,6 +43,7 @@ pub struct Options {
     pub cache_dir: Option<PathBuf>,
     pub naming: Option<Naming>,
     pub is_continuous: bool,
+    pub times: Option<bool>,
     pub runtimes: Runtimes,
     pub locators: Vec<Locator>,
     pub is_native: bool,
@@ -61,6 +62,7 @@ impl Default for Options {
             cache_dir: default_cache_dir(),
             naming: Some(Naming::new()),
             is_continuous: false,
+            times: None,
             runtimes: Runtimes::default(),
             locators: Vec::new(),
             is_native: false,
@@ -76,11 +78,18 @@ impl Options {
         self.runtimes.add(name);
     }
 
+    pub(super) fn keeps_times(&self) -> bool {
+        self.times
+            .unwrap_or(!self.is_continuous && !is_forced("no-times"))
+    }
+
     pub(crate) fn pipeline(&self) -> PipelineOptions {
         PipelineOptions {
             cache_dir: self.cache_dir.clone(),
             naming: self.naming.clone(),
             is_continuous: self.is_continuous,
+            lists_processes: false,
+            page_in: self.page_in,
             runtimes: RuntimeOptions {
                 chosen: self.runtimes.clone(),
                 locators: self.locators.clone(),
@@ -98,6 +107,7 @@ impl Options {
             follow,
             frequency: None,
             thins: false,
+            keeps_times: false,
             // The BPF programs of a `stack_keys` caller may be uprobes.
             has_uprobes: true,
             any_event: false,

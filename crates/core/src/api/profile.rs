@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use rootward_profile::{self as model, CodeKind, Label, LabelValue};
+use rootward_profile::{self as model, CodeKind, Label};
 
 use crate::assemble::name_stored;
 use crate::summary::hottest;
@@ -26,13 +26,22 @@ pub enum Format {
     Svg,
     /// The viewer, in one file (`.html`).
     Html,
+    /// The Firefox Profiler's (`.json.gz`).
+    Firefox,
+    /// Perfetto's (`.pftrace`).
+    Perfetto,
+    /// speedscope's (`.speedscope.json`).
+    Speedscope,
 }
 
-const FORMATS: [(Format, model::Format); 4] = [
+const FORMATS: [(Format, model::Format); 7] = [
     (Format::Pprof, model::Format::Pprof),
     (Format::Folded, model::Format::Folded),
     (Format::Svg, model::Format::Svg),
     (Format::Html, model::Format::Html),
+    (Format::Firefox, model::Format::Firefox),
+    (Format::Perfetto, model::Format::Perfetto),
+    (Format::Speedscope, model::Format::Speedscope),
 ];
 
 impl Format {
@@ -162,10 +171,7 @@ impl Profile {
     pub fn stacks(&self) -> impl Iterator<Item = Stack> {
         self.0.samples.iter().map(|sample| {
             let labels = &self.0.label_sets[sample.labels as usize];
-            let number = |key| match &labels.iter().find(|label| label.key == key)?.value {
-                LabelValue::Number(number) => u32::try_from(*number).ok(),
-                LabelValue::Text(_) => None,
-            };
+            let number = |key| Label::number_of(labels, key)?.try_into().ok();
             Stack {
                 thread: Label::thread_name(labels).map(String::from),
                 pid: number(Label::PID),

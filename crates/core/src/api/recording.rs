@@ -7,8 +7,9 @@ use rootward_kernel::event::Plan;
 use rootward_kernel::{Bpf, Sampler};
 
 use super::Options;
-use super::interval::describe;
+use super::interval::{Interval, describe};
 use crate::modes::Mode;
+use crate::pipeline::PipelineOptions;
 use crate::source::bpf::sampling::{self, SamplerStats};
 use crate::source::bpf::{Engine, Walkers};
 use crate::target::OpenTarget;
@@ -42,10 +43,14 @@ impl Recording {
         settings.any_event = plan.is_some_and(|plan| !plan.is_plain_clock());
         settings.thins = plan.is_some_and(Plan::is_paced);
         settings.has_uprobes = false;
+        settings.keeps_times = options.keeps_times();
         mode.configure(&mut settings);
 
         let mut engine = Engine::start(
-            &options.pipeline(),
+            &PipelineOptions {
+                lists_processes: options.keeps_times(),
+                ..options.pipeline()
+            },
             settings,
             Walkers::Own,
             &target,
@@ -127,12 +132,13 @@ impl Recording {
         let span = advance(&mut self.last_cut, monotonic_ns());
         let left_out = self.mode.warning();
         let unended = self.mode.detach(&self.engine);
+        self.engine
+            .pipeline
+            .count(unended.as_deref().unwrap_or_default());
         let mut batch = self.engine.stop();
-        batch.warnings.extend(left_out);
-        match unended {
-            Ok(events) => batch.events.extend(events),
-            Err(warning) => batch.warnings.push(warning),
-        }
+        batch
+            .warnings
+            .extend(left_out.into_iter().chain(unended.err()));
         let (profile, mut summary) = describe(
             &self.options,
             &*self.mode,
@@ -156,14 +162,14 @@ impl Recording {
     }
 }
 
-/// Ends the current interval at `until_ns` and starts the next. Returns the start and the length of
-/// the one that ended.
-fn advance((start, since_ns): &mut (SystemTime, u64), until_ns: u64) -> (SystemTime, Duration) {
-    let span = (
-        *start,
-        Duration::from_nanos(until_ns.saturating_sub(*since_ns)),
-    );
-    let end = span.0 + span.1;
+/// Ends the current interval at `until_ns` and starts the next. Returns the one that ended.
+fn advance((start, since_ns): &mut (SystemTime, u64), until_ns: u64) -> Interval {
+    let span = Interval {
+        start: *start,
+        start_ns: *since_ns,
+        duration: Duration::from_nanos(until_ns.saturating_sub(*since_ns)),
+    };
+    let end = span.start + span.duration;
     // Each interval starts where the last ended, unless the wall clock has been set or the machine
     // has been suspended.
     let by_clock = SystemTime::now() - Duration::from_nanos(monotonic_ns() - until_ns);

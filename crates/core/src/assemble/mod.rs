@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::MutexGuard;
 
 use rootward_kernel::abi::{Thread, ThreadStack, Weight};
-use rootward_profile::{BranchCount, Builder, CodeKind, Label, Profile, ValueType};
+use rootward_profile::{Builder, CodeKind, Label, Profile, Times, ValueType};
 use rootward_unwind::FileId;
 use rustc_hash::FxHashMap;
 
@@ -141,13 +141,25 @@ impl<'a> Assembler<'a> {
     }
 
     /// Adds `count` samples that a thread had under one key.
-    pub(crate) fn add_samples(&mut self, place: &ThreadStack, count: u64, values: &[u64]) {
-        self.add(place, Origin::Sample, count, values);
+    pub(crate) fn add_samples(
+        &mut self,
+        place: &ThreadStack,
+        count: u64,
+        values: &[u64],
+        times: &Times,
+    ) {
+        self.add(place, Origin::Sample, count, values, times);
     }
 
     /// Adds `count` probe hits that a thread had under one key.
-    pub(crate) fn add_hits(&mut self, place: &ThreadStack, count: u64, values: &[u64]) {
-        self.add(place, Origin::Hook, count, values);
+    pub(crate) fn add_hits(
+        &mut self,
+        place: &ThreadStack,
+        count: u64,
+        values: &[u64],
+        times: &Times,
+    ) {
+        self.add(place, Origin::Hook, count, values, times);
     }
 
     /// The locations of a hook's stack, leaf first. It adds no sample.
@@ -166,7 +178,13 @@ impl<'a> Assembler<'a> {
             if values.iter().any(|&value| value > 0) {
                 let lost = self.lost_stack(reason);
                 self.tally(&lost, None, weight.count);
-                self.add_stack(&lost.locations, &Thread::default(), &[], &values);
+                self.add_stack(
+                    &lost.locations,
+                    &Thread::default(),
+                    &[],
+                    &values,
+                    &Times::default(),
+                );
             }
         }
     }
@@ -222,7 +240,14 @@ impl<'a> Assembler<'a> {
         (profile, summary)
     }
 
-    fn add(&mut self, place: &ThreadStack, origin: Origin, count: u64, values: &[u64]) {
+    fn add(
+        &mut self,
+        place: &ThreadStack,
+        origin: Origin,
+        count: u64,
+        values: &[u64],
+        times: &Times,
+    ) {
         let stack = self.stack(place, origin);
         self.tally(&stack, None, count);
         let thread = if matches!(stack.outcome, Outcome::Lost(_)) {
@@ -232,13 +257,23 @@ impl<'a> Assembler<'a> {
         };
         self.tally_sample(&stack.sampled, count);
         let labels = self.label_set(&thread, &stack.labels);
-        self.add_weight(&stack.locations, labels, values, stack.sampled.branches);
+        let branches = stack.sampled.branches;
+        self.builder
+            .add_with(&stack.locations, labels, &signed(values), branches, times);
     }
 
-    fn add_stack(&mut self, stack: &[u32], thread: &Thread, more: &[Label], values: &[u64]) {
+    fn add_stack(
+        &mut self,
+        stack: &[u32],
+        thread: &Thread,
+        more: &[Label],
+        values: &[u64],
+        times: &Times,
+    ) {
         if values.iter().any(|&value| value > 0) {
             let labels = self.label_set(thread, more);
-            self.add_weight(stack, labels, values, Vec::new());
+            self.builder
+                .add_with(stack, labels, &signed(values), [], times);
         }
     }
 
@@ -260,21 +295,6 @@ impl<'a> Assembler<'a> {
         let mut labels = labels.unwrap_or_default();
         labels.extend_from_slice(more);
         self.builder.label_set(labels)
-    }
-
-    fn add_weight(
-        &mut self,
-        stack: &[u32],
-        labels: u32,
-        values: &[u64],
-        branches: Vec<BranchCount>,
-    ) {
-        let values = values
-            .iter()
-            .map(|&value| value.try_into().unwrap_or(i64::MAX));
-        let values = Vec::from_iter(values);
-        self.builder
-            .add_with_branches(stack, labels, &values, branches);
     }
 
     /// A wait is whole only if its waker's stack is too.
@@ -374,4 +394,12 @@ impl<'a> Assembler<'a> {
             .filter_map(|&address| self.symbolizer.kernel_frame(address).name);
         names.any(|name| functions.contains(&name.as_str()))
     }
+}
+
+fn signed(values: &[u64]) -> Vec<i64> {
+    Vec::from_iter(
+        values
+            .iter()
+            .map(|&value| value.try_into().unwrap_or(i64::MAX)),
+    )
 }

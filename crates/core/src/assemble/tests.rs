@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use rootward_kernel::abi::{
     Event, KEY_LOST_RING, KEY_RECORDED, MemoryRecord, Thread, ThreadStack, UserRecord, Weight,
+    WeightRecord,
 };
 use rootward_kernel::{Change, Record, SideBandEvent, UserStack};
 use rootward_profile::{Profile, ValueType};
@@ -72,13 +73,15 @@ impl Script {
             place: on_thread(key, b't'),
             ..Event::default()
         };
-        self.weights.push((
+        let weight = Weight {
+            count,
+            ..Weight::default()
+        };
+        self.weights.push(WeightRecord {
             event,
-            Weight {
-                count,
-                ..Weight::default()
-            },
-        ));
+            weight,
+            ..Default::default()
+        });
     }
 
     fn change(&mut self, change: Change) {
@@ -143,8 +146,13 @@ fn folded(profile: &Profile, sample_type: usize) -> BTreeMap<String, i64> {
 
 fn counted(batch: &Batch) -> (BTreeMap<String, i64>, Summary) {
     let mut assembler = Assembler::new(vec![ValueType::new("hits", "count")], &batch.resolver);
-    for (event, weight) in &batch.events {
-        assembler.add_hits(&event.place, weight.count, &[weight.count]);
+    for it in &batch.events {
+        assembler.add_hits(
+            &it.event.place,
+            it.weight.count,
+            &[it.weight.count],
+            &it.times,
+        );
     }
     assembler.add_losses(batch.losses, |lost| vec![lost.count]);
     let (profile, summary) = assembler.finish(Vec::new());
@@ -253,7 +261,11 @@ fn a_waker_hangs_upside_down_from_its_sleeper() {
             runnable_ns: 40,
             ..Weight::default()
         };
-        script.weights.push((event, weight));
+        script.weights.push(WeightRecord {
+            event,
+            weight,
+            ..Default::default()
+        });
     });
     let batch = pipeline.stop();
     let mut assembler = Assembler::new(sample_types(false), &batch.resolver);

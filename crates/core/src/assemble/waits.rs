@@ -3,18 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rootward_kernel::abi::{
-    Event, KEY_NO_WAKER, KEY_NONE, KEY_SHORT_WAIT, Thread, ThreadStack, Weight,
-};
-use rootward_profile::{Profile, ValueType};
+use rootward_kernel::abi::{KEY_NO_WAKER, KEY_NONE, KEY_SHORT_WAIT, Thread, ThreadStack, Weight};
+use rootward_profile::{Profile, Times, ValueType};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Assembler, Origin};
-use crate::store::Losses;
+use crate::store::{Counted, Losses};
 use crate::{Party, Wait, Waits};
 
 const LONGEST_WAITS: usize = 10;
 const FOR_A_CPU: &str = "[waiting for a CPU]";
+const TIMER: &str = "[timer]";
+const INTERRUPT: &str = "[interrupt]";
 /// Kernel functions whose presence in a waker's stack shows that a timer caused the wake-up.
 const TIMERS: [&str; 4] = [
     "hrtimer_interrupt",
@@ -55,7 +55,7 @@ pub(crate) struct WaitLayout {
 impl WaitLayout {
     pub(crate) fn add_all(
         assembler: &mut Assembler<'_>,
-        events: &[(Event, Weight)],
+        events: &[Counted],
         losses: Losses,
         wall: bool,
     ) -> Self {
@@ -64,7 +64,7 @@ impl WaitLayout {
             ..Self::default()
         };
         let mut threads = BTreeMap::<_, (Thread, u64, Vec<_>)>::new();
-        for (event, weight) in events {
+        for counted @ Counted { event, weight, .. } in events {
             let thread = event.place.thread;
             let (_, running_ns, samples) =
                 threads
@@ -72,8 +72,8 @@ impl WaitLayout {
                     .or_insert((thread, 0, Vec::new()));
             *running_ns += weight.running_ns;
             match event.waker.stack {
-                KEY_NONE => samples.push((event.place, weight.count)),
-                _ => layout.add_wait(assembler, event, weight),
+                KEY_NONE => samples.push(counted),
+                _ => layout.add_wait(assembler, counted),
             }
         }
         if wall {
@@ -127,7 +127,8 @@ impl WaitLayout {
         }
     }
 
-    fn add_wait(&mut self, assembler: &mut Assembler<'_>, event: &Event, weight: &Weight) {
+    fn add_wait(&mut self, assembler: &mut Assembler<'_>, counted: &Counted) {
+        let Counted { event, weight, .. } = counted;
         let thread = event.place.thread;
         self.totals.blocked_seconds += seconds(weight.total);
         self.totals.runnable_seconds += seconds(weight.runnable_ns);
@@ -159,8 +160,12 @@ impl WaitLayout {
         } else {
             (0, weight.count)
         };
-        let mut blocked = Vec::new();
+        let (mut blocked, mut times) = (Vec::new(), counted.times.clone());
         if let Some((name, locations)) = &waker {
+            // The thread that an interrupt came upon had no part in the wake-up.
+            if [TIMER, INTERRUPT].contains(&name.as_str()) {
+                times.all.iter_mut().for_each(|it| it.waker = 0);
+            }
             blocked.push(assembler.builder.marker(name));
             blocked.extend(locations.iter().rev());
             blocked.push(assembler.builder.marker("--"));
@@ -171,6 +176,7 @@ impl WaitLayout {
             &thread,
             &labels,
             &self.values(blocked_count, weight.total, 0, 0),
+            &times,
         );
 
         // Off-CPU mode calls a wait short by its blocked time alone. The wait for a CPU that
@@ -182,6 +188,7 @@ impl WaitLayout {
             &thread,
             &labels,
             &self.values(runnable_count, 0, weight.runnable_ns, 0),
+            &counted.runnable,
         );
 
         if !is_short && weight.total > 0 {
@@ -200,18 +207,30 @@ impl WaitLayout {
         assembler: &mut Assembler<'_>,
         thread: &Thread,
         mut left_ns: u64,
-        samples: &[(ThreadStack, u64)],
+        samples: &[&Counted],
     ) {
-        let mut samples_left: u64 = samples.iter().map(|(_, count)| count).sum();
-        for &(ref place, count) in samples {
+        let mut samples_left: u64 = samples.iter().map(|it| it.weight.count).sum();
+        for sample in samples {
+            let (place, count) = (&sample.event.place, sample.weight.count);
             let part_ns =
                 (u128::from(left_ns) * u128::from(count) / u128::from(samples_left.max(1))) as u64;
-            assembler.add_samples(place, count, &self.values(count, 0, 0, part_ns));
+            assembler.add_samples(
+                place,
+                count,
+                &self.values(count, 0, 0, part_ns),
+                &sample.times,
+            );
             (left_ns, samples_left) = (left_ns - part_ns, samples_left - count);
         }
         if left_ns > 0 {
             let marker = assembler.builder.marker("[running between samples]");
-            assembler.add_stack(&[marker], thread, &[], &self.values(0, 0, 0, left_ns));
+            assembler.add_stack(
+                &[marker],
+                thread,
+                &[],
+                &self.values(0, 0, 0, left_ns),
+                &Times::default(),
+            );
         }
     }
 
@@ -264,9 +283,9 @@ fn waker(assembler: &mut Assembler<'_>, place: &ThreadStack) -> (String, super::
     let name = if place.thread != Thread::default() && !stack.is_interrupt {
         assembler.thread_name(&place.thread)
     } else if assembler.has_kernel_function(place.stack, &TIMERS) {
-        "[timer]".into()
+        TIMER.into()
     } else {
-        "[interrupt]".into()
+        INTERRUPT.into()
     };
     (name, stack)
 }

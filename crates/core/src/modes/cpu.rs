@@ -7,6 +7,7 @@ use super::{Mode, total};
 use crate::Summary;
 use crate::assemble::Assembler;
 use crate::pipeline::Batch;
+use crate::store::Counted;
 use crate::summary::hottest;
 
 /// The sample type that holds the sum of the samples' periods.
@@ -27,8 +28,19 @@ impl Mode for Cpu {
         };
         let types = vec![ValueType::new("samples", "count"), periods.clone()];
         let mut assembler = Assembler::new(types, &batch.resolver);
-        for (event, weight) in &batch.events {
-            assembler.add_samples(&event.place, weight.count, &[weight.count, weight.total]);
+        for Counted {
+            event,
+            weight,
+            times,
+            ..
+        } in &batch.events
+        {
+            assembler.add_samples(
+                &event.place,
+                weight.count,
+                &[weight.count, weight.total],
+                times,
+            );
         }
         assembler.add_losses(batch.losses, |lost| vec![lost.count, lost.total]);
 

@@ -8,7 +8,7 @@ pub(crate) mod probe;
 use std::path::PathBuf;
 
 use rootward_kernel::Settings;
-use rootward_kernel::abi::{Event, Weight};
+use rootward_kernel::abi::WeightRecord;
 use rootward_kernel::event::Plan;
 use rootward_profile::Profile;
 
@@ -47,7 +47,7 @@ pub(crate) trait Mode: Send {
     }
 
     /// Gives the events that had not ended, or the warning that says why they are missing.
-    fn detach(&mut self, _engine: &Engine) -> Result<Vec<(Event, Weight)>, String> {
+    fn detach(&mut self, _engine: &Engine) -> Result<Vec<WeightRecord>, String> {
         Ok(Vec::new())
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use rootward_kernel::abi::{
-    Event, KEY_LOST_HOOK, KEY_NONE, KEY_PROVISIONAL, KEY_RECORDED, Sleeper, Weight,
+    KEY_LOST_HOOK, KEY_NONE, KEY_PROVISIONAL, KEY_RECORDED, RECORD_WEIGHT, Sleeper, WeightRecord,
 };
 use rootward_kernel::event::Plan;
 use rootward_kernel::{
@@ -99,7 +99,7 @@ impl Mode for OffCpu {
             .map_or(Ok(Vec::new()), WaitHooks::held_keys)?)
     }
 
-    fn detach(&mut self, engine: &Engine) -> Result<Vec<(Event, Weight)>, String> {
+    fn detach(&mut self, engine: &Engine) -> Result<Vec<WeightRecord>, String> {
         let close = |hooks| close(hooks, &engine.pipeline, self.page_in);
         let open = self.hooks.take().map_or(Ok(Vec::new()), close);
         open.map_err(|error| format!("waits that had not ended are missing: {error}"))
@@ -175,11 +175,7 @@ fn interrupt_entries(names: &KernelNames) -> Result<Range<u64>, Error> {
 }
 
 /// Ends the recording of waits, and gives those that were still open.
-fn close(
-    hooks: WaitHooks,
-    pipeline: &Pipeline,
-    page_in: bool,
-) -> Result<Vec<(Event, Weight)>, Error> {
+fn close(hooks: WaitHooks, pipeline: &Pipeline, page_in: bool) -> Result<Vec<WeightRecord>, Error> {
     // The walks come before the waits are closed. A wait that is still open then shows that its
     // thread has not run, and so that the walk read the stack and the heap as the thread left them.
     let holds = Arc::new(AtomicBool::new(true));
@@ -194,7 +190,12 @@ fn close(
         if open.event.place.stack == KEY_NONE {
             open.event.place.stack = keys.get(&open.task).copied().unwrap_or(KEY_LOST_HOOK);
         }
-        (open.event, open.weight)
+        WeightRecord {
+            kind: RECORD_WEIGHT.into(),
+            time_ns: open.time_ns,
+            event: open.event,
+            weight: open.weight,
+        }
     });
     Ok(open.collect())
 }

@@ -16,7 +16,7 @@ use super::locate::Unlocated;
 use super::snapshot::{Snapshot, Stillness};
 use super::unwinder::{Job, Queue};
 use crate::modules::Opener;
-use crate::process::{Pages, ProcessLabels, Processes};
+use crate::process::{Pages, ProcessLabels, ProcessTable, Processes};
 use crate::runtimes::{Programs, Question};
 use crate::store::{FinishedBy, Stacks, UserFrames, Weights};
 use crate::{Error, lock, monotonic_ns};
@@ -65,6 +65,7 @@ pub(super) struct Collector {
     pub(super) turn_ns: u64,
     pub(super) processes: Processes,
     pub(super) process_labels: Option<Arc<Mutex<ProcessLabels>>>,
+    pub(super) process_table: Option<Arc<Mutex<ProcessTable>>>,
     pub(super) opener: Arc<Mutex<Opener>>,
     pub(super) stacks: Arc<Stacks>,
     pub(super) programs: Arc<Programs>,
@@ -144,6 +145,9 @@ impl Collector {
                 self.turn()?;
                 self.source.follow_new_cpus()?;
                 self.processes.forget_ended(now);
+                if let Some(table) = &self.process_table {
+                    lock(table).read_pending();
+                }
                 self.waiting
                     .pages
                     .retain(|_, (_, old)| !std::mem::replace(old, true));
@@ -203,6 +207,9 @@ impl Collector {
                     if let Some(process_labels) = &self.process_labels {
                         lock(process_labels).note(&event);
                     }
+                    if let Some(table) = &self.process_table {
+                        lock(table).note(&event);
+                    }
                     self.processes.apply(event);
                 }
                 Timed::Snapshot(begun, pages) if self.unwinder.has_room_for(&pages) => {
@@ -252,9 +259,7 @@ impl Collector {
                 self.waiting.questions_until_ns.get_or_insert(until_ns);
                 self.waiting.timed.push(Timed::Question(record, bytes));
             }
-            Record::Weight(spilled) => {
-                lock(&self.weights).add(spilled.event, spilled.weight, &self.stacks)
-            }
+            Record::Weight(record) => lock(&self.weights).add(&record, &self.stacks),
             Record::Snapshot(begun) => {
                 let (pages, _) = self
                     .waiting
@@ -307,8 +312,8 @@ impl Collector {
         let mut weights = lock(&self.weights);
         weights.until_ns = std::mem::replace(&mut weights.turned_ns, monotonic_ns());
         weights.overflow += overflow;
-        for (event, weight) in taken {
-            weights.add(event, weight, &self.stacks);
+        for record in &taken {
+            weights.add(record, &self.stacks);
         }
         Ok(())
     }

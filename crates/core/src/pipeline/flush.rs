@@ -6,6 +6,7 @@ use rootward_unwind::Frame;
 
 use super::unwinder::Job;
 use super::{Batch, PATIENCE, Pipeline, Request};
+use crate::process::ProcessTable;
 use crate::{Error, ErrorKind, Overhead, lock};
 
 impl Pipeline {
@@ -20,7 +21,7 @@ impl Pipeline {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let mut weights = lock(&self.weights);
-        let ((events, losses), until_ns) = (weights.take(), weights.until_ns);
+        let ((events, losses, resolution), until_ns) = (weights.take(), weights.until_ns);
         drop(weights);
         self.catch_up();
 
@@ -29,6 +30,8 @@ impl Pipeline {
             resolver: self.resolver.clone(),
             events,
             losses,
+            resolution,
+            processes: ProcessTable::take(self.process_table.as_deref()),
             process_labels: self.process_labels.clone(),
             overhead: Overhead::default(),
             warnings: Vec::from_iter(warning),

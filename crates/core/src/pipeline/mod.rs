@@ -15,7 +15,8 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rootward_kernel::abi::{Event, Thread, Weight};
+use rootward_kernel::abi::{Thread, WeightRecord};
+use rootward_profile::Process;
 use rootward_unwind::{TableCache, Walker};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -26,9 +27,9 @@ pub(crate) use self::snapshot::Stillness;
 pub(crate) use self::source::{RuleSink, Source};
 use self::unwinder::{Job, Queue, Unwinder};
 use crate::modules::OpenedFile;
-use crate::process::{KnownFiles, ProcessLabels, Processes};
+use crate::process::{KnownFiles, ProcessLabels, ProcessTable, Processes};
 use crate::runtimes::{Programs, RuntimeOptions, RuntimeSet};
-use crate::store::{Losses, Stacks, Weights};
+use crate::store::{Counted, Losses, Stacks, Weights};
 use crate::support::memory::MemoryBudget;
 use crate::symbolize::Symbolizer;
 use crate::{Error, Naming, Overhead, lock, spawn};
@@ -76,6 +77,8 @@ pub(crate) struct PipelineOptions {
     pub(crate) cache_dir: Option<PathBuf>,
     pub(crate) naming: Option<Naming>,
     pub(crate) is_continuous: bool,
+    pub(crate) lists_processes: bool,
+    pub(crate) page_in: bool,
     pub(crate) runtimes: RuntimeOptions,
 }
 
@@ -104,8 +107,11 @@ pub(crate) struct Resolver {
 /// The events of a whole recording, or of one interval of it.
 pub(crate) struct Batch {
     pub(crate) resolver: Resolver,
-    pub(crate) events: Vec<(Event, Weight)>,
+    pub(crate) events: Vec<Counted>,
     pub(crate) losses: Losses,
+    /// How exact the events' times are.
+    pub(crate) resolution: Duration,
+    pub(crate) processes: Vec<Process>,
     /// Only a continuous recording has them.
     pub(crate) process_labels: Option<Arc<Mutex<ProcessLabels>>>,
     pub(crate) overhead: Overhead,
@@ -121,6 +127,7 @@ pub(crate) struct Pipeline {
     /// The memory that the source's tables took at the last release, in bytes.
     table_bytes: usize,
     process_labels: Option<Arc<Mutex<ProcessLabels>>>,
+    process_table: Option<Arc<Mutex<ProcessTable>>>,
     jobs: mpsc::Sender<Job>,
     requests: Requests,
     collecting: JoinHandle<Result<(), Error>>,
@@ -175,12 +182,19 @@ impl Pipeline {
 
         let weights = Arc::<Mutex<Weights>>::default();
         let process_labels = options.is_continuous.then(Arc::default);
+        let process_table = (options.lists_processes).then(|| {
+            Arc::new(Mutex::new(ProcessTable::new(
+                &workload.threads,
+                options.page_in,
+            )))
+        });
         let is_slow = options.is_continuous && workload.is_sparse;
         let collector = Collector {
             deferred: DeferredWalks::start(source.parking()?, to_unwinder.clone())?,
             source: Box::new(source),
             turn_ns: if is_slow { SLOW_TURN_NS } else { TURN_NS },
             process_labels: process_labels.clone(),
+            process_table: process_table.clone(),
             processes,
             opener: files.opener.clone(),
             stacks,
@@ -205,6 +219,7 @@ impl Pipeline {
             _prepared: prepared,
             table_bytes: 0,
             process_labels,
+            process_table,
             jobs,
             requests,
         })
@@ -217,6 +232,14 @@ impl Pipeline {
             files: self.files.catalog.count(),
             stacks: self.resolver.stacks.count(),
             table_bytes: self.table_bytes,
+        }
+    }
+
+    /// Adds events that did not come through the source.
+    pub(crate) fn count(&self, records: &[WeightRecord]) {
+        let mut weights = lock(&self.weights);
+        for record in records {
+            weights.add(record, &self.resolver.stacks);
         }
     }
 
@@ -250,11 +273,13 @@ impl Pipeline {
         let _ = self.symbolizing.join();
 
         warnings.extend(lock(&self.files.opener).descriptors.take_warning());
-        let (events, losses) = lock(&self.weights).take();
+        let (events, losses, resolution) = lock(&self.weights).take();
         Batch {
             resolver: self.resolver,
             events,
             losses,
+            resolution,
+            processes: ProcessTable::take(self.process_table.as_deref()),
             process_labels: self.process_labels,
             overhead: Overhead::default(),
             warnings,

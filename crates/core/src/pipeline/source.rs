@@ -2,7 +2,7 @@
 
 use std::os::fd::BorrowedFd;
 
-use rootward_kernel::abi::{Event, Weight};
+use rootward_kernel::abi::{Weight, WeightRecord};
 use rootward_kernel::{Error, Parking, Record, SideBandEvent};
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, FileRules};
@@ -24,7 +24,7 @@ pub(crate) trait Source: Send + 'static {
 
     /// The weights of all events from before the previous call, and the total of those for which
     /// there was no room.
-    fn take_weights(&mut self) -> Result<(Vec<(Event, Weight)>, Weight), Error>;
+    fn take_weights(&mut self) -> Result<(Vec<WeightRecord>, Weight), Error>;
 
     /// Is called each time the collector wakes.
     fn tend(&mut self, _now_ns: u64) -> Result<(), Error> {

@@ -10,6 +10,7 @@ mod maps;
 mod maps_scan;
 mod pages;
 mod remapped;
+mod table;
 
 use std::cell::Cell;
 use std::path::Path;
@@ -25,6 +26,7 @@ pub(crate) use pages::Pages;
 use rootward_kernel::abi::{MAPPING_VDSO, UserRecord};
 use rootward_kernel::{Change, MappedCode, SideBandEvent};
 use rootward_perf::Tracker;
+pub(crate) use table::ProcessTable;
 
 use self::backing::{Memory, recognise};
 pub(crate) use self::lifetime::{LINGER_NS, Lifetime, Moment, Period, Watcher, address_of};

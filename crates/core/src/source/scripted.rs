@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
-use rootward_kernel::abi::{Event, Weight};
+use rootward_kernel::abi::{Weight, WeightRecord};
 use rootward_kernel::{Error, Record, SideBandEvent};
 
 use crate::lock;
@@ -14,7 +14,7 @@ use crate::pipeline::Source;
 pub(crate) struct Script {
     pub(crate) records: Vec<Record>,
     pub(crate) changes: Vec<SideBandEvent>,
-    pub(crate) weights: Vec<(Event, Weight)>,
+    pub(crate) weights: Vec<WeightRecord>,
     pub(crate) overflow: Weight,
 }
 
@@ -33,7 +33,7 @@ impl Source for Arc<Mutex<Script>> {
         std::mem::take(&mut lock(self).changes)
     }
 
-    fn take_weights(&mut self) -> Result<(Vec<(Event, Weight)>, Weight), Error> {
+    fn take_weights(&mut self) -> Result<(Vec<WeightRecord>, Weight), Error> {
         let script = &mut *lock(self);
         Ok((
             std::mem::take(&mut script.weights),

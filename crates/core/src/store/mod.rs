@@ -6,4 +6,4 @@ mod weights;
 pub(crate) use stacks::{
     Answer, FinishedBy, LocatedBranch, NewFrames, Site, StackFrames, Stacks, UserFrames,
 };
-pub(crate) use weights::{Losses, Weights};
+pub(crate) use weights::{Counted, Losses, Weights};

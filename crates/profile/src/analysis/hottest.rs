@@ -1,7 +1,7 @@
 //! Ranks functions by weight.
 
 use super::names::Names;
-use crate::{Name, Profile, Sample, Weight};
+use crate::{Name, Profile, Weight};
 
 /// A function with its self and total weight.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,12 +14,11 @@ pub struct Ranked<'a> {
     pub total: Weight,
 }
 
-#[derive(Clone, Default)]
-struct Tally {
-    own: Weight,
-    total: Weight,
-    /// Keeps a recursive function from being counted twice in one sample.
-    last_sample: Option<usize>,
+/// Says that a sample counts for a function's self weight, or for its total.
+pub(super) struct Charged {
+    pub(super) sample: usize,
+    pub(super) function: u32,
+    pub(super) is_own: bool,
 }
 
 impl Profile {
@@ -42,7 +41,32 @@ impl Profile {
         sample_type: usize,
         rank: &dyn Fn(Weight, Weight) -> [f64; 2],
     ) -> Vec<Ranked<'_>> {
-        self.ranked_above(Names::new(self), sample_type, rank, |_, _| 0)
+        self.ranked_above(Names::new(self), sample_type, rank, &[])
+    }
+
+    /// Skips the innermost `left_out` functions of each sample. A recursive function counts once.
+    pub(super) fn charge(&self, names: &Names, left_out: &[usize], mut visit: impl FnMut(Charged)) {
+        let mut last_samples = vec![None; names.all.len()];
+        for (sample, each) in self.samples.iter().enumerate() {
+            let mut functions = names
+                .of(each)
+                .skip(left_out.get(sample).copied().unwrap_or(0));
+            let leaf = functions.next().unwrap_or(names.nothing);
+            visit(Charged {
+                sample,
+                function: leaf,
+                is_own: true,
+            });
+            std::iter::once(leaf).chain(functions).for_each(|function| {
+                if last_samples[function as usize].replace(sample) != Some(sample) {
+                    visit(Charged {
+                        sample,
+                        function,
+                        is_own: false,
+                    });
+                }
+            });
+        }
     }
 
     /// As [`Profile::ranked`], but skips the innermost `left_out` functions of each sample.
@@ -51,34 +75,18 @@ impl Profile {
         names: Names<'a>,
         sample_type: usize,
         rank: &dyn Fn(Weight, Weight) -> [f64; 2],
-        left_out: impl Fn(&Names, &Sample) -> usize,
+        left_out: &[usize],
     ) -> Vec<Ranked<'a>> {
-        let mut tallies = vec![Tally::default(); names.all.len()];
-        for (number, (sample, weight)) in self
-            .samples
-            .iter()
-            .zip(self.weights(sample_type))
-            .enumerate()
-        {
-            let left_out = left_out(&names, sample);
-            let leaf = names.of(sample).nth(left_out);
-            tallies[leaf.unwrap_or(names.nothing) as usize].own += weight;
-            if leaf.is_none() {
-                tallies[names.nothing as usize].total += weight;
-            }
-            names.of(sample).skip(left_out).for_each(|function| {
-                let tally = &mut tallies[function as usize];
-                if tally.last_sample.replace(number) != Some(number) {
-                    tally.total += weight;
-                }
-            });
-        }
+        let weights = Vec::from_iter(self.weights(sample_type));
+        let mut tallies = vec![[Weight::default(); 2]; names.all.len()];
+        self.charge(&names, left_out, |it| {
+            tallies[it.function as usize][usize::from(!it.is_own)] += weights[it.sample];
+        });
         let weighed = names.all.into_iter().zip(tallies);
-        let weighed =
-            weighed.filter(|(_, tally)| [tally.own, tally.total] != [Weight::default(); 2]);
-        let mut ranked = Vec::from_iter(weighed.map(|(name, Tally { own, total, .. })| {
-            (rank(own, total), Ranked { name, own, total })
-        }));
+        let weighed = weighed.filter(|(_, tally)| *tally != [Weight::default(); 2]);
+        let mut ranked = Vec::from_iter(
+            weighed.map(|(name, [own, total])| (rank(own, total), Ranked { name, own, total })),
+        );
         ranked.sort_unstable_by(|(a_rank, a), (b_rank, b)| {
             let by_rank = b_rank[0]
                 .total_cmp(&a_rank[0])

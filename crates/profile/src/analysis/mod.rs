@@ -5,6 +5,8 @@
 mod branches;
 mod hottest;
 mod names;
+mod noise;
+mod processes;
 mod tree;
 mod waiters;
 mod waits;
@@ -12,6 +14,8 @@ mod waits;
 pub use branches::BranchWeight;
 pub use hottest::Ranked;
 pub use names::Name;
+pub use noise::{Noise, Wholes};
+pub use processes::ProcessWeight;
 pub use tree::{Direction, TreeNode};
 pub use waits::{WaitParty, WaitWeight};
 

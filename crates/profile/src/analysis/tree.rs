@@ -38,6 +38,40 @@ struct Rest {
 }
 
 impl Profile {
+    /// A function's direct callers or callees, heaviest first, each with the weight of the stacks
+    /// that hold that call.
+    pub fn neighbours(&self, function: &Name, direction: Direction) -> Vec<(Name<'_>, Weight)> {
+        let names = Names::new(self);
+        let wanted = names
+            .all
+            .iter()
+            .position(|it| it == function)
+            .map(|it| it as u32);
+        let mut sums = crate::IndexMap::<u32, Weight>::default();
+        for (sample, weight) in self
+            .samples
+            .iter()
+            .zip(self.weights(self.default_sample_type))
+        {
+            let calls = names.of(sample).zip(names.of(sample).skip(1));
+            let mut found = Vec::from_iter(calls.filter_map(|(callee, caller)| match direction {
+                Direction::Callers => (Some(callee) == wanted).then_some(caller),
+                Direction::Callees => (Some(caller) == wanted).then_some(callee),
+            }));
+            found.sort_unstable();
+            found.dedup();
+            found
+                .into_iter()
+                .for_each(|it| *sums.entry(it).or_default() += weight);
+        }
+        sums.retain(|_, weight| *weight != Weight::default());
+        sums.sort_by(|_, a, _, b| b.cmp(a));
+        Vec::from_iter(
+            sums.into_iter()
+                .map(|(number, weight)| (names.get(number), weight)),
+        )
+    }
+
     /// The nodes whose `size` is at least `least`, in pre-order with the largest sibling first.
     /// Wakers are left out. The iterator is lazy, as a small profile can have millions of nodes.
     pub fn tree(

@@ -35,20 +35,26 @@ impl Profile {
         sample_type: usize,
         rank: &dyn Fn(Weight, Weight) -> [f64; 2],
     ) -> Option<Vec<Ranked<'_>>> {
+        let names = Names::new(self);
+        let left_out = self.waiter_depths(sample_type, &names)?;
+        Some(self.ranked_above(names, sample_type, rank, &left_out))
+    }
+
+    /// By sample, how many of its functions lie inside the one that it is charged to.
+    pub(super) fn waiter_depths(&self, sample_type: usize, names: &Names) -> Option<Vec<usize>> {
         let is_all_waits = self.is_waiting(sample_type) || self.is_folded_off_cpu();
         let is_wall = self.sample_types[sample_type].name == "wall";
         let blocked = (0..self.sample_types.len()).find(|&at| is_wall && self.is_waiting(at));
         if !is_all_waits && blocked.is_none() {
             return None;
         }
-        let names = Names::new(self);
         let mut roles = vec![Role::Marker; names.all.len()];
         for location in 0..self.locations.len() as u32 {
             for (frame, &name) in self.frames(location).zip(names.at(location)) {
                 roles[name as usize] = roles[name as usize].min(role(&frame));
             }
         }
-        let left_out = |names: &Names, sample: &Sample| {
+        let left_out = |sample: &Sample| {
             let roles = || names.of(sample).map(|name| roles[name as usize]);
             let is_wait = is_all_waits || blocked.is_some_and(|at| sample.values[at] != 0);
             // A marker at the leaf, such as `[short waits]`, is all that is known.
@@ -58,7 +64,7 @@ impl Profile {
             let best = roles().enumerate().min_by_key(|&(_, role)| role);
             best.map_or(0, |(depth, _)| depth)
         };
-        Some(self.ranked_above(names, sample_type, rank, left_out))
+        Some(self.samples.iter().map(left_out).collect())
     }
 
     /// Guesses whether folded stacks are off-CPU time, which the format cannot say: in that case

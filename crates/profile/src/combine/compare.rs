@@ -17,6 +17,8 @@ impl Profile {
         if base.samples.is_empty() {
             return Err(Error::EmptyBase);
         }
+        self.forget_times();
+        base.forget_times();
         rebuilt::align(&mut self, &mut base);
         for labels in &mut base.label_sets {
             labels.push(Label::base());
@@ -34,6 +36,7 @@ impl Profile {
             start: self.start,
             duration: self.duration,
             notes: self.notes,
+            processes: self.processes,
             ..merger.finish()
         })
     }

@@ -61,7 +61,7 @@ impl Profile {
                 stack: first.stack.clone(),
                 labels: set as u32,
                 values: vec![0; self.sample_types.len()],
-                branches: Vec::new(),
+                ..Sample::default()
             });
         }
         Merger::new(&self).finish()

@@ -2,10 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::time::microseconds;
 use crate::{BranchCount, Builder, Error, Line, Location, Profile, ValueType};
 
-/// Sums profiles. The sum keeps the sample types and the notes that all of them have.
-#[derive(Debug)]
+/// Sums profiles. The sum keeps the sample types and the notes that all of them have. Their times
+/// follow one another, unless one has none.
+#[derive(Clone, Debug)]
 pub struct Merger {
     builder: Builder,
     /// The sum's metadata: everything but the stacks and their tables.
@@ -13,6 +15,9 @@ pub struct Merger {
     /// For each sample type of the first profile, whether all the others have it too.
     is_common: Vec<bool>,
     periods_differ: bool,
+    lacks_times: bool,
+    /// By ID, the processes that had not ended, as indexes into those of `facts`.
+    living: HashMap<u32, usize>,
 }
 
 impl Merger {
@@ -25,13 +30,14 @@ impl Merger {
                 default_sample_type: first.default_sample_type,
                 period: first.period.clone(),
                 start: first.start,
-                duration: first.duration,
                 notes: first.notes.clone(),
                 pruning: first.pruning.clone(),
                 ..Profile::default()
             },
             is_common: vec![true; first.sample_types.len()],
             periods_differ: false,
+            lacks_times: false,
+            living: HashMap::new(),
         };
         merger.add_samples(
             first,
@@ -61,7 +67,6 @@ impl Merger {
         self.periods_differ |= self.facts.period != next.period && next.period.is_some();
         let facts = &mut self.facts;
         facts.start = facts.start.into_iter().chain(next.start).min();
-        facts.duration = facts.duration.saturating_add(next.duration);
         let notes = HashSet::<_>::from_iter(&next.notes);
         facts.notes.retain(|note| notes.contains(note));
         facts
@@ -93,6 +98,11 @@ impl Merger {
         Some(finer)
     }
 
+    /// How many stacks and processes the sum has.
+    pub fn size(&self) -> usize {
+        self.builder.sample_count() + self.facts.processes.len()
+    }
+
     /// The sum.
     pub fn finish(self) -> Profile {
         let Self {
@@ -100,8 +110,14 @@ impl Merger {
             facts,
             is_common,
             periods_differ,
+            lacks_times,
+            ..
         } = self;
         let mut sum = builder.finish();
+        sum.resolution = sum.resolution.max(facts.resolution);
+        if lacks_times {
+            sum.forget_times();
+        }
         sum.sample_types.clone_from(&facts.sample_types);
         if is_common.contains(&false) {
             keep(&mut sum.sample_types, &is_common);
@@ -125,11 +141,36 @@ impl Merger {
             duration: facts.duration,
             notes: facts.notes,
             pruning: facts.pruning,
+            processes: facts.processes,
             ..sum
         }
     }
 
+    /// One that outlived the last profile and began before this one is the same process.
+    fn add_processes(&mut self, from: &Profile, offset_us: i64) {
+        let all = &mut self.facts.processes;
+        for mut process in from.processes.iter().cloned() {
+            process.shift(offset_us);
+            let known = self
+                .living
+                .remove(&process.pid)
+                .filter(|_| process.start_us.is_none());
+            let index = known.unwrap_or(all.len());
+            self.living
+                .extend(process.end_us.is_none().then_some((process.pid, index)));
+            match all.get_mut(index) {
+                Some(known) => (known.command, known.end_us) = (process.command, process.end_us),
+                None => all.push(process),
+            }
+        }
+    }
+
     fn add_samples(&mut self, from: &Profile, columns: &[Option<usize>]) {
+        let offset_us = microseconds(self.facts.duration);
+        self.add_processes(from, offset_us);
+        self.facts.duration = self.facts.duration.saturating_add(from.duration);
+        self.facts.resolution = self.facts.resolution.max(from.resolution);
+        self.lacks_times |= !from.has_times() && !from.samples.is_empty();
         let builder = &mut self.builder;
         let mut copier = Copier {
             from,
@@ -156,7 +197,11 @@ impl Merger {
             let set = sample.labels as usize;
             let labels = *label_sets[set]
                 .get_or_insert_with(|| builder.label_set(from.label_sets[set].clone()));
-            builder.add_with_branches(&stack, labels, &values, branches);
+            let mut times = sample.times.clone();
+            for occurrence in &mut times.all {
+                occurrence.start_us = occurrence.start_us.saturating_add(offset_us);
+            }
+            builder.add_with(&stack, labels, &values, branches, &times);
         }
     }
 }

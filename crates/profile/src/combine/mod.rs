@@ -4,6 +4,7 @@ mod compare;
 mod filter;
 mod merge;
 mod rebuilt;
+mod simplify;
 
 pub use compare::Scale;
 pub use filter::Filter;

@@ -12,7 +12,7 @@ impl Profile {
     pub fn is_flat(&self) -> bool {
         let mut labels = self.label_sets.iter().flatten();
         !self.samples.is_empty()
-            && labels.all(|label| label.key == Label::BASE)
+            && labels.all(|label| [Label::BASE, Label::RUN].contains(&&*label.key))
             && (self.modules.iter()).all(|module| [KERNEL, JIT].contains(&&*module.path))
             && self.functions.iter().all(|each| each.file.is_empty())
     }

@@ -65,7 +65,7 @@ impl Assembler {
 
     pub fn add(&mut self, record: Held) -> Result<(), Error> {
         match record {
-            Held::Sample(sample) => self.add_sample(&sample),
+            Held::Sample(sample, time_ns) => self.add_sample(&sample, time_ns),
             Held::Map(pid, mapping) => self.add_mapping(pid, mapping)?,
             Held::Name {
                 pid,
@@ -162,7 +162,7 @@ impl Assembler {
         Ok(profile)
     }
 
-    fn add_sample(&mut self, sample: &PerfSample) {
+    fn add_sample(&mut self, sample: &PerfSample, time_ns: Option<u64>) {
         let stack = match sample.cpu_mode {
             IN_KERNEL | IN_USER => self.stack(sample),
             _ => vec![self.builder.marker("[guest or hypervisor]")],
@@ -187,8 +187,13 @@ impl Assembler {
             BranchCount::of(branch, from, to)
         }));
         let period = sample.period.try_into().unwrap_or(i64::MAX);
-        self.builder
-            .add_with_branches(&stack, labels, &[1, period], branches);
+        self.builder.add_with(
+            &stack,
+            labels,
+            &[1, period],
+            branches,
+            &measures::times(time_ns),
+        );
     }
 
     fn stack(&mut self, sample: &PerfSample) -> Vec<u32> {

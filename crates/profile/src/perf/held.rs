@@ -8,7 +8,8 @@ use super::mapped_file::{MappedFile, kernel_module};
 use crate::{Branch, CodeKind, Error};
 
 pub(super) enum Held {
-    Sample(PerfSample),
+    /// With its time.
+    Sample(PerfSample, Option<u64>),
     /// The PID is ignored for kernel mappings.
     Map(u32, Mapping<Box<MappedFile>>),
     Name {
@@ -36,7 +37,10 @@ impl Held {
             Some(Record::Sample) => {
                 let (index, event) = facts.event(|first| first.sample_id(body))?;
                 let sample = event.attr.sample(body)?;
-                let held = Self::Sample(event.sample(index, header.cpu_mode(), &sample));
+                let held = Self::Sample(
+                    event.sample(index, header.cpu_mode(), &sample),
+                    sample.time_ns,
+                );
                 return Ok(Some((held, sample.time_ns)));
             }
             Some(Record::Mmap(mmap)) => Self::Map(mmap.pid, mapping(header, mmap)),
@@ -71,7 +75,7 @@ impl Held {
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Sample(sample) => {
+                Self::Sample(sample, _) => {
                     8 * sample.chain.len() + size_of::<Branch>() * sample.branches.len()
                 }
                 Self::Map(_, mapping) => {

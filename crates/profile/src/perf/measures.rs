@@ -47,6 +47,7 @@ pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Erro
             .into_iter()
             .map(|(name, unit)| ValueType::new(name, unit)),
     );
+    profile.fit_to_times();
     let width = profile.sample_types.len();
     at_most(width * profile.samples.len(), MAX_VALUES, "values")?;
 
@@ -81,6 +82,11 @@ pub(super) fn spread(profile: &mut Profile, events: &[Event]) -> Result<(), Erro
         labels.extend(event.map(|event| Label::text(EVENT, &events[event].name)));
     }
     Ok(())
+}
+
+/// perf stamps its summed off-CPU samples with `OFF_CPU_TIMESTAMP`, which is no time.
+pub(super) fn times(time_ns: Option<u64>) -> crate::Times {
+    crate::Times::once(time_ns.filter(|&it| it < u64::MAX << 32))
 }
 
 /// An event's name without its precision or core type: `cpu_atom/cycles:ppp/` becomes `cycles`.

@@ -32,7 +32,7 @@ pub(crate) fn read(input: &mut dyn Read, identify: Identify) -> Result<Profile, 
 /// Passes each sample of a perf.data file to `visit` as it was recorded, in the order of time.
 pub fn perf_samples(input: &mut dyn Read, mut visit: impl FnMut(PerfSample)) -> Result<(), Error> {
     let read = file::read(input, &mut |record| {
-        if let held::Held::Sample(sample) = record {
+        if let held::Held::Sample(sample, _) = record {
             visit(sample);
         }
         Ok(())

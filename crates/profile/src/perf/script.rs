@@ -59,6 +59,7 @@ struct Reader {
 struct OpenSample {
     labels: u32,
     period: i64,
+    time_ns: Option<u64>,
     /// The frame on its heading line, which is used if no call chain follows.
     alone: Option<u32>,
     stack: Vec<u32>,
@@ -94,6 +95,7 @@ impl Reader {
                 .builder
                 .label_set(labels.into_iter().flatten().collect()),
             period: heading.period.unwrap_or(1),
+            time_ns: heading.time_ns,
             alone: heading.frame().map(|frame| {
                 let lines = Vec::from_iter(line(&mut self.builder, &frame));
                 location(&mut self.builder, &frame, lines)
@@ -141,7 +143,14 @@ impl Reader {
             let marker = "[incomplete: recorded without -g]";
             sample.stack = vec![leaf, self.builder.marker(marker)];
         }
-        (self.builder).add(&sample.stack, sample.labels, &[1, sample.period]);
+        let times = measures::times(sample.time_ns);
+        (self.builder).add_with(
+            &sample.stack,
+            sample.labels,
+            &[1, sample.period],
+            [],
+            &times,
+        );
     }
 }
 

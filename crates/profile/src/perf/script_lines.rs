@@ -10,7 +10,7 @@ pub(super) struct Heading<'a> {
     pub thread: &'a str,
     pub pid: Option<i64>,
     pub tid: Option<i64>,
-    has_time: bool,
+    pub time_ns: Option<u64>,
     pub period: Option<i64>,
     pub event: Option<&'a str>,
     /// A tracepoint's fields; and the sampled frame, if no call chain follows.
@@ -32,7 +32,7 @@ pub(crate) fn is_script(head: &[u8]) -> bool {
     let first = lines.find(|line| !line.is_empty() && !line.starts_with('#'));
     let heading = first.and_then(Heading::parse);
     // A tracepoint's fields may end in a number, as folded stacks do.
-    let heading = heading.filter(|it| it.has_time || !folded::has_weights(head, 1));
+    let heading = heading.filter(|it| it.time_ns.is_some() || !folded::has_weights(head, 1));
     heading.is_some_and(|it| !it.thread.contains(';') && !it.thread.contains(char::is_control))
 }
 
@@ -84,7 +84,7 @@ impl<'a> Heading<'a> {
             thread: &line[..words[..task_end].last().map_or(0, |word| end_of(word))],
             pid: ids.and_then(|(pid, _)| pid),
             tid: ids.map(|(_, tid)| tid),
-            has_time: time.is_some(),
+            time_ns: time.map(|at| nanoseconds(words[at])),
             period,
             event,
             rest: line[end_of(words[next - 1])..].trim_ascii(),
@@ -143,6 +143,11 @@ fn hexadecimal(word: &str) -> Option<u64> {
 
 fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn nanoseconds(time: &str) -> u64 {
+    let seconds: f64 = time.trim_end_matches(':').parse().unwrap_or_default();
+    (seconds * 1e9).round() as u64
 }
 
 fn is_time(word: &str) -> bool {

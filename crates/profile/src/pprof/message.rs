@@ -40,6 +40,45 @@ pub struct Profile {
     /// If set, a function with no system name is a marker or a placeholder such as `FILE+0xOFFSET`.
     #[prost(bool, tag = "1001")]
     pub by_rootward: bool,
+    #[prost(message, optional, tag = "1002")]
+    pub times: Option<Times>,
+    #[prost(message, repeated, tag = "1003")]
+    pub process: Vec<Process>,
+}
+
+/// Each column has a varint for each occurrence, in order of time.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Times {
+    #[prost(sint64, tag = "1")]
+    pub first_us: i64,
+    #[prost(uint64, tag = "2")]
+    pub resolution_us: u64,
+    /// Its sample's index, from 0.
+    #[prost(bytes = "vec", tag = "3")]
+    pub sample: Vec<u8>,
+    /// From the start of the one before.
+    #[prost(bytes = "vec", tag = "4")]
+    pub gap_us: Vec<u8>,
+    #[prost(bytes = "vec", tag = "5")]
+    pub length_us: Vec<u8>,
+    #[prost(bytes = "vec", tag = "6")]
+    pub count: Vec<u8>,
+    #[prost(bytes = "vec", tag = "7")]
+    pub waker: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Process {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub parent: u32,
+    #[prost(int64, tag = "3")]
+    pub command: i64,
+    #[prost(sint64, optional, tag = "4")]
+    pub start_us: Option<i64>,
+    #[prost(sint64, optional, tag = "5")]
+    pub end_us: Option<i64>,
 }
 
 impl Profile {
@@ -70,6 +109,9 @@ pub struct Sample {
     /// Eight numbers for each branch: the IDs of its two locations, its kind, and its tally.
     #[prost(uint64, repeated, tag = "1000")]
     pub branches: Vec<u64>,
+    /// 0 for running, 1 for blocked and 2 for runnable.
+    #[prost(uint32, tag = "1001")]
+    pub state: u32,
 }
 
 #[derive(Clone, Copy, Eq, Hash, PartialEq, prost::Message)]

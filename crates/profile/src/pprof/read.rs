@@ -5,12 +5,12 @@ use std::collections::HashMap;
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::unpack::unpack;
-use super::{NOTE_SEPARATOR, mappings, message};
+use super::{NOTE_SEPARATOR, mappings, message, times};
 use crate::error::at_most;
 use crate::frames::looks_like_marker;
 use crate::{
     BranchCount, BranchKind, BranchTally, CodeKind, Error, Function, Label, Line, Location, Module,
-    Profile, Pruning, Sample, ValueType,
+    Process, Profile, Pruning, Sample, State, Times, ValueType,
 };
 
 /// A small file can refer to one long string many times, and the model copies it each time.
@@ -66,6 +66,7 @@ pub(crate) fn read(bytes: Vec<u8>) -> Result<Profile, Error> {
         functions: try_map(&file.function, |each| function(each, is_ours, &strings))?,
         pruning: pruning(&file, &strings)?,
         locations: locations(&file)?,
+        processes: try_map(&file.process, |each| process(each, &strings))?,
         ..Profile::default()
     };
     mappings::read_layouts(&file.mapping, &mut profile);
@@ -82,6 +83,9 @@ pub(crate) fn read(bytes: Vec<u8>) -> Result<Profile, Error> {
         &strings,
         most_frames,
     )?;
+    if let Some(times) = &file.times {
+        times::unpack(times, &mut profile)?;
+    }
     if !is_ours {
         profile.prune();
     }
@@ -216,6 +220,16 @@ fn function(from: &message::Function, is_ours: bool, strings: &Strings) -> Resul
     })
 }
 
+fn process(from: &message::Process, strings: &Strings) -> Result<Process, Error> {
+    Ok(Process {
+        pid: from.pid,
+        parent: from.parent,
+        command: strings.get(from.command)?,
+        start_us: from.start_us,
+        end_us: from.end_us,
+    })
+}
+
 fn module(mapping: &message::Mapping, strings: &Strings) -> Result<Module, Error> {
     let path = strings.get(mapping.filename)?;
     let kind = match mapping.kind {
@@ -311,6 +325,13 @@ fn add_samples(
             labels,
             values: sample.value,
             branches: branches(&sample.branches, location_ids)?,
+            times: Times {
+                state: State::ALL
+                    .get(sample.state as usize)
+                    .copied()
+                    .unwrap_or_default(),
+                all: Vec::new(),
+            },
         });
     }
     profile.label_sets = label_sets.into_iter().collect();

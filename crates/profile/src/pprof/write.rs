@@ -8,7 +8,7 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::mappings::{MAPPING_BYTES, address, layout, program};
-use super::{NOTE_SEPARATOR, message};
+use super::{NOTE_SEPARATOR, message, times};
 use crate::{BranchCount, CodeKind, Label, LabelValue, Profile};
 
 pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
@@ -89,6 +89,16 @@ fn to_message(profile: &Profile) -> message::Profile {
         drop_frames: (profile.pruning.as_ref()).map_or(0, |it| strings.shared(&it.drop)),
         keep_frames: (profile.pruning.as_ref()).map_or(0, |it| strings.shared(&it.keep)),
         by_rootward: true,
+        times: times::pack(profile, |index| index as u64),
+        process: (profile.processes.iter())
+            .map(|process| message::Process {
+                pid: process.pid,
+                parent: process.parent,
+                command: strings.shared(&process.command),
+                start_us: process.start_us,
+                end_us: process.end_us,
+            })
+            .collect(),
         string_table: strings.table,
     }
 }
@@ -103,6 +113,7 @@ fn samples<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<message::
             value: sample.values.clone(),
             label: label_sets[sample.labels as usize].clone(),
             branches: sample.branches.iter().flat_map(branch).collect(),
+            state: sample.times.state as u32,
         })
         .collect()
 }

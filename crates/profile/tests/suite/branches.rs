@@ -69,7 +69,13 @@ fn branches_are_summed_and_stored_and_weigh_nothing() {
             cycles,
             ..Branch::default()
         };
-        builder.add_with_branches(&[leaf], labels, &[1], [BranchCount::of(&record, from, to)]);
+        builder.add_with(
+            &[leaf],
+            labels,
+            &[1],
+            [BranchCount::of(&record, from, to)],
+            &Default::default(),
+        );
     }
     let profile = builder.finish();
     let tally = BranchTally {

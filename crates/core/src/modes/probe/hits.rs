@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rootward_kernel::abi::{Event, Weight};
+use rootward_kernel::abi::WeightRecord;
 use rootward_kernel::event::Plan;
 use rootward_kernel::{AttachedProbe, ProbeSite, Settings};
 use rootward_profile::{Profile, ValueType};
@@ -12,6 +12,7 @@ use crate::assemble::Assembler;
 use crate::modes::Mode;
 use crate::pipeline::Batch;
 use crate::source::bpf::Engine;
+use crate::store::Counted;
 use crate::summary::hottest;
 use crate::target::OpenTarget;
 use crate::{Error, Naming, Summary};
@@ -60,15 +61,21 @@ impl Mode for Hits {
         Ok(())
     }
 
-    fn detach(&mut self, _engine: &Engine) -> Result<Vec<(Event, Weight)>, String> {
+    fn detach(&mut self, _engine: &Engine) -> Result<Vec<WeightRecord>, String> {
         self.attached = None;
         Ok(Vec::new())
     }
 
     fn lay_out(&self, batch: &Batch, _sampled: Option<&Plan>) -> (Profile, Summary) {
         let mut assembler = Assembler::new(vec![ValueType::new("hits", "count")], &batch.resolver);
-        for (event, weight) in &batch.events {
-            assembler.add_hits(&event.place, weight.count, &[weight.count]);
+        for Counted {
+            event,
+            weight,
+            times,
+            ..
+        } in &batch.events
+        {
+            assembler.add_hits(&event.place, weight.count, &[weight.count], times);
         }
         assembler.add_losses(batch.losses, |lost| vec![lost.count]);
         let (profile, mut summary) = assembler.finish(batch.warnings.clone());

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
 
-use rootward_kernel::abi::{Event, Weight};
+use rootward_kernel::abi::{Weight, WeightRecord};
 use rootward_kernel::{
     Bpf, Change, Counts, Error, Hotplug, Parking, Record, Records, SamplerExtender, SideBand,
     SideBandEvent, SyscallExitHook, Tables,
@@ -72,7 +72,7 @@ impl Source for Rings {
         changes
     }
 
-    fn take_weights(&mut self) -> Result<(Vec<(Event, Weight)>, Weight), Error> {
+    fn take_weights(&mut self) -> Result<(Vec<WeightRecord>, Weight), Error> {
         Ok((self.counts.turn()?, self.counts.take_overflow()))
     }
 

@@ -125,6 +125,19 @@ impl Engine for Chromium {
         }
     }
 
+    fn drag(&mut self, [from, to]: [f64; 2], y: f64, has_shift: bool) {
+        let modifiers = if has_shift { 8 } else { 0 };
+        for (kind, x) in [
+            ("mousePressed", from),
+            ("mouseMoved", to),
+            ("mouseReleased", to),
+        ] {
+            let event =
+                json!({ "type": kind, "x": x, "y": y, "button": "left", "modifiers": modifiers });
+            self.call("Input.dispatchMouseEvent", event);
+        }
+    }
+
     fn resize(&mut self, width: u32, height: u32) {
         let size =
             json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });

@@ -144,6 +144,16 @@ impl Engine for Firefox {
         self.perform("pointer", json!(actions));
     }
 
+    fn drag(&mut self, [from, to]: [f64; 2], y: f64, has_shift: bool) {
+        let shift = if has_shift { "keyDown" } else { "keyUp" };
+        self.perform("key", json!([{ "type": shift, "value": "\u{e008}" }]));
+        for (x, kind) in [(from, "pointerDown"), (to, "pointerUp")] {
+            self.point_at(x, y);
+            self.perform("pointer", json!([{ "type": kind, "button": 0 }]));
+        }
+        self.perform("key", json!([{ "type": "keyUp", "value": "\u{e008}" }]));
+    }
+
     fn resize(&mut self, width: u32, height: u32) {
         let size = json!({ "width": width, "height": height });
         self.call("WebDriver:SetWindowRect", size);

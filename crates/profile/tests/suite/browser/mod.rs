@@ -10,7 +10,6 @@ use tempfile::TempDir;
 
 use self::chromium::Chromium;
 use self::firefox::Firefox;
-use crate::profiles::written;
 
 pub const MATCH_COLOUR: &str = "#f78fe0ff";
 const ROW_PX: f64 = 20.0;
@@ -23,6 +22,7 @@ trait Engine {
     fn press(&mut self, key: &str);
     fn point_at(&mut self, x: f64, y: f64);
     fn click_at(&mut self, x: f64, y: f64);
+    fn drag(&mut self, across: [f64; 2], y: f64, has_shift: bool);
     fn resize(&mut self, width: u32, height: u32);
 }
 
@@ -34,6 +34,12 @@ pub struct Browser {
 
 impl Browser {
     pub fn showing(profile: &Profile) -> Self {
+        let mut browser = Self::start();
+        browser.show(profile);
+        browser
+    }
+
+    pub fn start() -> Self {
         let directory = tempfile::tempdir().unwrap();
         let name = std::env::var("ROOTWARD_BROWSER").unwrap_or("chromium".into());
         let engine: Box<dyn Engine> = match &*name {
@@ -41,17 +47,17 @@ impl Browser {
             "firefox" => Box::new(Firefox::start(directory.path())),
             _ => panic!("ROOTWARD_BROWSER is chromium or firefox"),
         };
-        let mut browser = Self {
+        Self {
             engine,
             directory,
             pages: 0,
-        };
-        browser.show(profile);
-        browser
+        }
     }
 
     pub fn show(&mut self, profile: &Profile) {
-        self.open(&written(profile, Format::Html));
+        let mut html = Vec::new();
+        profile.write(Format::Html, &mut html).unwrap();
+        self.open(&html);
     }
 
     pub fn open(&mut self, html: &[u8]) {
@@ -60,6 +66,20 @@ impl Browser {
         std::fs::write(&page, html).unwrap();
         self.engine.open(&format!("file://{}", page.display()));
         self.await_drawing();
+    }
+
+    /// The words of another tool's page, once they include `awaited`.
+    #[allow(dead_code, reason = "the tests of exports use it")]
+    pub fn text_of(url: &str, awaited: &str) -> Vec<String> {
+        let mut browser = Self::start();
+        browser.engine.open(url);
+        let words = browser.eval(&format!(
+            r"new Promise(function check(done) {{
+                const words = document.body.innerText.split(/\s+/);
+                words.includes({awaited:?}) || performance.now() > 30000 ? done(words) : setTimeout(check, 100, done);
+            }})"
+        ));
+        serde_json::from_value(words).unwrap()
     }
 
     pub fn reload(&mut self) {
@@ -176,6 +196,39 @@ impl Browser {
 
     pub fn click(&mut self, across: f64, row: u32) {
         let (x, y) = self.point(across, row);
+        self.click_at(x, y);
+    }
+
+    /// An element's left, top and width.
+    fn place(&mut self, id: &str) -> [f64; 3] {
+        let rect = self.eval(&format!(
+            "document.getElementById('{id}').getBoundingClientRect().toJSON()"
+        ));
+        ["left", "top", "width"].map(|side| rect[side].as_f64().unwrap())
+    }
+
+    /// Drags over the strip between two shares of its width.
+    pub fn drag(&mut self, across: [f64; 2], has_shift: bool) {
+        let [left, top, width] = self.place("strip");
+        self.engine
+            .drag(across.map(|it| left + it * width), top + 20.0, has_shift);
+        self.settle();
+    }
+
+    /// The point at a share of the timeline's span, this far below its axis.
+    fn point_in_time(&mut self, across: f64, down: f64) -> (f64, f64) {
+        let ([left, top, width], names) = (self.place("tracks"), 200.0);
+        (left + names + across * (width - names), top + 18.0 + down)
+    }
+
+    pub fn hover_in_time(&mut self, across: f64, down: f64) -> String {
+        let (x, y) = self.point_in_time(across, down);
+        self.engine.point_at(x, y);
+        self.text("tooltip")
+    }
+
+    pub fn click_in_time(&mut self, across: f64, down: f64) {
+        let (x, y) = self.point_in_time(across, down);
         self.click_at(x, y);
     }
 

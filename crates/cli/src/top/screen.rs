@@ -1,0 +1,216 @@
+//! The terminal, which a thread of its own draws on, so that keys never wait for a flush.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
+use ratatui::layout::{Constraint, Layout};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{self, Cell};
+use ratatui::{DefaultTerminal, Frame};
+use rootward::printable;
+use rootward_profile::Profile;
+use signal_hook::consts::SIGQUIT;
+
+use super::history::{self, History};
+use super::rows::{self, Scope};
+use super::state::{State, Table};
+
+/// How soon a new window is drawn.
+const POLL: Duration = Duration::from_millis(100);
+const KEYS: &str = "q quit  Enter open  Esc back  / search  Space pause  s save  f functions  p processes  t threads  o order";
+
+/// How the user has left.
+pub enum Exit {
+    Quit,
+    Interrupt,
+}
+
+/// Dropping it restores the terminal. So does a panic, through ratatui's hook.
+pub struct Screen {
+    windows: Option<Sender<Profile>>,
+    exits: Receiver<Exit>,
+    drawing: Option<JoinHandle<()>>,
+}
+
+impl Screen {
+    pub fn open(history: Arc<Mutex<History>>, outputs: Vec<PathBuf>) -> io::Result<Self> {
+        // The other signals that end us are caught already. This one would leave the terminal raw.
+        let is_told_to_quit = Arc::default();
+        signal_hook::flag::register(SIGQUIT, Arc::clone(&is_told_to_quit))?;
+        let ((windows, shown), (exit, exits)) = (mpsc::channel(), mpsc::channel());
+        let mut screen = Self {
+            windows: Some(windows),
+            exits,
+            drawing: None,
+        };
+        let mut terminal = ratatui::try_init()?;
+        let draw = move || {
+            let is_open = || !is_told_to_quit.load(std::sync::atomic::Ordering::Relaxed);
+            let served = serve(&mut terminal, &shown, &history, &outputs, &is_open);
+            // Its `Drop` prints, and so panics, if the terminal has gone.
+            let _ = terminal.show_cursor();
+            std::mem::forget(terminal);
+            let _ = exit.send(served.unwrap_or(Exit::Quit));
+        };
+        screen.drawing = Some(
+            std::thread::Builder::new()
+                .name("rw-screen".into())
+                .spawn(draw)?,
+        );
+        Ok(screen)
+    }
+
+    pub fn show(&self, window: Profile) {
+        let _ = self.windows.as_ref().map(|it| it.send(window));
+    }
+
+    pub fn exit(&self) -> Option<Exit> {
+        match self.exits.try_recv() {
+            Err(TryRecvError::Empty) => None,
+            sent => Some(sent.unwrap_or(Exit::Quit)),
+        }
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        self.windows = None;
+        // crossterm's poll never returns from a terminal that has hung up.
+        if rustix::termios::isatty(io::stdin()) {
+            let _ = self.drawing.take().map(JoinHandle::join);
+        }
+        let _ = ratatui::try_restore();
+    }
+}
+
+fn serve(
+    terminal: &mut DefaultTerminal,
+    windows: &Receiver<Profile>,
+    history: &Mutex<History>,
+    outputs: &[PathBuf],
+    is_open: &dyn Fn() -> bool,
+) -> io::Result<Exit> {
+    let (mut state, mut message, mut has_changed) = (State::default(), None, true);
+    while is_open() {
+        match windows.try_recv() {
+            Ok(window) => {
+                state.show(window);
+                has_changed = true;
+            }
+            Err(TryRecvError::Empty) => {}
+            Err(TryRecvError::Disconnected) => break,
+        }
+        if std::mem::take(&mut has_changed) {
+            let warning = history::lock(history)
+                .warnings
+                .last()
+                .map(|it| format!("Warning: {it}"));
+            terminal
+                .draw(|frame| draw(frame, &mut state, message.as_ref().or(warning.as_ref())))?;
+        }
+        if !event::poll(POLL)? {
+            continue;
+        }
+        has_changed = true;
+        let Event::Key(key) = event::read()? else {
+            continue;
+        };
+        message = None;
+        match key.code {
+            KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => {
+                return Ok(Exit::Interrupt);
+            }
+            _ if key.modifiers.contains(KeyModifiers::CONTROL) => terminal.clear()?,
+            KeyCode::Char('q') if !state.is_typing => break,
+            KeyCode::Char('s') if !state.is_typing => message = Some(super::save(history, outputs)),
+            code => state.press(code),
+        }
+    }
+    Ok(Exit::Quit)
+}
+
+fn draw(frame: &mut Frame, state: &mut State, message: Option<&String>) {
+    let [one, rest] = [Constraint::Length(1), Constraint::Fill(1)];
+    let [top, title, body, notice, bottom] =
+        Layout::vertical([one, one, rest, one, one]).areas(frame.area());
+    let heading = state
+        .window
+        .as_ref()
+        .map_or("starting".into(), rows::heading);
+    let paused = if state.is_paused { " (paused)" } else { "" };
+    frame.render_widget(
+        Line::from(format!("rootward top: {heading}{paused}")).bold(),
+        top,
+    );
+    let (what, titles) = match &state.table {
+        Table::Functions if state.is_by_total => (
+            "Functions by total".into(),
+            ["Self", "Total", "Function", "In"],
+        ),
+        Table::Functions => (
+            "Functions by self".into(),
+            ["Self", "Total", "Function", "In"],
+        ),
+        Table::Processes => ("Processes".into(), ["", "Total", "Command", "PID"]),
+        Table::Threads => ("Threads".into(), ["", "Total", "Thread", "PID/TID"]),
+        Table::Neighbours(it) => (
+            format!("Callers and callees of {}", it.name),
+            ["", "Total", "Function", "In"],
+        ),
+    };
+    let scope = match &state.scope {
+        Scope::All => String::new(),
+        Scope::Only(_, _, name) => format!(", in {name}"),
+    };
+    frame.render_widget(Line::from(printable(&(what + &scope))), title);
+
+    let right = |text: String| Cell::new(Line::from(text).right_aligned());
+    let listing = &state.listing;
+    // Rows far below the screen need no text.
+    let needed = state.cursor.selected().unwrap_or(0) + 2 * usize::from(body.height);
+    let rows = listing.rows.iter().take(needed).map(|row| {
+        let first = if titles[0].is_empty() {
+            row.relation.into()
+        } else {
+            listing.share(row.own)
+        };
+        let [name, place] = [&row.name, &row.place].map(|it| Cell::new(printable(it)));
+        widgets::Row::new([
+            right(first),
+            right(listing.share(row.total)),
+            name,
+            place.dim(),
+        ])
+    });
+    let place = Constraint::Length((body.width / 5).min(24));
+    let [own, total, name, module] = titles;
+    let table = widgets::Table::new(
+        rows,
+        [Constraint::Length(9), Constraint::Length(7), rest, place],
+    )
+    .header(
+        widgets::Row::new([
+            right(own.into()),
+            right(total.into()),
+            name.into(),
+            module.into(),
+        ])
+        .underlined(),
+    )
+    .column_spacing(2)
+    .row_highlight_style(Style::new().reversed());
+    frame.render_stateful_widget(table, body, &mut state.cursor);
+
+    frame.render_widget(Line::from(printable(message.map_or("", |it| it))), notice);
+    let keys = match state.is_typing || !state.search.is_empty() {
+        true => Line::from(format!("/{}", printable(&state.search))),
+        false => Line::from(KEYS).dim(),
+    };
+    frame.render_widget(keys, bottom);
+}
