@@ -79,11 +79,6 @@ impl Interruptions {
             .map(drop)
     }
 
-    /// Acts as if Ctrl-C had sent its signal, which it does not while the terminal is raw.
-    pub fn interrupt(&self) {
-        self.heed(SIGINT);
-    }
-
     /// The signal that ended the recording.
     pub fn signal(&self) -> Option<i32> {
         Some(self.first.load(Relaxed)).filter(|&signal| signal != 0)

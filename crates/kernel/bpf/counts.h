@@ -34,15 +34,19 @@ RW_INLINE bool rw_add_to(void *map, const WeightRecord *counted) {
 }
 
 // Stacks must still find room in the ring, and user space must keep up with a busy probe.
-RW_INLINE bool rw_may_send_timed(uint64_t time_ns) {
+RW_INLINE bool rw_send_timed(WeightRecord *counted) {
+    uint64_t bucket = counted->time_ns >> TIME_BUCKET_SHIFT;
     Tally *tally = rw_own_tally();
     if (!tally)
         return false;
-    if (tally->timed_bucket < time_ns >> TIME_BUCKET_SHIFT) {
-        tally->timed_bucket = time_ns >> TIME_BUCKET_SHIFT;
+    if (tally->timed_bucket < bucket) {
+        tally->timed_bucket = bucket;
         tally->timed = 0;
     }
-    return tally->timed++ < TIMED_PER_BUCKET && rw_sixteenths_of_ring_used() < 4;
+    if (tally->timed++ >= TIMED_PER_BUCKET)
+        return false;
+    uint64_t used = rw_sixteenths_of_ring_used();
+    return used < 4 && rw_output(counted, sizeof(*counted), used);
 }
 
 // An event is sent with its time if it may be. Else it is summed in the map under the middle of its
@@ -51,7 +55,7 @@ RW_INLINE int rw_count(WeightRecord *counted) {
     counted->kind = RECORD_WEIGHT;
     if (!rw_config.keeps_times)
         counted->time_ns = 0;
-    else if (rw_may_send_timed(counted->time_ns) && rw_send(counted, sizeof(*counted), false))
+    else if (rw_send_timed(counted))
         return 0;
     else
         counted->time_ns = (counted->time_ns >> (TIME_BUCKET_SHIFT - 1) | 1)

@@ -13,19 +13,19 @@ RW_SUCCESSOR_OF(rw_on_tracepoint);
 RW_SUCCESSOR_OF(rw_on_kprobe);
 RW_SUCCESSOR_OF(rw_on_fentry);
 
-// Not inlined, so that the record takes no BPF stack during the walk.
-RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total) {
+// Not inlined, so that the record takes no BPF stack during the walk. A time of 0 means now.
+RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total, uint64_t time_ns) {
     WeightRecord counted = {.event.place.stack = stack, .weight = {.count = count, .total = total}};
     rw_describe_thread(bpf_get_current_task_btf(), &counted.event.place.thread);
-    counted.time_ns = rw_config.keeps_times ? bpf_ktime_get_ns() : 0;
+    counted.time_ns = rw_config.keeps_times ? time_ns ?: bpf_ktime_get_ns() : 0;
     return rw_count(&counted);
 }
 
-RW_INLINE int rw_count_sample(uint64_t stack, uint64_t ticks, uint64_t period) {
+RW_INLINE int rw_count_sample(uint64_t stack, uint64_t ticks, uint64_t period, uint64_t time_ns) {
     struct rw_pace *pace = rw_own_pace();
     if (pace && rw_config.tick_allowance_ns)
         pace->debt_ns += rw_take_bill(pace);
-    return rw_count_here(stack, ticks, ticks * period);
+    return rw_count_here(stack, ticks, ticks * period, time_ns);
 }
 
 // How many ticks this sample stands for, or 0 if it is skipped to limit overhead.
@@ -40,8 +40,8 @@ RW_FUNCTION uint32_t rw_weigh_tick(void) {
 
 // A late timer skips the ticks that it missed, and the kernel drops those that come while a BPF
 // program runs (see bpf_overflow_handler()). Both show as a gap between two ticks of a thread that
-// has not left its CPU in between.
-RW_FUNCTION int rw_note_missed_ticks(uint64_t period) {
+// has not left its CPU in between. Returns the time.
+RW_FUNCTION uint64_t rw_note_missed_ticks(uint64_t period) {
     struct task_struct *task = bpf_get_current_task_btf();
     Tally *tally = rw_own_tally();
     uint64_t now = bpf_ktime_get_ns();
@@ -52,7 +52,7 @@ RW_FUNCTION int rw_note_missed_ticks(uint64_t period) {
         tally->missed_ns += now - tally->last_tick_ns - period;
     tally->last_turn = turn;
     tally->last_tick_ns = now;
-    return 0;
+    return now;
 }
 
 RW_INLINE bool rw_in_target(void) { return rw_is_target(bpf_get_current_task_btf()); }
@@ -63,7 +63,7 @@ int rw_on_sample(struct bpf_perf_event_data *sample) {
     RW_YIELD_TO_SUCCESSOR(rw_on_sample, sample);
     if (!rw_in_target())
         return 0;
-    rw_note_missed_ticks(sample->sample_period);
+    uint64_t now = rw_note_missed_ticks(sample->sample_period);
     uint32_t ticks = rw_weigh_tick();
     if (!ticks)
         return 0;
@@ -71,7 +71,7 @@ int rw_on_sample(struct bpf_perf_event_data *sample) {
     if (!rw_interrupted_user_mode(&sample->regs))
         kernel_bytes = rootward__take_kernel_frames(sample, slot);
     return rw_count_sample(rootward__finish(slot, kernel_bytes, false), ticks,
-                           sample->sample_period);
+                           sample->sample_period, now);
 }
 
 // The same, for events other than a plain clock. The kernel drops samples silently while another
@@ -93,20 +93,20 @@ int rw_on_event(struct bpf_perf_event_data *sample) {
     if (key == KEY_EXCLUDED)
         return 0;
     tally->exact += rw_is_exact(&sample->regs) ? ticks : 0;
-    return rw_count_sample(key, ticks, period);
+    return rw_count_sample(key, ticks, period, 0);
 }
 
 SEC("?uprobe.s")
 int rw_on_uprobe(void *context) {
     rootward_use_task_stack();
     if (rw_takes_uprobe_hit() && rw_in_target())
-        rw_count_here(rootward_user_stack_key_sleepable(), 1, 0);
+        rw_count_here(rootward_user_stack_key_sleepable(), 1, 0, 0);
     return 0;
 }
 
 RW_INLINE int rw_count_kernel_hit(void *context) {
     if (rw_in_target())
-        rw_count_here(rootward_stack_key(context), 1, 0);
+        rw_count_here(rootward_stack_key(context), 1, 0, 0);
     return 0;
 }
 

@@ -14,11 +14,14 @@ RW_INLINE uint64_t rw_sixteenths_of_ring_used(void) {
            bpf_ringbuf_query(&rw_records, BPF_RB_RING_SIZE);
 }
 
+RW_INLINE bool rw_output(void *record, uint64_t size, bool wakes) {
+    return !bpf_ringbuf_output(&rw_records, record, size,
+                               wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+}
+
 // User space polls the ring, and is woken only for an urgent record or once the ring is 1/16 full.
 RW_INLINE bool rw_send(void *record, uint64_t size, bool urgent) {
-    bool wake = urgent || rw_sixteenths_of_ring_used();
-    return !bpf_ringbuf_output(&rw_records, record, size,
-                               wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+    return rw_output(record, size, urgent || rw_sixteenths_of_ring_used());
 }
 
 RW_INLINE void rw_wake_user_space(void) {

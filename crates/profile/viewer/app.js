@@ -34,6 +34,8 @@ class App {
     this.whole = profile;
     this.view = viewFromUrl(profile);
     this.memo = new Memo();
+    /** The menus, which may have thousands of entries, wait for the end of a drag. */
+    this.isDragging = false;
     this.steps = new Steps(profile);
     /** @type {Change} */
     this.change = this.change.bind(this);
@@ -114,11 +116,8 @@ class App {
 
   get slice() {
     const { profile, type, view: { filters } } = this;
-    return this.memo.of("slice", [profile, type, JSON.stringify(filters)], () => {
-      const slice = new Slice(profile, type, filters);
-      this.menus.show(slice);
-      return slice;
-    });
+    const make = () => new Slice(profile, type, filters);
+    return this.memo.of("slice", [profile, type, JSON.stringify(filters)], make);
   }
 
   get flame() {
@@ -141,6 +140,7 @@ class App {
     const { view, slice } = this;
     document.documentElement.dataset.theme = view.theme || (systemIsDark.matches ? "dark" : "light");
     const wasHidden = ui.graph.hidden;
+    if (!this.isDragging) this.memo.of("menus", [slice], () => this.menus.show(slice));
     this.renderControls();
     ui.totals.hidden = !this.profile.isDifferential;
     if (this.profile.isDifferential) ui.totals.textContent = comparisonText(slice);

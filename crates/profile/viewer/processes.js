@@ -22,10 +22,10 @@ function figureColumn(heading, rank, text) {
 function processTable(slice, view, change) {
   const { profile } = slice;
   const { cpuType, times } = profile;
-  const [from, to] = view.span || [-Infinity, Infinity];
+  const spans = [view.span || [-Infinity, Infinity], view.base || [0, -Infinity]];
   /** @type {ProcessRow[]} */
   const rows = profile.processes
-    .filter(({ start, end }) => (start === null || start < to) && (end === null || end >= from))
+    .filter(({ start, end }) => spans.some(([from, to]) => (start || 0) < to && (end === null || end >= from)))
     .map((process) => ({ ...process, amount: new Amount(), cpu: new Amount() }));
   // Samples carry only an ID, so of the processes that had one, the first listed gets them all.
   const byPid = new Map([...rows].reverse().map((row) => [String(row.pid), row]));

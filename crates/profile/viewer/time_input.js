@@ -16,10 +16,11 @@ function listenToDrags(canvas, drag, click) {
     if (down.button) return;
     canvas.setPointerCapture(down.pointerId);
     const { left } = canvas.getBoundingClientRect();
-    let [isDrag, frame] = [false, 0];
+    let [isDrag, frame, last] = [false, 0, down];
     /** @type {(event: PointerEvent) => number[]} */
     const ends = (event) => [down, event].map(({ clientX }) => clientX - left).sort((a, b) => a - b);
     canvas.onpointermove = (event) => {
+      last = event;
       isDrag = isDrag || Math.abs(event.clientX - down.clientX) >= LEAST_DRAG_PX;
       cancelAnimationFrame(frame);
       if (isDrag) frame = requestAnimationFrame(() => drag(ends(event), down, false));
@@ -27,9 +28,8 @@ function listenToDrags(canvas, drag, click) {
     canvas.onpointerup = canvas.onpointercancel = (event) => {
       cancelAnimationFrame(frame);
       canvas.onpointermove = canvas.onpointerup = canvas.onpointercancel = null;
-      if (event.type === "pointercancel") return;
-      if (isDrag) drag(ends(event), down, true);
-      else click(event);
+      if (isDrag) drag(ends(last), down, true);
+      else if (event.type === "pointerup") click(event);
     };
   };
 }
@@ -48,6 +48,7 @@ function spanAt(shares, [from, to]) {
 function listenToTime(app) {
   listenToDrags(ui.strip, (ends, { shiftKey }, isDone) => {
     const span = spanAt(ends.map((x) => x / ui.strip.clientWidth), [0, app.whole.times.endUs]);
+    app.isDragging = !isDone;
     app.show({ ...app.view, [shiftKey ? "base" : "span"]: span });
     if (isDone) app.steps.add(app.view);
   }, () => app.change({ span: null, base: null }));

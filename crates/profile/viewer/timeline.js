@@ -33,19 +33,22 @@ class Timeline {
     this.width = Math.max(width - this.left, 1);
     const passes = labelSets.map((labels) => hasLabels(labels, view.filters));
     const hidesIdle = view.hidden.includes("idle");
-    this.isShown = new Uint8Array(profile.stackCount).map((_, stack) => {
-      return Number(passes[stackLabels[stack]] && !(hidesIdle && stackIsIdle[stack]));
-    });
+    this.isShown = new Uint8Array(profile.stackCount);
     /** @type {Map<Track, Int32Array>} */
     this.pixels = new Map();
 
     /** @type {Map<Track, number>} How many samples each has in the span, and a little for waits. */
     const work = new Map();
-    times.sharesIn(this.span).forEach((share, stack) => {
-      if (!this.isShown[stack] || !times.stackSizes[stack]) return;
-      const track = tracks.owners[stackLabels[stack]];
-      const size = share * times.stackSizes[stack] * (stackState[stack] === RUNNING ? 1 : 1e-9);
-      work.set(track, (work.get(track) || 0) + size);
+    const [shares, sizes] = [times.sharesIn(this.span), new Float64Array(labelSets.length).fill(-1)];
+    for (let stack = 0; stack < shares.length; stack++) {
+      const set = stackLabels[stack];
+      if (!passes[set] || (hidesIdle && stackIsIdle[stack]) || !times.stackSizes[stack]) continue;
+      this.isShown[stack] = 1;
+      const size = shares[stack] * times.stackSizes[stack] * (stackState[stack] === RUNNING ? 1 : 1e-9);
+      sizes[set] = Math.max(sizes[set], 0) + size;
+    }
+    tracks.owners.forEach((track, set) => {
+      if (sizes[set] >= 0) work.set(track, (work.get(track) || 0) + sizes[set]);
     });
     const [busiest] = [...work].sort((a, b) => b[1] - a[1]).map(([track]) => track);
     /** The thread that has a flame chart. */

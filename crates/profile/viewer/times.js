@@ -34,6 +34,8 @@ class Times {
     this.lengths = column();
     this.counts = new Uint32Array(column());
     this.wakers = new Uint32Array(column());
+    /** The last result of `sharesIn`. */
+    this.known = { span: "", shares: new Float64Array() };
     this.endUs = Math.max(1e6 * seconds, 1);
     /** A stack's weight is shared among its events by their sizes. This is their sum. */
     this.stackSizes = new Float64Array(stackCount);
@@ -58,7 +60,8 @@ class Times {
    * @param {Span} span
    */
   sharesIn([first, last]) {
-    const { stacks, starts, lengths, stackSizes, endUs } = this;
+    const { stacks, starts, lengths, stackSizes, endUs, known } = this;
+    if (known.span === String([first, last])) return known.shares;
     const [from, to] = [first > 0 ? first : -Infinity, last < endUs ? last : Infinity];
     const sizes = new Float64Array(stackSizes.length);
     for (let event = 0; event < starts.length && starts[event] < to; event++) {
@@ -67,6 +70,10 @@ class Times {
       if (end < from) continue;
       sizes[stacks[event]] += end > start ? Math.min(end, to) - Math.max(start, from) : this.sizeOf(event);
     }
-    return sizes.map((size, stack) => (stackSizes[stack] ? size / stackSizes[stack] : (last - first) / endUs));
+    for (let stack = 0; stack < sizes.length; stack++) {
+      sizes[stack] = stackSizes[stack] ? sizes[stack] / stackSizes[stack] : (last - first) / endUs;
+    }
+    this.known = { span: String([first, last]), shares: sizes };
+    return sizes;
   }
 }

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 # Chromium takes commands on descriptor 3 and answers on 4. It can resolve no name.

@@ -175,6 +175,15 @@ pub fn filtered(mut profile: Profile, choice: &Choice) -> anyhow::Result<Profile
 pub fn simplified(mut profile: Profile, shape: &Shape) -> anyhow::Result<Profile> {
     for pattern in &shape.hide {
         pattern.check(&profile)?;
+        let kind = pattern
+            .text
+            .strip_prefix("is:")
+            .filter(|it| !it.starts_with(':'));
+        ensure!(
+            kind.is_none_or(|it| ["kernel", "native", "inlined", "idle"].contains(&it)),
+            "--hide knows no {}; choose is:kernel, is:native, is:inlined or is:idle",
+            pattern.text
+        );
         profile.notes.push(("hidden".into(), pattern.text.clone()));
         if pattern.text == "is:idle" {
             profile.drop_idle();

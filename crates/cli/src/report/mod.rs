@@ -70,12 +70,17 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     // Take the totals before filtering, so that shares are of the whole profile.
     let scale = scaling.map(|scaling| scaling.scale(&profile));
     let mut measure = Measure::new(&profile, scaling);
+    anyhow::ensure!(
+        options.fail_above.is_none() || measure.whole.now > 0,
+        "the new side holds no samples, so nothing can be said of it; check that its program ran"
+    );
     let wholes = runs.map(|runs| profile.wholes(runs, options.absolute));
-    let mut profile = simplified(filtered(profile, &options.choice)?, &options.shape)?;
+    let mut profile = filtered(profile, &options.choice)?;
     advice += &summary::warnings(weight_elsewhere(&profile).as_slice());
     if forms.are_mixed() {
         profile = profile.flattened();
     }
+    let profile = simplified(profile, &options.shape)?;
     measure.noise = wholes.map(|wholes| profile.noise(&wholes));
     let mut profile = profile.without_runs();
 

@@ -65,6 +65,26 @@ struct Top<'a> {
     interruptions: Arc<Interruptions>,
 }
 
+/// The file that a command's output goes to. However we end, dropping it tells the user of it.
+struct Log {
+    path: PathBuf,
+    /// The command has ended.
+    is_complete: bool,
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        if self.is_complete && self.path.metadata().is_ok_and(|it| it.len() == 0) {
+            let _ = std::fs::remove_file(&self.path);
+        } else {
+            terminal::say(&format!(
+                "The command's output is in {}\n",
+                self.path.display()
+            ));
+        }
+    }
+}
+
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let interruptions = Arc::<Interruptions>::default();
     let recorder = Recorder::new()
@@ -88,6 +108,13 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
     interruptions.catch()?;
     let recording = recorder.start(target)?;
+    let mut log = log
+        .map(tempfile::NamedTempFile::keep)
+        .transpose()?
+        .map(|(_, path)| Log {
+            path,
+            is_complete: false,
+        });
     let history = Arc::new(Mutex::new(History::new(options.window)));
     let screen = is_terminal.then(|| Screen::open(history.clone(), options.output.clone()));
     let mut top = Top {
@@ -106,16 +133,15 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let end = follow(&mut top, &following, &interruptions)?;
 
     drop(top.screen);
+    if let Some(log) = &mut log {
+        log.is_complete = top.recording.command_status().is_some();
+    }
     let (profile, summary) = top.recording.finish()?;
     let window = history::lock(&top.history).add(profile.into(), summary.warnings);
     let _ = io::stdout().write_all(lines(&window, options.limit).as_bytes());
     terminal::say(&crate::summary::warnings(
         &history::lock(&top.history).warnings,
     ));
-    if let Some(log) = log.filter(|it| it.as_file().metadata().is_ok_and(|it| it.len() > 0)) {
-        let (_, path) = log.keep()?;
-        terminal::say(&format!("The command's output is in {}\n", path.display()));
-    }
     Ok(end.conclude::<()>(&[], &interruptions))
 }
 
@@ -192,34 +218,19 @@ impl UnderWay for Top<'_> {
 
 impl Top<'_> {
     fn refresh(&mut self) -> Result<(), rootward::Error> {
-        match self.screen.as_ref().and_then(Screen::exit) {
-            Some(screen::Exit::Quit) => self.has_left = true,
-            Some(screen::Exit::Interrupt) => {
-                // A raw terminal sends no signal, so the command gets its Ctrl-C from us.
-                let command = self
-                    .recording
-                    .command_pid()
-                    .filter(|_| self.recording.command_status().is_none());
-                if let Some(pid) =
-                    command.and_then(|pid| rustix::process::Pid::from_raw(pid as i32))
-                {
-                    let _ = rustix::process::kill_process(pid, rustix::process::Signal::INT);
-                }
-                self.interruptions.interrupt();
+        self.has_left |= self.screen.as_ref().is_some_and(Screen::is_closed);
+        if self.has_left || Instant::now() < self.next_flush {
+            return Ok(());
+        }
+        self.next_flush = Instant::now() + REFRESH;
+        let (profile, summary) = self.recording.cut()?;
+        let window = history::lock(&self.history).add(profile.into(), summary.warnings);
+        match &self.screen {
+            Some(screen) => screen.show(window),
+            None => {
+                let text = lines(&window, self.options.limit);
+                self.has_left = io::stdout().write_all(text.as_bytes()).is_err();
             }
-            None if Instant::now() >= self.next_flush => {
-                self.next_flush = Instant::now() + REFRESH;
-                let (profile, summary) = self.recording.cut()?;
-                let window = history::lock(&self.history).add(profile.into(), summary.warnings);
-                match &self.screen {
-                    Some(screen) => screen.show(window),
-                    None => {
-                        let text = lines(&window, self.options.limit);
-                        self.has_left = io::stdout().write_all(text.as_bytes()).is_err();
-                    }
-                }
-            }
-            None => {}
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -15,7 +16,8 @@ use ratatui::widgets::{self, Cell};
 use ratatui::{DefaultTerminal, Frame};
 use rootward::printable;
 use rootward_profile::Profile;
-use signal_hook::consts::SIGQUIT;
+use rustix::process::{Signal, kill_current_process_group};
+use signal_hook::consts::{SIGALRM, SIGQUIT, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU};
 
 use super::history::{self, History};
 use super::rows::{self, Scope};
@@ -25,38 +27,30 @@ use super::state::{State, Table};
 const POLL: Duration = Duration::from_millis(100);
 const KEYS: &str = "q quit  Enter open  Esc back  / search  Space pause  s save  f functions  p processes  t threads  o order";
 
-/// How the user has left.
-pub enum Exit {
-    Quit,
-    Interrupt,
-}
-
 /// Dropping it restores the terminal. So does a panic, through ratatui's hook.
 pub struct Screen {
     windows: Option<Sender<Profile>>,
-    exits: Receiver<Exit>,
     drawing: Option<JoinHandle<()>>,
 }
 
 impl Screen {
     pub fn open(history: Arc<Mutex<History>>, outputs: Vec<PathBuf>) -> io::Result<Self> {
-        // The other signals that end us are caught already. This one would leave the terminal raw.
-        let is_told_to_quit = Arc::default();
-        signal_hook::flag::register(SIGQUIT, Arc::clone(&is_told_to_quit))?;
-        let ((windows, shown), (exit, exits)) = (mpsc::channel(), mpsc::channel());
+        // SIGINT, SIGTERM and SIGHUP are caught already. These would leave the terminal raw.
+        let is_told_to_quit = Arc::<AtomicBool>::default();
+        for signal in [SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU] {
+            signal_hook::flag::register(signal, is_told_to_quit.clone())?;
+        }
+        let (windows, shown) = mpsc::channel();
         let mut screen = Self {
             windows: Some(windows),
-            exits,
             drawing: None,
         };
         let mut terminal = ratatui::try_init()?;
         let draw = move || {
-            let is_open = || !is_told_to_quit.load(std::sync::atomic::Ordering::Relaxed);
-            let served = serve(&mut terminal, &shown, &history, &outputs, &is_open);
+            let _ = serve(&mut terminal, &shown, &history, &outputs, &is_told_to_quit);
             // Its `Drop` prints, and so panics, if the terminal has gone.
             let _ = terminal.show_cursor();
             std::mem::forget(terminal);
-            let _ = exit.send(served.unwrap_or(Exit::Quit));
         };
         screen.drawing = Some(
             std::thread::Builder::new()
@@ -67,14 +61,14 @@ impl Screen {
     }
 
     pub fn show(&self, window: Profile) {
-        let _ = self.windows.as_ref().map(|it| it.send(window));
+        if let Some(windows) = &self.windows {
+            let _ = windows.send(window);
+        }
     }
 
-    pub fn exit(&self) -> Option<Exit> {
-        match self.exits.try_recv() {
-            Err(TryRecvError::Empty) => None,
-            sent => Some(sent.unwrap_or(Exit::Quit)),
-        }
+    /// Whether the user has quit, or the terminal has failed.
+    pub fn is_closed(&self) -> bool {
+        self.drawing.as_ref().is_none_or(JoinHandle::is_finished)
     }
 }
 
@@ -94,10 +88,10 @@ fn serve(
     windows: &Receiver<Profile>,
     history: &Mutex<History>,
     outputs: &[PathBuf],
-    is_open: &dyn Fn() -> bool,
-) -> io::Result<Exit> {
+    is_told_to_quit: &AtomicBool,
+) -> io::Result<()> {
     let (mut state, mut message, mut has_changed) = (State::default(), None, true);
-    while is_open() {
+    while !is_told_to_quit.load(Relaxed) {
         match windows.try_recv() {
             Ok(window) => {
                 state.show(window);
@@ -123,8 +117,9 @@ fn serve(
         };
         message = None;
         match key.code {
+            // A raw terminal sends no signal, so this does what it would have done.
             KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => {
-                return Ok(Exit::Interrupt);
+                kill_current_process_group(Signal::INT)?;
             }
             _ if key.modifiers.contains(KeyModifiers::CONTROL) => terminal.clear()?,
             KeyCode::Char('q') if !state.is_typing => break,
@@ -132,7 +127,7 @@ fn serve(
             code => state.press(code),
         }
     }
-    Ok(Exit::Quit)
+    Ok(())
 }
 
 fn draw(frame: &mut Frame, state: &mut State, message: Option<&String>) {

@@ -51,6 +51,20 @@ fn a_regression_fails_the_gate_and_the_same_program_does_not() {
             Vec::from_iter(grown).join(" "),
         )
     };
+    fs::write(folder.path().join("empty.folded"), "main;first 0\n").unwrap();
+    let mut empty = rootward();
+    empty.args([
+        "report",
+        "empty.folded",
+        "--diff",
+        "base",
+        "--fail-above",
+        "5%",
+    ]);
+    assert_eq!(
+        empty.current_dir(&folder).output().unwrap().status.code(),
+        Some(1)
+    );
     for run in ["", "/0.pb.gz"] {
         let base = format!("base{run}");
         assert_eq!(gate(&format!("same{run}"), &base), (0, String::new()));

@@ -15,7 +15,7 @@ impl Terminal {
     fn running(arguments: &str) -> Self {
         let terminal = Self(tempfile::tempdir().unwrap());
         let script = format!(
-            "unset SUDO_UID SUDO_GID; before=$(stty -g); sh -c 'echo $$ >pid; exec \"$@\"' sh {} top {arguments}; \
+            "trap : INT; unset SUDO_UID SUDO_GID; before=$(stty -g); sh -c 'echo $$ >pid; exec \"$@\"' sh {} top {arguments}; \
              echo status $? $(test $(stty -g) = $before && echo restored); exec cat",
             env!("CARGO_BIN_EXE_rootward"),
         );
@@ -82,7 +82,10 @@ impl Drop for Terminal {
 
 #[test]
 fn keys_lead_through_the_tables_and_ctrl_c_ends_it() {
-    let terminal = Terminal::running(&format!("-- {} 100 0", program("phases")));
+    let terminal = Terminal::running(&format!(
+        "-- bash -c '{} 100 0; echo after'",
+        program("phases")
+    ));
     terminal.shows("Function In");
     terminal.shows("% first phases");
     terminal.press(&["/", "main", "Enter"]);
@@ -118,7 +121,7 @@ fn keys_lead_through_the_tables_and_ctrl_c_ends_it() {
             saved.hottest(0, 1)[0].name.text.as_ref(),
             saved.processes.len()
         ),
-        ("spin", 1)
+        ("spin", 2)
     );
 
     // The line of keys is the last, so it is in sight only once the screen has been drawn anew.
@@ -157,7 +160,7 @@ fn the_targets_exit_ends_it_with_that_status() {
 
 #[test]
 fn q_and_signals_restore_the_terminal() {
-    for (signal, status) in [("", 0), ("TERM", 143), ("QUIT", 0)] {
+    for (signal, status) in [("", 0), ("TERM", 143), ("QUIT", 0), ("USR1", 0)] {
         let terminal = Terminal::running("-- sleep 20");
         terminal.shows("Function In");
         let pid = std::fs::read_to_string(terminal.0.path().join("pid")).unwrap();
@@ -171,7 +174,10 @@ fn q_and_signals_restore_the_terminal() {
                     .success()
             ),
         }
-        assert!(terminal.ends_with(status).contains("still running"));
+        terminal.ends_with(status);
+        terminal.until("its last words", |it| {
+            it.contains("still running") && it.contains("output is in")
+        });
     }
 }
 

@@ -60,8 +60,9 @@ impl Sums {
 }
 
 impl Wholes {
-    /// The variance of `part`'s share from sampling, and from the spread of runs.
-    fn variances(&self, side: usize, part: &Sums) -> [f64; 2] {
+    /// The variance of `part`'s share from sampling, and from the spread of runs. `pooled` is its
+    /// share of both sides: a few samples may all be in it, or none, and still say little.
+    fn variances(&self, side: usize, part: &Sums, pooled: f64) -> [f64; 2] {
         let (whole, runs) = (&self.sides[side], self.runs[side]);
         let groups = runs.min(MOST_GROUPS);
         // The share is the part divided by the sum of these.
@@ -79,10 +80,11 @@ impl Wholes {
         let share = part.total() / sum;
         let drawn = match self.is_absolute {
             true => part.variance,
-            false => {
+            false => f64::max(
                 (1.0 - share).powi(2) * part.variance
-                    + share.powi(2) * (whole.variance - part.variance)
-            }
+                    + share.powi(2) * (whole.variance - part.variance),
+                pooled * (1.0 - pooled) * whole.variance,
+            ),
         };
         let squares: f64 = (0..groups)
             .map(|at| (part.of(at) - share * divisor(at)).powi(2))
@@ -96,7 +98,9 @@ impl Wholes {
     }
 
     fn margin(&self, part: &[Sums; 2]) -> f64 {
-        let variances = [0, 1].map(|side| self.variances(side, &part[side]));
+        let [part_sum, whole_sum] = [part, &self.sides].map(|it| it[0].total() + it[1].total());
+        let pooled = part_sum / whole_sum.max(1.0);
+        let variances = [0, 1].map(|side| self.variances(side, &part[side], pooled));
         let variance = |side: usize| {
             let spread = match self.runs[side] {
                 1 => variances[1 - side][1] * self.runs[1 - side] as f64,

@@ -9,7 +9,7 @@ use std::time::UNIX_EPOCH;
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
-use super::{Track, own_frames, tracks, waker};
+use super::{Track, own_frames, tracks, wait_of, waker};
 use crate::builder::intern;
 use crate::{CodeKind, DisplayFrame, IndexSet, Language, Process, Profile, State, graph};
 
@@ -100,17 +100,18 @@ fn thread(profile: &Profile, track: &Track, process: Option<&Process>) -> Value 
     let events = Vec::from_iter(track.events.iter().map(|event| {
         let sample = &profile.samples[event.sample];
         let &mut (stack, name, waker) = known.entry(event.sample).or_insert_with(|| {
-            let stack = tables.stack(own_frames(profile, sample), sample.times.state);
+            let (state, _) = wait_of(profile, sample);
+            let stack = tables.stack(own_frames(profile, sample), state);
             let mut string = |text| intern(&mut tables.strings, text);
             (
                 stack,
-                string(sample.times.state.name().into()),
+                string(state.name().into()),
                 string(waker(profile, sample).into()),
             )
         });
         (event, stack, name, waker)
     }));
-    let state = |event: &super::Event| profile.samples[event.sample].times.state;
+    let state = |event: &super::Event| wait_of(profile, &profile.samples[event.sample]).0;
     let waits = Vec::from_iter(events.iter().filter(|it| state(it.0) != State::Running));
     let samples = Vec::from_iter(events.iter().filter(|it| it.0.weight > 0));
     let (weight_type, unit) = match &*profile.sample_types[profile.default_sample_type].unit {

@@ -9,7 +9,7 @@ use std::io;
 
 use crate::stacks::NO_STACK;
 use crate::time::microseconds;
-use crate::{DisplayFrame, Label, Occurrence, Profile, Sample};
+use crate::{DisplayFrame, Label, Occurrence, Profile, Sample, State};
 
 /// A thread's samples and waits, in order of time.
 struct Track<'a> {
@@ -79,14 +79,29 @@ fn tracks(profile: &Profile, column: usize) -> io::Result<Vec<Track<'_>>> {
     }
     let tracks = tracks.into_values().map(|(mut track, untimed, _)| {
         let step_us = (microseconds(profile.duration) / untimed.len().max(1) as i64).max(1000);
-        for (place, mut event) in (0..).zip(untimed) {
-            event.occurrence.start_us = step_us.saturating_mul(place);
+        let mut next_us = 0;
+        for mut event in untimed {
+            let (_, length_us) = wait_of(profile, &profile.samples[event.sample]);
+            (event.occurrence.start_us, event.occurrence.length_us) = (next_us, length_us as u64);
+            next_us = next_us.saturating_add(step_us.max(length_us));
             track.events.push(event);
         }
         track.events.sort_by_key(|it| it.occurrence.start_us);
         track
     });
     Ok(tracks.collect())
+}
+
+/// A sample's state, and how long it waited in all. Without times, only its values tell the state.
+fn wait_of(profile: &Profile, sample: &Sample) -> (State, i64) {
+    let mut values = profile.sample_types.iter().zip(&sample.values);
+    let found = values.find_map(|(kind, &value)| {
+        let state = [State::Blocked, State::Runnable]
+            .into_iter()
+            .find(|it| it.name() == kind.name)?;
+        (value > 0).then_some((state, value / 1000))
+    });
+    found.unwrap_or((sample.times.state, 0))
 }
 
 /// A sample's locations from the root, without its waker's.

@@ -143,6 +143,17 @@ fn any_profile_but_a_comparison_is_exported() {
 }
 
 #[test]
+fn waits_that_have_no_times_are_still_exported_as_waits() {
+    let mut profile = timed(&[(1, 0, 0, 0), (1, 2, 5, 2000)]);
+    profile
+        .samples
+        .iter_mut()
+        .for_each(|it| it.times = Times::default());
+    let trace = written(&profile, Format::Perfetto);
+    assert_eq!(trace.windows(7).filter(|it| it == b"blocked").count(), 1);
+}
+
+#[test]
 fn a_span_needs_times_and_must_start_before_the_end() {
     let second = Some(Duration::from_secs(11));
     assert!(
@@ -223,6 +234,7 @@ fn noise_is_that_of_sampling_or_of_the_runs_if_they_spread_more() {
         noise(&[even[0]; 40], &[even[0]; 40], true),
         2.0 * 500.0 / 40e6
     ));
+    assert!(3.5 * noise(&[[3, 0]], &even, false) > 0.5);
     // Shares of 0.3 and 0.7 have a variance of 0.08, and their mean half of that.
     let spread = [[300, 700], [700, 300]];
     assert!(is_near(noise(&spread, &spread, false), 0.04 + 0.04));

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use self::message::*;
-use super::{Track, own_frames, tracks, waker};
+use super::{Track, own_frames, tracks, wait_of, waker};
 use crate::builder::intern;
 use crate::{CodeKind, IndexSet, Profile, Sample, State};
 
@@ -18,7 +18,7 @@ const USES_TABLES: u32 = 2;
 
 pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let tracks = tracks(profile, 0)?;
-    let is_sampled = |it: &&Sample| it.times.state == State::Running;
+    let is_sampled = |it: &&Sample| wait_of(profile, it).0 == State::Running;
     let samples = profile.samples.iter().filter(is_sampled);
     if samples
         .map(|it| i128::from(it.values[0].max(0)))
@@ -90,7 +90,8 @@ fn send_events(
             .start_us
             .abs_diff(zero_us)
             .saturating_mul(1000);
-        if sample.times.state == State::Running {
+        let (state, _) = wait_of(profile, sample);
+        if state == State::Running {
             let leaf = sample
                 .stack
                 .first()
@@ -125,7 +126,7 @@ fn send_events(
             kind: 1,
             track_uuid,
             category: "wait".into(),
-            name: sample.times.state.name().into(),
+            name: state.name().into(),
             callstack_iid,
         };
         let end = TrackEvent {
