@@ -44,7 +44,11 @@ function simplified(profile, hidden, mergesPools) {
 function during(profile, span) {
   const shares = profile.times.sharesIn(span);
   const sampleTypes = profile.sampleTypes.map((type) => {
-    return { ...type, weights: type.weights.map((weight, stack) => Math.round(weight * shares[stack])) };
+    const weights = type.weights.slice();
+    for (let stack = 0; stack < weights.length; stack++) {
+      weights[stack] = Math.round(weights[stack] * shares[stack]);
+    }
+    return { ...type, weights };
   });
   return { ...profile, sampleTypes };
 }

@@ -140,10 +140,12 @@ class Timeline {
     const last = this.xOf(times.endOf(track.events[track.events.length - 1]));
     context.fillStyle = colours[RUNNING];
     if (hasWaits && last > first) context.fillRect(first, y + ROW_PX / 2 - 2, last - first, 3);
-    for (let x = 0, end = 0; x < states.length; x = end) {
+    for (let x = 0, end = 0, state = RUNNING; x < states.length; x = end) {
       while (end < states.length && states[end] === states[x]) end++;
-      context.fillStyle = colours[states[x]];
-      if (states[x] >= 0) context.fillRect(this.left + x, y + 2, end - x, ROW_PX - 5);
+      if (states[x] < 0) continue;
+      // Setting a colour parses it, which costs more than the box.
+      if (states[x] !== state) context.fillStyle = colours[(state = states[x])];
+      context.fillRect(this.left + x, y + 2, end - x, ROW_PX - 5);
     }
   }
 

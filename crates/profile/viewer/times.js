@@ -34,14 +34,17 @@ class Times {
     this.lengths = column();
     this.counts = new Uint32Array(column());
     this.wakers = new Uint32Array(column());
-    /** The last result of `sharesIn`. */
-    this.known = { span: "", shares: new Float64Array() };
+    /** By stack, the samples among a range of events. A drag moves the range's ends only a little. */
+    this.sampled = { first: 0, end: 0, sizes: new Float64Array(stackCount) };
+    /** @type {number[]} */
+    this.waits = [];
     this.endUs = Math.max(1e6 * seconds, 1);
     /** A stack's weight is shared among its events by their sizes. This is their sum. */
     this.stackSizes = new Float64Array(stackCount);
     for (let event = 0, time = firstUs; event < eventCount; event++) {
       this.starts[event] = time += this.starts[event];
       this.stackSizes[this.stacks[event]] += this.sizeOf(event);
+      if (this.lengths[event]) this.waits.push(event);
     }
   }
 
@@ -56,24 +59,51 @@ class Times {
   }
 
   /**
+   * The first event that starts at or after a time.
+   * @param {number} time
+   */
+  firstFrom(time) {
+    let [low, high] = [0, this.starts.length];
+    while (low < high) {
+      const middle = (low + high) >> 1;
+      if (this.starts[middle] < time) low = middle + 1;
+      else high = middle;
+    }
+    return low;
+  }
+
+  /**
+   * Adds the samples from one event up to another, or takes them away if those are in reverse.
+   * @param {number} from
+   * @param {number} to
+   */
+  addSamples(from, to) {
+    const { stacks, lengths, counts, sampled: { sizes } } = this;
+    const [sign, end] = [Math.sign(to - from), Math.max(from, to)];
+    for (let event = Math.min(from, to); event < end; event++) {
+      if (!lengths[event]) sizes[stacks[event]] += sign * (counts[event] || 1);
+    }
+  }
+
+  /**
    * By stack, the share of its weight that lies in a span, as `report --from --to` finds it.
    * @param {Span} span
    */
   sharesIn([first, last]) {
-    const { stacks, starts, lengths, stackSizes, endUs, known } = this;
-    if (known.span === String([first, last])) return known.shares;
+    const { stacks, starts, lengths, stackSizes, endUs, sampled } = this;
     const [from, to] = [first > 0 ? first : -Infinity, last < endUs ? last : Infinity];
-    const sizes = new Float64Array(stackSizes.length);
-    for (let event = 0; event < starts.length && starts[event] < to; event++) {
+    this.addSamples(sampled.end, (sampled.end = this.firstFrom(to)));
+    const before = sampled.first;
+    this.addSamples((sampled.first = this.firstFrom(from)), before);
+    const sizes = sampled.sizes.slice();
+    for (const event of this.waits) {
       const start = starts[event];
-      const end = start + lengths[event];
-      if (end < from) continue;
-      sizes[stacks[event]] += end > start ? Math.min(end, to) - Math.max(start, from) : this.sizeOf(event);
+      if (start >= to) break;
+      sizes[stacks[event]] += Math.max(Math.min(start + lengths[event], to) - Math.max(start, from), 0);
     }
     for (let stack = 0; stack < sizes.length; stack++) {
       sizes[stack] = stackSizes[stack] ? sizes[stack] / stackSizes[stack] : (last - first) / endUs;
     }
-    this.known = { span: String([first, last]), shares: sizes };
     return sizes;
   }
 }

@@ -66,18 +66,19 @@ impl Screen {
         }
     }
 
-    /// Whether the user has quit, or the terminal has failed.
+    /// Whether the user has quit, or the terminal has gone. crossterm's poll never returns once
+    /// that has hung up, so the thread cannot be joined.
     pub fn is_closed(&self) -> bool {
         self.drawing.as_ref().is_none_or(JoinHandle::is_finished)
+            || !rustix::termios::isatty(io::stdin())
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
         self.windows = None;
-        // crossterm's poll never returns from a terminal that has hung up.
-        if rustix::termios::isatty(io::stdin()) {
-            let _ = self.drawing.take().map(JoinHandle::join);
+        while !self.is_closed() {
+            std::thread::sleep(POLL / 10);
         }
         let _ = ratatui::try_restore();
     }

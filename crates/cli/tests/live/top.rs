@@ -182,6 +182,21 @@ fn q_and_signals_restore_the_terminal() {
 }
 
 #[test]
+fn it_ends_when_its_terminal_goes() {
+    let target = crate::harness::Running(Command::new("sleep").arg("200").spawn().unwrap());
+    // tmux sends SIGHUP and closes the terminal, and either may be noticed first.
+    for _ in 0..4 {
+        let terminal = Terminal::running(&format!("-p {}", target.pid()));
+        terminal.shows("Function In");
+        let pid = std::fs::read_to_string(terminal.0.path().join("pid")).unwrap();
+        terminal.tmux(&["kill-server"]);
+        wait_until("its end", || {
+            std::fs::read_link(format!("/proc/{}/exe", pid.trim())).is_err()
+        });
+    }
+}
+
+#[test]
 fn a_pipe_gets_plain_lines_with_a_runtimes_functions() {
     let code = "import time\ndef busy():\n  while time.process_time() < 2.5: sum(i for i in range(9999))\nbusy()";
     let output = rootward()
