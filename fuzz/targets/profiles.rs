@@ -18,13 +18,15 @@ fuzz_target!(|bytes: &[u8]| {
     if stacks.map(|&at| profile.frames(at).len()).sum::<usize>() > MOST_FRAMES {
         return;
     }
-    match bytes.len() % 7 {
+    match bytes.len() % 9 {
         0 => store(&profile),
         1 => profile.write(Format::Folded, &mut sink()).unwrap(),
         2 => profile.write(Format::Svg, &mut sink()).unwrap(),
         3 => profile.write(Format::Html, &mut sink()).unwrap(),
         4 => compare(profile),
         5 => merge(profile),
+        6 => export(&profile),
+        7 => narrow(profile),
         _ => analyze(&profile),
     }
 });
@@ -57,6 +59,23 @@ fn compare(profile: Profile) {
         change.write(Format::Svg, &mut sink()).unwrap();
         change.write(Format::Folded, &mut sink()).unwrap();
     }
+}
+
+/// Perfetto's is left out, since a small profile may take millions of its samples.
+fn export(profile: &Profile) {
+    for format in [Format::Firefox, Format::Speedscope] {
+        assert_eq!(
+            profile.write(format, &mut sink()).is_err(),
+            profile.is_differential()
+        );
+    }
+}
+
+fn narrow(profile: Profile) {
+    profile.process_weights();
+    let profile = profile.hiding(&|frame| frame.inlined).folding_recursion();
+    let third = profile.duration / 3;
+    let _ = profile.during(Some(third), Some(2 * third));
 }
 
 fn merge(profile: Profile) {

@@ -1,5 +1,7 @@
 //! A file's headers, and reads by section or address.
 
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
 use object::elf;
 use object::{CompressedData, CompressionFormat, LittleEndian as LE, Pod};
 
@@ -66,6 +68,7 @@ pub struct ElfFile {
     entry: ElfAddress,
     segments: Vec<Segment>,
     sections: Vec<Section>,
+    dynamic_names: Arc<Mutex<Weak<Vec<u8>>>>,
 }
 
 impl ElfFile {
@@ -81,8 +84,25 @@ impl ElfFile {
             entry: ElfAddress(header.e_entry.get(LE)),
             segments: segments(&source, &header)?,
             sections: sections(&source, &header).unwrap_or_default(),
+            dynamic_names: Arc::default(),
             source,
         })
+    }
+
+    /// The names of what it exports and imports, or none. They can take megabytes, so they are
+    /// read again only if no earlier result is still held.
+    pub fn dynamic_names(&self) -> Arc<Vec<u8>> {
+        const LIMIT: u64 = 64 << 20;
+        let mut held = self
+            .dynamic_names
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let read = || self.section_bytes(self.section(".dynstr")?, LIMIT).ok();
+        let names = held
+            .upgrade()
+            .unwrap_or_else(|| read().unwrap_or_default().into());
+        *held = Arc::downgrade(&names);
+        names
     }
 
     /// The file's bytes.

@@ -103,7 +103,8 @@ RW_FUNCTION uint64_t rw_join_kernel_stack(int slot, uint64_t count, uint64_t use
     if (!seen || *seen == key)
         return key;
 
-    scratch->kernel.record = (KernelRecord){RECORD_KERNEL, count, key, user_key};
+    scratch->kernel.record =
+        (KernelRecord){RECORD_KERNEL, count, key, user_key, bpf_ktime_get_boot_ns()};
     count = *(volatile uint32_t *)&scratch->kernel.record.frame_count;
     if (count > KERNEL_FRAMES)
         return user_key;

@@ -530,6 +530,8 @@ pub struct KernelRecord {
     pub key: u64,
     /// The user stack's key.
     pub user_key: u64,
+    /// When it was first seen, by `CLOCK_BOOTTIME`, as the load times of BPF programs are.
+    pub boot_ns: u64,
 }
 
 /// The header of some bytes of a snapshot. These records come before their [`UserRecord`], and

@@ -28,15 +28,16 @@ impl Bpf {
         state!(self, snapshots_only).load(Relaxed) == 0
     }
 
-    /// The address, size and program ID of each loaded BPF function. Listing them needs
-    /// `CAP_SYS_ADMIN`.
-    pub fn loaded_functions() -> Vec<(u64, u64, u32)> {
+    /// The address, size, program ID and load time of each loaded BPF function. Listing them
+    /// needs `CAP_SYS_ADMIN`.
+    pub fn loaded_functions() -> Vec<(u64, u64, u32, u64)> {
         let wanted = ProgInfoQueryOptions::default()
             .include_jited_ksyms(true)
             .include_jited_func_lens(true);
         let functions = ProgInfoIter::with_query_opts(wanted).flat_map(|program| {
+            let loaded_ns = program.load_time.as_nanos() as u64;
             let functions = program.jited_ksyms.into_iter().zip(program.jited_func_lens);
-            functions.map(move |(start, size)| (start as u64, size.into(), program.id))
+            functions.map(move |(start, size)| (start as u64, size.into(), program.id, loaded_ns))
         });
         functions.collect()
     }

@@ -74,8 +74,10 @@ fn gxx() {
     let source = folder.path().join("match.cc");
     let text = "#include <regex>\nbool f(char *s) { return std::regex_match(s, std::regex(s)); }";
     fs::write(&source, text).unwrap();
-    // It must run for seconds, since the compiler's table is loaded only once the driver starts it.
-    is_whole_cold_and_in_bpf_warm(&["g++", "-O2", "-c", source.to_str().unwrap()]);
+    // The compiler's table is loaded only once the driver starts it, which takes up to 90 ms. So
+    // it must run for over 9 s.
+    let source = source.to_str().unwrap();
+    is_whole_cold_and_in_bpf_warm(&["g++", "-O2", "-c", source, source, source]);
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn a_comparison_of_two_builds_finds_the_function_that_grew() {
             .lines()
             .find(|line| line.ends_with(&format!(" {function}  (shares-2)")));
         let change = row.expect(&table).split_whitespace().nth(3).unwrap();
-        let change: f64 = change.trim_end_matches('%').parse().unwrap();
+        let change: f64 = change.trim_matches(['~', '%']).parse().unwrap();
         assert!((change - expected).abs() < 15.0, "{table}");
     }
     assert!(!table.contains("(shares-1)"), "{table}");

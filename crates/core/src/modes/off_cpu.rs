@@ -225,6 +225,6 @@ fn walk_sleeper(pipeline: &Pipeline, sleeper: &Sleeper, stillness: &Stillness) -
         key
     };
     let frames = sleeper.kernel.iter().take(sleeper.kernel_count as usize);
-    stacks.add_kernel(key | 2, frames.copied().collect(), user_key);
+    stacks.add_kernel(key | 2, frames.copied().collect(), user_key, u64::MAX);
     key | 2
 }

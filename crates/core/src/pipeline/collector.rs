@@ -243,7 +243,7 @@ impl Collector {
         match record {
             Record::Kernel(header, addresses) => {
                 self.stacks
-                    .add_kernel(header.key, addresses, header.user_key);
+                    .add_kernel(header.key, addresses, header.user_key, header.boot_ns);
             }
             Record::Memory(header, bytes) => {
                 let (pages, _) = self.waiting.pages.entry(header.key).or_default();

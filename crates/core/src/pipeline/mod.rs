@@ -8,7 +8,7 @@ mod snapshot;
 mod source;
 mod unwinder;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
@@ -27,12 +27,12 @@ pub(crate) use self::snapshot::Stillness;
 pub(crate) use self::source::{RuleSink, Source};
 use self::unwinder::{Job, Queue, Unwinder};
 use crate::modules::OpenedFile;
-use crate::process::{KnownFiles, ProcessLabels, ProcessTable, Processes};
+use crate::process::{KnownFiles, Moment, ProcessLabels, ProcessTable, Processes, Watcher};
 use crate::runtimes::{Programs, RuntimeOptions, RuntimeSet};
 use crate::store::{Counted, Losses, Stacks, Weights};
 use crate::support::memory::MemoryBudget;
 use crate::symbolize::Symbolizer;
-use crate::{Error, Naming, Overhead, lock, spawn};
+use crate::{Error, Naming, Overhead, lock, monotonic_ns, spawn};
 
 /// Tables that are not ready after this long are built while recording.
 const PREPARATION_LIMIT: Duration = Duration::from_secs(3);
@@ -147,7 +147,16 @@ impl Pipeline {
         let files = KnownFiles::new(source.file_locator(), cache, runtimes.clone());
         let programs = Programs::start(runtimes.clone(), files.catalog.clone())?;
         let mut processes = Processes::new(files.opener.clone(), Some(programs.clone()));
-        read_mappings(&workload.threads, &mut processes);
+        for (pid, tid) in read_mappings(&workload.threads, &mut processes) {
+            // Until a runtime has examined its process, snapshots lack what it would capture.
+            if workload.is_narrow {
+                let moment = Moment {
+                    pid,
+                    time_ns: monotonic_ns(),
+                };
+                programs.generated(moment, tid, &processes.space_at(pid, tid));
+            }
+        }
 
         let (to_symbolizer, new_frames) = mpsc::channel();
         let stacks = Arc::new(Stacks::new(to_symbolizer, programs.clone()));
@@ -174,6 +183,7 @@ impl Pipeline {
         };
         let (jobs, queue) = mpsc::channel();
         let prepared = prepare(&mut unwinder, &workload.expected_files, &jobs);
+        resolver.programs.catch_up(PREPARATION_LIMIT);
         let to_unwinder = Queue {
             jobs: jobs.clone(),
             backlog: unwinder.backlog.clone(),
@@ -287,14 +297,15 @@ impl Pipeline {
     }
 }
 
-/// Reads each process through the first of its threads that is still there.
-fn read_mappings(threads: &[Thread], processes: &mut Processes) {
-    let mut read = HashSet::new();
+/// Reads each process through the first of its threads that is still there, and returns those.
+fn read_mappings(threads: &[Thread], processes: &mut Processes) -> HashMap<u32, u32> {
+    let mut read = HashMap::new();
     for thread in threads.iter().filter(|thread| thread.pid != 0) {
-        if !read.contains(&thread.pid) && processes.read_live(thread.pid, thread.tid) {
-            read.insert(thread.pid);
+        if !read.contains_key(&thread.pid) && processes.read_live(thread.pid, thread.tid) {
+            read.insert(thread.pid, thread.tid);
         }
     }
+    read
 }
 
 /// Gives the source the tables of the files opened so far and of `expected`, or queues them.

@@ -112,6 +112,12 @@ impl RuntimeSet {
     pub(crate) fn expect(&self, files: &mut Vec<PathBuf>) -> Vec<RuntimeObject> {
         let parse = |path| ElfFile::parse(File::open(path).ok()?).ok();
         let parsed = Vec::from_iter(files.iter().map(|path| (path.clone(), parse(path))));
+        let _held = Vec::from_iter(
+            parsed
+                .iter()
+                .flat_map(|it| &it.1)
+                .map(ElfFile::dynamic_names),
+        );
         let wanted = self.members.iter().filter_map(|member| {
             let (object, runtime) = (member.steps()?.0, &member.runtime);
             let its = Vec::from_iter(parsed.iter().filter(|(path, elf)| {
@@ -144,6 +150,8 @@ impl RuntimeSet {
     }
 
     pub(super) fn open(&self, path: &Path, elf: &ElfFile) -> Option<Opened> {
+        // Nearly every runtime looks there.
+        let _held = elf.dynamic_names();
         let mut recognising = self
             .members
             .iter()

@@ -186,7 +186,10 @@ impl<'a> Symbols<'a> {
 
 /// Whether a file exports or imports a name that holds one of these.
 pub(super) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
-    contains(elf, ".dynstr", names)
+    let all = elf.dynamic_names();
+    names
+        .iter()
+        .any(|it| memmem::find(&all, it.as_bytes()).is_some())
 }
 
 /// Whether a section has one of these texts.

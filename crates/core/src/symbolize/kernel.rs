@@ -25,18 +25,22 @@ pub(super) struct Kernel {
     reused: FxHashSet<u64>,
 }
 
-/// Each BPF function's size and program, by its start.
-struct Programs(BTreeMap<u64, (u64, u32)>);
+/// Each BPF function's size, program and load time, by its start.
+struct Programs(BTreeMap<u64, (u64, u32, u64)>);
 
 impl Programs {
     fn list() -> Self {
         let all = Bpf::loaded_functions().into_iter();
-        Self(all.map(|(start, size, id)| (start, (size, id))).collect())
+        Self(
+            all.map(|(start, size, id, time)| (start, (size, id, time)))
+                .collect(),
+        )
     }
 
-    fn at(&self, address: u64) -> Option<u32> {
-        let (start, (size, id)) = self.0.range(..=address).next_back()?;
-        (address - start < *size).then_some(*id)
+    /// The program at an address, and when it was loaded.
+    fn at(&self, address: u64) -> Option<(u32, u64)> {
+        let (start, &(size, id, loaded_ns)) = self.0.range(..=address).next_back()?;
+        (address - start < size).then_some((id, loaded_ns))
     }
 }
 
@@ -50,13 +54,15 @@ impl Kernel {
         }
     }
 
-    /// Learns of the code at these addresses while it may still be loaded.
-    pub(super) fn learn(&mut self, mut addresses: Vec<u64>) {
+    /// Learns of the code at these addresses while it may still be loaded. Each comes with when it
+    /// was seen, by `CLOCK_BOOTTIME`.
+    pub(super) fn learn(&mut self, mut addresses: Vec<(u64, u64)>) {
         addresses.sort_unstable();
-        addresses.dedup();
-        self.names.refresh(addresses.iter().copied());
+        addresses.dedup_by_key(|(address, _)| *address);
+        self.names
+            .refresh(addresses.iter().map(|(address, _)| *address));
         let programs = LazyCell::new(Programs::list);
-        for address in addresses {
+        for (address, seen_ns) in addresses {
             let frame = self.names.name(address);
             if frame.module == BPF {
                 let start = address - frame.offset;
@@ -64,9 +70,14 @@ impl Kernel {
                     programs
                         .0
                         .get(&start)
-                        .map_or_else(assumed_size, |(size, _)| *size)
+                        .map_or_else(assumed_size, |(size, ..)| *size)
                 };
-                (self.occupants.entry(address)).or_insert_with(|| programs.at(address));
+                self.occupants.entry(address).or_insert_with(|| {
+                    // The program that ran there may have been replaced already.
+                    let (id, loaded_ns) = programs.at(address)?;
+                    self.reused.extend((loaded_ns > seen_ns).then_some(address));
+                    Some(id)
+                });
                 self.bpf_sizes
                     .entry((start, frame.name))
                     .or_insert_with(size);
@@ -80,7 +91,7 @@ impl Kernel {
         let is_taken = |(address, first): &(&u64, &Option<u32>)| {
             programs
                 .at(**address)
-                .is_some_and(|now| Some(now) != **first)
+                .is_some_and(|(now, _)| Some(now) != **first)
         };
         let taken = self.occupants.iter().filter(is_taken);
         self.reused.extend(taken.map(|(address, _)| address));

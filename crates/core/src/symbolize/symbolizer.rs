@@ -64,7 +64,9 @@ impl Symbolizer {
                     NewFrames::User(frames) => {
                         frames.into_iter().for_each(|frame| symbolizer.learn(frame))
                     }
-                    NewFrames::Kernel(stack) => addresses.extend_from_slice(&stack),
+                    NewFrames::Kernel(stack, seen_ns) => {
+                        addresses.extend(stack.iter().map(|&address| (address, seen_ns)))
+                    }
                 }
             }
             if !addresses.is_empty() {

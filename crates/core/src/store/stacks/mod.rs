@@ -23,8 +23,8 @@ use crate::support::memory::{KEY_COST, LIMIT_REACHED, MemoryBudget, cost_of_stac
 pub(crate) enum NewFrames {
     /// Packed frames.
     User(Vec<u64>),
-    /// Addresses.
-    Kernel(Arc<[u64]>),
+    /// Addresses, and when they were seen by `CLOCK_BOOTTIME`, or `u64::MAX`.
+    Kernel(Arc<[u64]>, u64),
 }
 
 /// The frames that a runtime's key stands for, leaf first.
@@ -144,7 +144,13 @@ impl Stacks {
         known.user.insert(key, (shared, rest, moment));
     }
 
-    pub(crate) fn add_kernel(&self, key: u64, mut addresses: Vec<u64>, user_key: u64) {
+    pub(crate) fn add_kernel(
+        &self,
+        key: u64,
+        mut addresses: Vec<u64>,
+        user_key: u64,
+        seen_ns: u64,
+    ) {
         for caller in addresses.iter_mut().skip(1) {
             *caller = caller.wrapping_sub(1);
         }
@@ -162,7 +168,7 @@ impl Stacks {
                 let _ = known
                     .symbolizer
                     .as_ref()
-                    .map(|symbolizer| symbolizer.send(NewFrames::Kernel(shared.clone())));
+                    .map(|symbolizer| symbolizer.send(NewFrames::Kernel(shared.clone(), seen_ns)));
                 known.kernel.insert(shared.clone());
                 shared
             });

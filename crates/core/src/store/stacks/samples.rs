@@ -151,7 +151,7 @@ impl Known {
         let unnamed = match site {
             Site::User(frame) if self.frames.insert(frame) => NewFrames::User(vec![frame]),
             Site::Kernel(address) if self.samples.kernel_sites.insert(address) => {
-                NewFrames::Kernel([address].into())
+                NewFrames::Kernel([address].into(), u64::MAX)
             }
             _ => return,
         };

@@ -22,7 +22,7 @@ fn an_interpreter_that_is_met_late_has_its_frames() {
     let (run, _) = behind_a_shell(&["record", "-F", if in_guest() { "199" } else { "999" }]);
     under(&run.stacks, "afterwards").assert_whole(0.99);
     run.stacks
-        .assert_chain("_start;...;<module> (late.py:44)_[j];afterwards (late.py:35)_[j]");
+        .assert_chain("_start;...;<module> (late.py:46)_[j];afterwards (late.py:35)_[j]");
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn assert_each_hit_counts_once(probe: &str) {
         (calls, 0)
     );
     let chain = [
-        "<module> (late.py:44)_[j]",
+        "<module> (late.py:46)_[j]",
         "afterwards (late.py:32)_[j]",
         "call (late.py:27)_[j]",
     ];

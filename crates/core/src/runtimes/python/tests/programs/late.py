@@ -8,7 +8,7 @@ import posix
 import sys
 import time
 
-calls = 0
+calls = looks = 0
 
 
 def programs(pid):
@@ -35,9 +35,11 @@ def afterwards():
         sum(range(2000))
 
 
-while programs(sys.argv[1]) <= int(sys.argv[2]) and calls < 9000:
+while looks < 5 and calls < 9000:
     call(3)
     time.sleep(0.005)
+    # The recorder also opens each program for a moment, when it lists them to name their frames.
+    looks = looks + 1 if programs(sys.argv[1]) > int(sys.argv[2]) else 0
 settled = time.monotonic() + float(sys.argv[3])
 while time.monotonic() < settled:
     call(20)
