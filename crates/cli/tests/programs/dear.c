@@ -30,7 +30,9 @@ FRAME void work_in_turns(void) {
     }
 }
 
-FRAME void long_work(void) { spin(1); }
+// A walk of a million frames is followed by a pause of five to fifteen times its length, and in an
+// emulated guest it takes a third of a second. The work must outlast two such pauses.
+FRAME void long_work(void) { spin(getenv("ROOTWARD_IN_GUEST") ? 12 : 1); }
 
 FRAME void work_at_depth(void) {
     descend(count, long_work);
