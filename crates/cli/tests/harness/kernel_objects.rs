@@ -34,9 +34,18 @@ impl KernelObjects {
 
     fn remaining(&self) -> usize {
         let programs = self.programs.iter().flat_map(|&id| Program::fd_from_id(id));
-        let maps = self.maps.iter().flat_map(|&id| MapHandle::from_map_id(id));
+        let maps = self.maps.iter().filter(|&&id| has_map(id));
         programs.count() + maps.count()
     }
+}
+
+/// It opens no map. Each last close of a program array takes a reference for the work that clears
+/// it, which is never dropped if that work is pending already: see prog_array_map_clear().
+#[expect(unsafe_code, reason = "libbpf-rs opens each map that it lists")]
+fn has_map(id: u32) -> bool {
+    let mut next = 0;
+    // SAFETY: it only writes to `next`.
+    unsafe { libbpf_rs::libbpf_sys::bpf_map_get_next_id(id - 1, &mut next) == 0 && next == id }
 }
 
 /// No descriptor holds the chunks of the unwind tables.
