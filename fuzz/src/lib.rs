@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use rootward_elf::{ElfFile, FileOffset};
-use rootward_symbols::{FileNames, Options, Subject, SymbolLoader};
+use rootward_symbols::{FileNames, Options, Root, Subject, SymbolLoader};
 
 /// This process's folder. `scripts/fuzz` removes it, with all of `TMPDIR`.
 pub static SCRATCH: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -31,7 +31,8 @@ pub fn empty_elf() -> ElfFile {
 
 /// The names of a file whose root is [`SCRATCH`], so that the paths in it lead nowhere else.
 pub fn names_of(elf: &ElfFile, path: &str) -> FileNames {
-    static ROOT: LazyLock<Arc<File>> = LazyLock::new(|| File::open(&*SCRATCH).unwrap().into());
+    static ROOT: LazyLock<Arc<Root>> =
+        LazyLock::new(|| Root::new(File::open(&*SCRATCH).unwrap()).into());
     SymbolLoader::new(Options::default()).load(&Subject {
         path: path.into(),
         elf: Some(elf.clone()),
