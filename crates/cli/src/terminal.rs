@@ -37,10 +37,15 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
+/// Whether the terminal cannot move its cursor.
+pub fn is_dumb() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name == "dumb")
+}
+
 /// Replaces the status line, if standard error is a terminal and we are in its foreground.
 pub fn show_status(text: &str) {
     let in_front = tcgetpgrp(io::stderr()).is_ok_and(|group| group == rustix::process::getpgrp());
-    if !in_front || std::env::var_os("TERM").is_some_and(|name| name == "dumb") {
+    if !in_front || is_dumb() {
         return;
     }
     if STATUS_IS_SHOWN.swap(!text.is_empty(), Relaxed) || !text.is_empty() {

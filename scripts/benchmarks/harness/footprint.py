@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from . import bpf
+from . import bpf, live
 
 MAPPING = re.compile(r"anon_inode:(bpf-map|\[perf_event\])\nSize: +(\d+).*?\nRss: +(\d+)", re.S)
 
@@ -35,9 +35,8 @@ def kernel_memory(pid: int) -> tuple[int, int]:
 
 
 def cpu_seconds_of_zombie(pid: int) -> float:
-    """The clock's number is the one that clock_getcpuclockid gives."""
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-    return time.clock_gettime(~pid << 3 | 2)
+    return live.cpu_seconds(pid)
 
 
 def follow(process: subprocess.Popen[str], target: int | None = None) -> Footprint:

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -28,19 +27,15 @@ def rootward(pid: str) -> AbstractContextManager[int]:
     return live.recording([pid], "-F", FREQUENCY)
 
 
-def cpu_seconds(pid: int) -> float:
-    return time.clock_gettime(~pid << 3 | 2)
-
-
 def measure(profiler: Profiler, command: list[str | Path]) -> Cost:
     with live.started(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         target = live.Workload(process, [live.read_line(process)])
         alone = float(target.work(SECONDS / 2))
         with profiler(target.pids[0]) as pid:
             target.work(WARM_UP)
-            start = cpu_seconds(pid)
+            start = live.cpu_seconds(pid)
             slowdown = 1 - float(target.work(SECONDS)) / alone
-            busy, in_bpf = (cpu_seconds(pid) - start) / SECONDS, bpf.run_time_ns(pid)
+            busy, in_bpf = (live.cpu_seconds(pid) - start) / SECONDS, bpf.run_time_ns(pid)
     whole = (weight for stack, weight in live.last_stacks()
              if len(re.findall(r"frame_\d+ [(-]", stack)) == FRAMES - 2)
     samples = sum(whole)

@@ -112,6 +112,11 @@ def recording(pids: Sequence[str], *options: str, force: str = "") -> Iterator[i
         yield pid
 
 
+def cpu_seconds(pid: int) -> float:
+    """The clock's number is the one that clock_getcpuclockid gives."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def last_summary() -> dict[str, Any]:
     return json.loads(Path("summary.json").read_text())
 

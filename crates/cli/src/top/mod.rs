@@ -98,8 +98,8 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         rootward::Format::of_path(path)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
-    let is_terminal = io::stdout().is_terminal() && io::stdin().is_terminal() && !is_dumb;
+    let is_terminal =
+        io::stdout().is_terminal() && io::stdin().is_terminal() && !terminal::is_dumb();
     let mut target = options.target.target();
     let log = match &mut target {
         Target::Command(command) if is_terminal => Some(divert(command)?),

@@ -148,10 +148,14 @@ impl Run {
         Profile::read(&mut File::open(self.folder.path().join("out.pb.gz")).unwrap()).unwrap()
     }
 
+    /// The profile with all its tables and times.
+    pub fn model(&self) -> rootward_profile::Profile {
+        self.profile().into()
+    }
+
     /// The stacks, weighed by how many events had them and not by time.
     pub fn by_count(&self) -> Stacks {
-        let mut file = File::open(self.folder.path().join("out.pb.gz")).unwrap();
-        let mut profile = rootward_profile::Profile::read(&mut file).unwrap();
+        let mut profile = self.model();
         profile.default_sample_type = 0;
         let mut folded = Vec::new();
         profile

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::browser::Browser;
 use crate::harness::{Run, installed, program};
-use crate::times::{json, stored};
+use crate::times::json;
 
 fn recorded(options: &[&str], file: &str) -> (Run, String) {
     let run = Run::of(
@@ -145,7 +145,7 @@ print(json.dumps(sums))"#;
         .args(["-c", READER, &path])
         .env("PYTHONPATH", installed("perfetto"));
     let theirs: Value = serde_json::from_str(&output(&mut reader)).unwrap();
-    let profile = stored(&run);
+    let profile = run.model();
     let running = profile
         .samples
         .iter()

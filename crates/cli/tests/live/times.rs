@@ -1,17 +1,13 @@
 //! Samples and waits are where the program's own clock says, in reports and in the viewer.
 
-use std::fs::{self, File};
+use std::fs;
 use std::time::UNIX_EPOCH;
 
-use rootward_profile::{Profile, State};
+use rootward_profile::State;
 use serde_json::Value;
 
 use crate::browser::Browser;
 use crate::harness::{Run, Workdir, program, rootward};
-
-pub fn stored(run: &Run) -> Profile {
-    Profile::read(&mut File::open(run.folder.path().join("out.pb.gz")).unwrap()).unwrap()
-}
 
 pub fn json(run: &Run, arguments: &[&str]) -> Value {
     let mut command = rootward();
@@ -30,7 +26,8 @@ pub fn json(run: &Run, arguments: &[&str]) -> Value {
 /// The recording, and in seconds from its start: `first`, `second`, `stall`, `third` and the end.
 fn phases(options: &[&str]) -> (Run, Vec<f64>) {
     let run = Run::of(&[&["record"], options, &["--", &program("phases")]].concat());
-    let start = stored(&run)
+    let start = run
+        .model()
         .start
         .unwrap()
         .duration_since(UNIX_EPOCH)
@@ -80,7 +77,7 @@ fn each_span_gives_its_own_function_and_the_spans_add_up() {
 #[test]
 fn a_stall_is_in_its_place_to_within_five_milliseconds() {
     let (run, marks) = phases(&["--wall", "--wakers"]);
-    let profile = stored(&run);
+    let profile = run.model();
     let blocked = profile.samples.iter().filter(|sample| {
         let mut frames = sample.stack.iter().flat_map(|&at| profile.frames(at));
         sample.times.state == State::Blocked && frames.any(|it| it.name == "stall")
@@ -111,7 +108,7 @@ fn a_flood_of_hits_is_summed_by_time_and_loses_none() {
         "-c",
         script,
     ]);
-    let profile = stored(&run);
+    let profile = run.model();
     assert!(profile.total(0).now >= 30_000);
     for sample in &profile.samples {
         assert_eq!(
@@ -157,7 +154,7 @@ fn processes_have_their_commands_parents_lifetimes_and_cpu_time() {
 #[test]
 fn spans_stalls_and_wakers_are_found_in_a_browser() {
     let (run, marks) = phases(&["--wall", "--wakers", "-o", "out.html"]);
-    let seconds = stored(&run).duration.as_secs_f64();
+    let seconds = run.model().duration.as_secs_f64();
     let mut page = Browser::start();
     page.open(&fs::read(run.folder.path().join("out.html")).unwrap());
     page.press(&["2"]);
