@@ -1,10 +1,11 @@
-//! Compiles the BPF objects, with a header made from the types that they share with Rust.
+//! Compiles the BPF objects and the heap's preloaded library, with headers made from the types that
+//! they share with Rust.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use rootward_build::{
-    Clang, Variant, export_folders, folders_of, run, watch, with_arch, write_header,
+    Clang, Result, Variant, export_folders, folders_of, link_preload, run, watch, with_arch, write_header,
 };
 
 /// The objects that hold a part of the walker, and so are built in each variant.
@@ -13,13 +14,21 @@ const OTHERS: [&str; 3] = ["branches", "branch_tools", "trial"];
 
 fn main() -> ExitCode {
     run(|out| {
-        let (shared, walker) = (["src/abi.rs", "src/sample_abi.rs"], ["walker_types.h"]);
+        let shared = [
+            "src/abi.rs",
+            "src/sample_abi.rs",
+            "src/probe_abi.rs",
+            "src/heap_abi.rs",
+        ];
+        let walker = ["walker_types.h"];
         write_header(&shared, &walker, &out.join("kernel_types.h"))?;
         write_header(
             &["src/branches/abi.rs"],
             &walker,
             &out.join("branch_types.h"),
         )?;
+
+        build_preload(out)?;
 
         watch("bpf");
         watch("include");
@@ -48,4 +57,16 @@ fn main() -> ExitCode {
         }
         clang.finish()
     })
+}
+
+fn build_preload(out: &Path) -> Result {
+    watch("preload");
+    write_header(&["src/heap_abi.rs"], &[], &out.join("preload_types.h"))?;
+    // Before glibc 2.34, dlsym is in libdl. An empty one gives the name, and no symbol versions.
+    let libdl = out.join("libdl.so");
+    link_preload(&[], &["-Wl,-soname,libdl.so.2"], &libdl)?;
+    let sources = ["sampling", "malloc", "new", "exec"].map(|it| PathBuf::from(format!("preload/{it}.c")));
+    let (inputs, headers) = ([&sources[..], &[libdl]].concat(), format!("-I{}", out.display()));
+    link_preload(&inputs, &[&headers], &out.join("heap.so"))?;
+    link_preload(&inputs, &[&headers, "-DRW_WITH_NEW"], &out.join("heap-new.so"))
 }

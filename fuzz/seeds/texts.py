@@ -53,6 +53,7 @@ def seeds() -> list[bytes]:
         b"t": [b"1.5", b"2h 30m ago", b"2026-01-31T14:00:00Z", b"2026-01-31 14:00:00.5+01:30"],
         b"v": [b"-- BEGIN PROG LOAD LOG\n; a @ a.c:1\n1: exit\nbad\nprocessed 1\n"
                b"-- END PROG LOAD LOG"],
+        b"w": [b'(int)retval < -ENOENT || str(arg0, arg1 & 0xf) == "a\\n"', b"!~args->fd % 07"],
         b"y": [b"\x80\x00\xd8\x04\x05\xe8\x43\x01\xf0\x02\x00\x01\x01\xf8\x02\x80"],
     }
     return [kind + each for kind, inputs in examples.items() for each in inputs]

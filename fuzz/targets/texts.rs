@@ -42,6 +42,7 @@ fuzz_target!(|input: &[u8]| {
                 times::moment(text),
             )
         }
+        b'w' => fuzzing::expression(text),
         b'v' => rootward_kernel::fuzzing::blame(&[], text),
         _ => fuzzing::runtime_bytes(*kind, &SCRATCH.join("listing"), bytes),
     }

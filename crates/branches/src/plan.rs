@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use rootward_core::Error;
+use rootward_core::internal::is_safe_to_probe;
 use rootward_core::internal::only_goes_on;
 use rootward_elf::flow::Instruction as _;
 use rootward_profile::BranchKind;
@@ -14,7 +15,6 @@ use super::site::{Site, Target};
 use super::text::Text;
 use crate::arch::Instruction;
 use crate::arch::branches::{stack_growth, uses_stack};
-use crate::arch::probes::is_safe_to_probe;
 
 /// An instruction, with the no-ops before it.
 struct Piece {

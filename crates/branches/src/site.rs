@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rootward_core::internal::is_safe_to_probe;
 use rootward_core::internal::{direct_target, kind_of};
 use rootward_elf::flow::Instruction as _;
 use rootward_kernel::branches::abi::{BranchHit, BranchSite, SITE_EXIT, SITE_RETURN};
@@ -10,7 +11,6 @@ use rootward_profile::BranchKind;
 use super::text::Thunk;
 use crate::arch::Instruction;
 use crate::arch::branches::{condition_holds, operand, target_computed_by};
-use crate::arch::probes::is_safe_to_probe;
 
 /// Where a branch leads.
 #[derive(Clone, Copy, Debug)]

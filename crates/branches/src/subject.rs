@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use rootward_core::internal::{ClientSetup, Language, is_forced};
 use rootward_core::{Error, ErrorKind, Naming};
+use rootward_elf::ValueKind;
 use rootward_elf::flow::Instruction;
 use rootward_kernel::branches::abi::{AFTER_RETURN, BranchConfig};
-use rootward_kernel::branches::{
-    BranchHook, BranchProbes, BranchPrograms, ProbePlace, kernel_return_bytes,
-};
-use rootward_kernel::{Bpf, UprobeFilter, has_kprobes};
+use rootward_kernel::branches::{BranchHook, BranchProbes, BranchPrograms, ProbePlace};
+use rootward_kernel::{Bpf, KernelTypes, UprobeFilter, has_kprobes};
 use rootward_profile::BranchKind;
 
 use super::condition::Filter;
@@ -78,7 +77,13 @@ impl Subject {
                     }
                     _ => error,
                 })?;
-            let declared = kernel_return_bytes(name).filter(|&bytes| bytes <= 8);
+            let signature = KernelTypes::load().and_then(|types| types.function(name));
+            let declared = signature.and_then(|it| match it.result {
+                None => Some(0),
+                Some(ValueKind::Integer { bytes, .. }) => Some(bytes.into()),
+                Some(ValueKind::Pointer) => Some(8),
+                Some(_) => None,
+            });
             return Ok(Self {
                 text: Box::new(code),
                 name: name.into(),

@@ -103,3 +103,19 @@ pub fn for_host(folders: &[PathBuf]) -> cc::Build {
         .warnings_into_errors(env::var_os("ROOTWARD_WERROR").is_some());
     build
 }
+
+/// Links C files into a shared library that needs no particular C library.
+pub fn link_preload(inputs: &[PathBuf], flags: &[&str], library: &Path) -> Result {
+    const FLAGS: &str = "-Wall -Wno-unused-parameter -shared -fPIC -nostdlib -fno-builtin -fno-plt \
+        -fno-stack-protector -U_FORTIFY_SOURCE -fvisibility=hidden -ftls-model=initial-exec \
+        -fasynchronous-unwind-tables -Wl,--no-as-needed,-z,now,--build-id";
+    let compiler = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?;
+    let mut compiler = compiler.to_command();
+    compiler.args(env::var_os("ROOTWARD_WERROR").map(|_| "-Werror"));
+    compiler.args(FLAGS.split(' ')).args(flags).args(inputs);
+    let output = compiler.args(["-lgcc", "-o"]).arg(library).output()?;
+    match output.status.success() {
+        true => Ok(()),
+        false => Err(String::from_utf8_lossy(&output.stderr).into()),
+    }
+}

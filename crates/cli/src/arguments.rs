@@ -18,12 +18,13 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// Record where time goes
+    /// Record where time or memory goes
     #[command(after_help = "Examples:
   sudo rootward record -o xz.html -- xz -6 -k some-file
   sudo rootward record -p 1234 -d 30s
   sudo rootward record -e page-faults -c 1 -- ./server
   sudo rootward record --off-cpu --wakers -p 1234 -d 10s
+  sudo rootward record --heap -- ./server
   sudo rootward record --cgroup /sys/fs/cgroup/system.slice/nginx.service")]
     Record(record::Record),
     /// Watch where time goes, live in the terminal
@@ -32,12 +33,15 @@ pub enum Verb {
   sudo rootward top --all
   sudo rootward top --off-cpu --cgroup /sys/fs/cgroup/system.slice/nginx.service")]
     Top(top::Options),
-    /// Count which stacks reach a probe
+    /// Count, weigh or time the stacks that reach a probe
     #[command(after_help = "Examples:
   sudo rootward trace uprobe:libc:malloc -- ./server
   sudo rootward trace usdt:/usr/lib/postgresql/15/bin/postgres:postgresql:query__start -p 1234
   sudo rootward trace tracepoint:syscalls:sys_enter_fsync -a -d 10s
-  sudo rootward trace kprobe:vfs_write -p 1234")]
+  sudo rootward trace kprobe:vfs_write -p 1234
+  sudo rootward trace 'uprobe:./server:parse_*' --where 'retval < 0' --by retval -p 1234
+  sudo rootward trace tracepoint:syscalls:sys_enter_write --weight args.count -- ./server
+  sudo rootward trace uprobe:libc:fsync uprobe:libc:fdatasync --slower 5ms -p 1234")]
     Trace(record::Trace),
     /// Show the paths that calls of a function took to their returns
     #[command(after_help = "Examples:

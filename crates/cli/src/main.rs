@@ -12,6 +12,7 @@ mod output;
 mod record;
 mod report;
 mod signals;
+mod stacks;
 mod static_link;
 mod summary;
 mod terminal;
@@ -28,7 +29,7 @@ use rootward::ErrorKind;
 fn main() -> ExitCode {
     static_link::prepare();
     signals::prepare();
-    let result = match Arguments::parse().verb {
+    let result = match Arguments::parse_from(record::with_probes_marked(std::env::args_os())).verb {
         Verb::Record(options) => record::record(options),
         Verb::Trace(options) => record::trace(options),
         Verb::Top(options) => top::run(&options),

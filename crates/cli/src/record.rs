@@ -1,9 +1,12 @@
 //! `record` and `trace`: from their options to files.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
+use anyhow::Context;
 use clap::Args;
 use rootward::{Mode, Probe, Recorder, User, printable};
 
@@ -12,7 +15,7 @@ use crate::options::{TargetChoice, Waiting, Walking};
 use crate::output::Outputs;
 use crate::signals::Interruptions;
 use crate::viewer::Viewing;
-use crate::{summary, terminal};
+use crate::{summary, terminal, times};
 
 #[derive(Args)]
 pub struct Record {
@@ -30,6 +33,12 @@ pub struct Record {
     /// Keep each sample's hardware branch records, for `report`
     #[arg(long, conflicts_with = "waits")]
     branches: bool,
+    /// Record allocations in place of time: by whom, and what was never freed
+    #[arg(long, conflicts_with_all = ["waits", "event", "frequency", "count", "branches"])]
+    heap: bool,
+    /// The mean bytes between sampled allocations, or 0 for all [default: 512KiB]
+    #[arg(long, value_name = "SIZE", value_parser = size, requires = "heap")]
+    heap_interval: Option<u64>,
     #[command(flatten)]
     waiting: Waiting,
     #[command(flatten)]
@@ -38,8 +47,27 @@ pub struct Record {
 
 #[derive(Args)]
 pub struct Trace {
-    /// uprobe:PATH:FUNCTION, usdt:PATH:PROVIDER:NAME, tracepoint:GROUP:NAME or kprobe:FUNCTION
+    /// uprobe:PATH:FUNCTION, usdt:PATH:PROVIDER:NAME, tracepoint:GROUP:NAME or kprobe:FUNCTION.
+    /// Several may follow one another, and a name may hold * and ?
     probe: Probe,
+    /// The probes after the first: see `with_probes_marked`.
+    #[arg(long = "probe", hide = true)]
+    more_probes: Vec<Probe>,
+    /// Count only the hits for which this holds, as in 'args.fd == 2 && arg2 > 4096'
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Weigh each hit by this value, as in arg2
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true, conflicts_with_all = ["latency", "slower"])]
+    weight: Option<String>,
+    /// Label each hit by this value, as in retval or 'str(arg0)'
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    by: Option<String>,
+    /// Weigh each call by the time until it returns
+    #[arg(long)]
+    latency: bool,
+    /// Keep only the calls that take at least this long, such as 5ms; implies --latency
+    #[arg(long, value_name = "TIME", value_parser = times::with_unit)]
+    slower: Option<Duration>,
     #[command(flatten)]
     session: Session,
 }
@@ -76,17 +104,68 @@ pub fn record(options: Record) -> anyhow::Result<ExitCode> {
     if let Some(events) = options.count {
         recorder = recorder.period(events);
     }
-    run(recorder, &options.session)
+    if options.heap {
+        recorder = recorder.mode(Mode::Heap);
+    }
+    let recorder = options
+        .heap_interval
+        .into_iter()
+        .fold(recorder, Recorder::heap_interval);
+    run(recorder, &options.session, None)
 }
 
 pub fn trace(options: Trace) -> anyhow::Result<ExitCode> {
+    let recorder = Recorder::new().mode(Mode::Trace(options.probe));
+    let mut recorder = options
+        .more_probes
+        .into_iter()
+        .fold(recorder, Recorder::probe);
+    let setters: [(_, _, fn(_, _) -> _); 3] = [
+        ("--where", &options.filter, Recorder::filter),
+        ("--weight", &options.weight, Recorder::weight),
+        ("--by", &options.by, Recorder::label_by),
+    ];
+    for (flag, text, set) in setters {
+        if let Some(text) = text {
+            recorder = set(recorder, text.parse().context(flag)?);
+        }
+    }
+    let shortest = options.slower.or(options.latency.then_some(Duration::ZERO));
+    let recorder = shortest.into_iter().fold(recorder, Recorder::latency);
     run(
-        Recorder::new().mode(Mode::Trace(options.probe)),
+        recorder,
         &options.session,
+        options.by.as_deref().map(str::trim),
     )
 }
 
-fn run(recorder: Recorder, options: &Session) -> anyhow::Result<ExitCode> {
+/// Makes options of the probes that follow `trace`'s first. A command may come there too, without
+/// `--`, and clap would take the second probe for it.
+pub fn with_probes_marked(words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut words = Vec::from_iter(words);
+    let is_probe = |word: &OsString| {
+        let kind = word.to_str().and_then(|it| it.split_once(':'));
+        kind.is_some_and(|(kind, _)| {
+            !kind.is_empty() && kind.bytes().all(|it| it.is_ascii_alphabetic())
+        })
+    };
+    if words.get(1).is_some_and(|verb| verb == "trace") {
+        let own = words.iter_mut().take_while(|word| *word != "--");
+        let rest = own
+            .skip_while(|word| !is_probe(word) || word.to_string_lossy().parse::<Probe>().is_err());
+        for word in rest.skip(1).take_while(|word| is_probe(word)) {
+            *word = OsString::from_iter(["--probe=".as_ref(), word.as_os_str()]);
+        }
+    }
+    words
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let parsed = parse_size::Config::new().with_binary().parse_size(text);
+    parsed.map_err(|_| "give a size such as 512KiB, 4096 or 0")
+}
+
+fn run(recorder: Recorder, options: &Session, by: Option<&str>) -> anyhow::Result<ExitCode> {
     let (interruptions, is_quiet) = (Arc::<Interruptions>::default(), options.following.quiet);
     let recorder = options.walking.apply(recorder, is_quiet, &interruptions)?;
     let user = User::behind_sudo();
@@ -111,8 +190,9 @@ fn run(recorder: Recorder, options: &Session) -> anyhow::Result<ExitCode> {
     }));
     if !is_quiet {
         terminal::say(&summary::of_recording(
-            &profile,
+            &profile.into(),
             &summary,
+            by,
             options.walking.no_symbols,
         ));
         let paths = Vec::from_iter(written.iter().flatten().map(|path| path.to_string_lossy()));

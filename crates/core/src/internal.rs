@@ -10,10 +10,12 @@ pub use crate::api::Options;
 // For branch history.
 pub use crate::api::{Client, ClientSetup, Stopped};
 pub use crate::arch::branches::{direct_target, kind_of, only_goes_on};
-pub use crate::arch::probes::is_misread;
+pub use crate::arch::probes::is_safe_to_probe;
 pub use crate::assemble::Assembler;
 pub use crate::config::is_forced;
-pub use crate::modes::probe::{Function, Language, ProbedFile, copies, no_such_function};
+pub use crate::modes::probe::{
+    Function, Language, ProbedFile, copies, no_such_function, sure_instructions,
+};
 pub use crate::support::{spawn, suggestions};
 
 // For the doctor.

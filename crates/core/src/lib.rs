@@ -44,12 +44,12 @@ pub use api::{
     printable,
 };
 pub use config::{Download, Naming};
-pub use modes::probe::Probe;
+pub use modes::probe::{Expression, Probe};
 pub use pipeline::Progress;
 pub use runtimes::{Locator, Runtimes};
 pub use summary::{
-    Finished, Frames, HotFunction, Overhead, Party, Reason, Sampling, Summary, UnnamedFile, Wait,
-    Waits,
+    Finished, Frames, Heap, HotFunction, Overhead, Party, Reason, Sampling, Summary, UnnamedFile,
+    Wait, Waits,
 };
 pub use support::{Error, ErrorKind};
 use support::{lock, monotonic_ns, spawn};

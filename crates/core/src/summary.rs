@@ -45,6 +45,10 @@ pub struct Summary {
     pub sampling: Option<Sampling>,
     /// The waits, if they were recorded.
     pub waits: Option<Waits>,
+    /// The heap, if that was recorded.
+    pub heap: Option<Heap>,
+    /// How many probed calls were to be counted at their return, and were not seen to return.
+    pub unreturned_calls: u64,
     /// Problems that did not make the recording fail.
     pub warnings: Vec<String>,
     /// OpenTelemetry's hashes of a continuous recording's files, by path and identity.
@@ -150,6 +154,36 @@ pub struct Waits {
     pub longest: Vec<Wait>,
 }
 
+/// What was allocated, in all the target's processes. Unless the interval is 0, these are estimates.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Heap {
+    /// The bytes that were still allocated when their process or the recording ended.
+    pub unfreed_bytes: u64,
+    /// How many blocks those were.
+    pub unfreed_objects: u64,
+    /// The bytes that were allocated, freed or not.
+    pub allocated_bytes: u64,
+    /// How many blocks those were.
+    pub allocated_objects: u64,
+    /// The bytes whose free may have been missed. They do not count as unfreed.
+    pub unknown_bytes: u64,
+    /// The most bytes that were live at once.
+    pub peak_bytes: u64,
+    /// When that was, from the start.
+    pub peak_seconds: f64,
+    /// The mean bytes between samples, or 0.
+    pub interval: u64,
+    /// Whether a preloaded library chose the samples. If not, uprobes followed every call.
+    pub is_preloaded: bool,
+    /// The share of the time in which allocations were seen.
+    pub covered_share: f64,
+    /// In how many stretches.
+    pub bursts: u64,
+    /// The runtimes that were met. The objects in their own heaps are not recorded.
+    pub other_heaps: Vec<String>,
+}
+
 /// All waits that have the same sleeper and waker, each with the same stack.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -230,6 +264,10 @@ impl Summary {
             ("event".to_owned(), self.event.clone()),
             ("whole stacks".to_owned(), percent(self.whole_share)),
         ];
+        notes.extend(self.heap.iter().map(|heap| {
+            let peak = format!("{} bytes at {:.6}s", heap.peak_bytes, heap.peak_seconds);
+            ("peak".to_owned(), peak)
+        }));
         for (kind, reasons) in [("cut", &self.cut), ("lost", &self.lost)] {
             let lines = reasons
                 .iter()

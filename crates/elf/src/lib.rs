@@ -12,6 +12,7 @@ mod file;
 pub mod flow;
 pub mod go;
 mod identity;
+mod signature;
 mod source;
 
 pub use address::{ElfAddress, FileOffset};
@@ -19,4 +20,5 @@ pub use arch::{Architecture, Relocation};
 pub use error::Error;
 pub use file::{ElfFile, Section, Segment, inflation_limit};
 pub use identity::Identity;
+pub use signature::{Signature, ValueKind};
 pub use source::Source;

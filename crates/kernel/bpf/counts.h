@@ -7,7 +7,7 @@
 #include "scratch.h"
 
 // The key is a bucket of time and an Event. Unless waits are recorded, user space shortens it, to
-// leave out the waker.
+// leave out the waker, and unless probes are, the tag too.
 struct rw_counts {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);

@@ -1,17 +1,13 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// The programs that count samples and probe hits by stack.
+// The programs that count samples by stack.
 #pragma once
 
 #include "counts.h"
-#include "semaphores.h"
 #include "stack_key.h"
 #include "successors.h"
 
 RW_SUCCESSOR_OF(rw_on_sample);
 RW_SUCCESSOR_OF(rw_on_event);
-RW_SUCCESSOR_OF(rw_on_tracepoint);
-RW_SUCCESSOR_OF(rw_on_kprobe);
-RW_SUCCESSOR_OF(rw_on_fentry);
 
 // Not inlined, so that the record takes no BPF stack during the walk. A time of 0 means now.
 RW_FUNCTION int rw_count_here(uint64_t stack, uint64_t count, uint64_t total, uint64_t time_ns) {
@@ -55,8 +51,6 @@ RW_FUNCTION uint64_t rw_note_missed_ticks(uint64_t period) {
     return now;
 }
 
-RW_INLINE bool rw_in_target(void) { return rw_is_target(bpf_get_current_task_btf()); }
-
 // Attached per CPU and filtered here, since per-task events miss much of a short process's time.
 SEC("?perf_event")
 int rw_on_sample(struct bpf_perf_event_data *sample) {
@@ -94,40 +88,4 @@ int rw_on_event(struct bpf_perf_event_data *sample) {
         return 0;
     tally->exact += rw_is_exact(&sample->regs) ? ticks : 0;
     return rw_count_sample(key, ticks, period, 0);
-}
-
-SEC("?uprobe.s")
-int rw_on_uprobe(void *context) {
-    rootward_use_task_stack();
-    if (rw_takes_uprobe_hit() && rw_in_target())
-        rw_count_here(rootward_user_stack_key_sleepable(), 1, 0, 0);
-    return 0;
-}
-
-RW_INLINE int rw_count_kernel_hit(void *context) {
-    if (rw_in_target())
-        rw_count_here(rootward_stack_key(context), 1, 0, 0);
-    return 0;
-}
-
-// To trace one system call, this attaches to the tracepoint for all of them and filters by number.
-SEC("?raw_tp")
-int rw_on_tracepoint(void *context) {
-    RW_YIELD_TO_SUCCESSOR(rw_on_tracepoint, context);
-    const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
-    if (rw_config.syscall != ANY_SYSCALL && !rw_is_in_syscall(user, rw_config.syscall))
-        return 0;
-    return rw_count_kernel_hit(context);
-}
-
-SEC("?kprobe")
-int rw_on_kprobe(void *context) {
-    RW_YIELD_TO_SUCCESSOR(rw_on_kprobe, context);
-    return rw_count_kernel_hit(context);
-}
-
-SEC("?fentry")
-int rw_on_fentry(void *context) {
-    RW_YIELD_TO_SUCCESSOR(rw_on_fentry, context);
-    return rw_count_kernel_hit(context);
 }

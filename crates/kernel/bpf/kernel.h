@@ -183,6 +183,12 @@ struct sched_entity {
     uint64_t sum_exec_runtime;
 };
 
+struct signal_struct {
+    struct {
+        int counter;
+    } live;
+};
+
 struct task_struct {
     unsigned int __state, flags;
     int on_cpu, exit_state;
@@ -195,6 +201,7 @@ struct task_struct {
     struct task_struct *group_leader, *real_parent;
     struct pid *thread_pid;
     struct css_set *cgroups;
+    struct signal_struct *signal;
     struct uprobe_task *utask;
     struct sched_entity se;
     struct thread_struct thread;

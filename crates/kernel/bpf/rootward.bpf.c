@@ -2,6 +2,7 @@
 // rootward's BPF object. User space loads only the programs that a recording needs.
 
 #include "events.h"
+#include "probes.h"
 #include "resume.h"
 #include "follow.h"
 #include "sleepers.h"

@@ -21,23 +21,23 @@
     if (!rw_config.program_set)                                                                    \
     bpf_tail_call(context, &program##_next, rw_state.zero)
 
-// The threads whose current uprobe hit the successor has counted. User space sets the size.
+// The hits that the successor has counted, by thread and group of sites. User space sets the size.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(max_entries, 1);
-    __type(key, uint32_t);
+    __type(key, uint64_t);
     __type(value, uint32_t);
 } rw_counted_hits SEC(".maps");
 
 // A sleepable program cannot make a tail call. So a uprobe's successor is attached beside it for a
 // moment, and runs first: see consumer_add(). It marks each hit, which the older one then skips.
-RW_INLINE bool rw_takes_uprobe_hit(void) {
+RW_FUNCTION int rw_takes_uprobe_hit(uint64_t site) {
     uint32_t successor = rw_state.handing_over_to;
     if (rw_likely(!successor))
         return true;
-    uint32_t task = bpf_get_current_pid_tgid();
+    uint64_t hit = bpf_get_current_pid_tgid() << 32 | site >> SITE_GROUP_SHIFT;
     if (successor != rw_config.program_set)
-        return bpf_map_delete_elem(&rw_counted_hits, &task) != 0;
-    bpf_map_update_elem(&rw_counted_hits, &task, &task, BPF_ANY);
+        return bpf_map_delete_elem(&rw_counted_hits, &hit) != 0;
+    bpf_map_update_elem(&rw_counted_hits, &hit, &successor, BPF_ANY);
     return true;
 }

@@ -51,6 +51,8 @@ RW_INLINE bool rw_is_target(struct task_struct *task) {
     return task->pid && (rw_config.follow == FOLLOW_ALL || rw_is_in_cgroup(task));
 }
 
+RW_INLINE bool rw_in_target(void) { return rw_is_target(bpf_get_current_task_btf()); }
+
 RW_INLINE uint64_t rw_upid_at(uint64_t pid, uint64_t level) {
     return pid + bpf_core_field_offset(struct pid, numbers) +
            level * bpf_core_type_size(struct upid);

@@ -24,8 +24,8 @@ pub const WAITS_FOR_CPU: u32 = 2;
 /// Every wait's stack is walked at switch-out, because no hook is available at switch-in.
 pub const WAITS_WALKED_EARLY: u32 = 4;
 
-/// In [`Config::syscall`]: the tracepoint is not filtered by system call.
-pub const ANY_SYSCALL: u32 = 0xffff_ffff;
+/// How many words it takes to have a bit for each system call.
+pub const SYSCALL_WORDS: usize = 16;
 
 /// Fixed before loading, so the verifier drops the code that is not needed.
 #[repr(C)]
@@ -60,8 +60,12 @@ pub struct Config {
     pub deferral: u32,
     /// The `WAITS_*` flags.
     pub waits: u32,
-    /// The system call that the tracepoint is filtered to.
-    pub syscall: u32,
+    /// Whether the probes report a heap's blocks, and count no hits.
+    pub watches_heap: u32,
+    /// The mean bytes between the allocations that BPF samples, or 0 for all.
+    pub heap_interval: u64,
+    /// A bit for each system call that is probed.
+    pub syscalls: [u64; SYSCALL_WORDS],
     /// Whether events are sent one by one, with their times.
     pub keeps_times: u64,
 }
@@ -224,7 +228,7 @@ pub struct Weight {
 impl std::ops::AddAssign for Weight {
     fn add_assign(&mut self, other: Self) {
         self.count += other.count;
-        self.total += other.total;
+        self.total = self.total.saturating_add(other.total);
         self.runnable_ns += other.runnable_ns;
         self.running_ns += other.running_ns;
         self.longest_ns = self.longest_ns.max(other.longest_ns);
@@ -261,12 +265,26 @@ pub struct ThreadStack {
     pub thread: Thread,
 }
 
+/// What tells a probe's hits apart, beside their stacks.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
+pub struct Tag {
+    /// The value that it is labelled by. That of a string is the key of its bytes.
+    pub label: u64,
+    /// The number of its probe.
+    pub probe: u32,
+    /// One more than the bucket of its latency, or 0.
+    pub latency: u32,
+}
+
 /// A sample, a probe hit or a wait.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromBytes, IntoBytes, Immutable)]
 pub struct Event {
     /// Where it happened.
     pub place: ThreadStack,
+    /// All 0 for a sample or a wait.
+    pub tag: Tag,
     /// The waker of a wait, with an empty thread if that was an interrupt. For a sample or a probe
     /// hit, the stack is [`KEY_NONE`].
     pub waker: ThreadStack,
@@ -367,7 +385,7 @@ pub struct State {
     pub exit_hook_attached: u64,
     /// When waits began to be recorded, by `CLOCK_MONOTONIC`, or 0.
     pub started_ns: u64,
-    /// When that ended, or 0.
+    /// When the recording of waits or of a heap ended, or 0.
     pub ended_ns: u64,
     /// Whether some thread's waits went unrecorded, because too many threads were alive.
     pub lacked_timeline: u64,
@@ -389,6 +407,10 @@ pub struct State {
     pub handing_over_to: u64,
     /// When user space was last woken for a question.
     pub asked_ns: u64,
+    /// Odd while every free is seen. It changes whenever one may have been missed.
+    pub heap_epoch: u64,
+    /// How many of a heap's events found no room in the ring.
+    pub lost_heap_events: u64,
     /// Always 0, which the verifier cannot know.
     pub zero: u64,
     /// The events that found room neither in the count map nor in the ring.
@@ -421,6 +443,14 @@ pub struct Tally {
     pub timed_bucket: u64,
     /// How many were sent in it.
     pub timed: u64,
+    /// How many probed calls were entered.
+    pub calls_begun: u64,
+    /// How many of those returned.
+    pub calls_ended: u64,
+    /// How many values that a probe's steps needed could not be read.
+    pub unread_values: u64,
+    /// How many times any process has hit a heap's probes.
+    pub heap_traps: u64,
 }
 
 /// BPF's view of one of rootward's own mappings, as `rw_locate` reports it.

@@ -17,7 +17,7 @@ use crate::library::linked;
 use crate::memory_map::MemoryMap;
 use crate::successors::Newest;
 use crate::syscall_exit::Relocated;
-use crate::{Deferral, Follow, ProbeSite, Settings, locators, lock, preconditions};
+use crate::{Deferral, Follow, Settings, locators, lock, preconditions};
 
 /// The compiled object of this name: the build with task work if `$deferral` needs it.
 macro_rules! object {
@@ -81,6 +81,7 @@ impl Bpf {
             syscall_exit_hook: Mutex::new(syscall_exit_hook.map(Arc::new)),
             _following: Vec::new(),
         };
+        settings.probes.publish(&bpf)?;
         bpf.test_lookup(settings.snapshots_only)?;
         if settings.follow == Follow::Marked {
             let links = ["rw_on_fork", "rw_on_exec"].map(|name| bpf.attach(name));
@@ -251,7 +252,7 @@ fn refusal(error: &libbpf_rs::Error, settings: &Settings) -> Error {
     let log = libbpf_warnings();
     if error.kind() != ErrorKind::PermissionDenied || log.contains("PROG LOAD LOG") {
         preconditions::explain_log(format!("{error:#}\n{log}"))
-    } else if matches!(settings.probe, Some(ProbeSite::Fentry(_))) {
+    } else if settings.probes.fentry().is_some() {
         Error::NoKernelProbes
     } else {
         Error::Call {

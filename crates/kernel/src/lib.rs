@@ -9,6 +9,7 @@ mod abilities;
 mod arch;
 mod bpf;
 pub mod branches;
+mod btf;
 mod child;
 mod counts;
 mod cpus;
@@ -16,6 +17,7 @@ mod error;
 pub mod event;
 mod free_space;
 mod guardian;
+pub mod heap_abi;
 mod library;
 mod locate;
 mod locators;
@@ -25,6 +27,8 @@ mod parking;
 mod perf;
 mod preconditions;
 mod probe;
+pub mod probe_abi;
+mod probe_plan;
 mod rate_limit;
 mod records;
 mod release;
@@ -40,11 +44,13 @@ mod tally;
 mod target_uprobes;
 mod targets;
 mod throttling;
+mod trace_events;
 mod tracefs;
 mod waits;
 
 pub use abilities::{Deferral, has_kprobes, tracepoints};
 pub use bpf::Bpf;
+pub use btf::KernelTypes;
 pub use child::{Credentials, prepare_child};
 pub use counts::Counts;
 pub use cpus::{Hotplug, online_cpus};
@@ -52,7 +58,8 @@ pub use error::Error;
 pub use library::RuntimeObject;
 pub use locators::{LocatorObject, compile_locator};
 pub use parking::Parking;
-pub use probe::{AttachedProbe, ProbeSite, SemaphoreRepair, UserSite};
+pub use probe::{AttachedProbes, SemaphoreRepair, UserSite};
+pub use probe_plan::{KernelHook, ProbePlan, Side};
 pub use records::{Record, Records, UserStack};
 pub use release::return_free_memory;
 pub use sampler::{Sampler, SamplerExtender, SamplerReport};
@@ -60,9 +67,16 @@ pub use settings::{Follow, Settings, SleeperHook, WaitSettings};
 pub use side_band::{Change, FileNumbers, MappedCode, SideBand, SideBandEvent, Watched};
 pub use syscall_exit::SyscallExitHook;
 pub use tables::Tables;
-pub use tally::WalkCosts;
+pub use tally::{ProbeTotals, WalkCosts};
 pub use target_uprobes::UprobeFilter;
+pub use trace_events::{EventField, TraceEvents};
 pub use waits::{MORE_THREADS, WaitHooks};
+
+/// The library that samples a command's allocations, without and with C++'s operators.
+pub static HEAP_LIBRARIES: [&[u8]; 2] = [
+    include_bytes!(concat!(env!("OUT_DIR"), "/heap.so")),
+    include_bytes!(concat!(env!("OUT_DIR"), "/heap-new.so")),
+];
 
 /// Whether an address lies in the kernel's half.
 pub fn is_kernel_address(address: u64) -> bool {

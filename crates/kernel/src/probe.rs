@@ -1,5 +1,6 @@
-//! Attaching the programs that count a probe's hits.
+//! Attaching the programs that run at a plan's probes.
 
+use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
@@ -8,31 +9,17 @@ use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{ProgramMut, UprobeOpts};
 use libbpf_sys::{BPF_PERF_EVENT, bpf_link_create_opts};
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 
 use crate::bpf::state;
-use crate::branches::{ProbePlace, link_event};
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
+use crate::perf::{self, Scope};
+use crate::probe_abi::SITE_ANY_OFFSET;
+use crate::probe_plan::UprobeGroup;
 use crate::successors::UPROBE_PROGRAM;
 use crate::target_uprobes::TargetUprobes;
-use crate::{Bpf, UprobeFilter, lock, semaphores};
-
-/// Where hits are counted.
-#[derive(Clone, Debug)]
-pub enum ProbeSite {
-    /// Instructions of a file.
-    User(Arc<File>, Vec<UserSite>, Vec<SemaphoreRepair>),
-    /// A tracepoint, without its group.
-    Tracepoint(String),
-    /// `sys_enter` or `sys_exit`, for one system call.
-    Syscall(&'static str, u32),
-    /// A kernel function, by kprobe.
-    Kprobe(String),
-    /// Several kernel functions of one name, by address.
-    Kprobes(Vec<u64>),
-    /// A kernel function, by fentry.
-    Fentry(String),
-}
+use crate::{Bpf, KernelHook, ProbePlan, Side, UprobeFilter, lock, semaphores};
 
 /// An instruction that is safe to probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,98 +42,146 @@ pub struct SemaphoreRepair {
     pub count: u16,
 }
 
-impl ProbeSite {
-    pub(crate) fn program(&self) -> &'static str {
-        match self {
-            Self::User(..) => UPROBE_PROGRAM,
-            Self::Tracepoint(_) | Self::Syscall(..) => "rw_on_tracepoint",
-            Self::Kprobe(_) | Self::Kprobes(_) => "rw_on_kprobe",
-            Self::Fentry(_) => "rw_on_fentry",
-        }
-    }
-}
-
-/// Counts hits until dropped.
+/// Runs a plan's steps until dropped.
 #[derive(Default)]
-pub struct AttachedProbe {
+pub struct AttachedProbes {
     links: Vec<Box<dyn Send + Sync>>,
     uprobes: Option<Arc<Mutex<Uprobes>>>,
+    /// The functions on which the kernel would place no kprobe.
+    pub refused: Vec<String>,
 }
 
-/// Where the program that counts a uprobe's hits is attached.
+/// Where the program for uprobes is attached.
 pub(crate) struct Uprobes {
-    file: Arc<File>,
-    sites: Vec<UserSite>,
+    groups: Vec<UprobeGroup>,
     uprobe_filter: Option<UprobeFilter>,
     /// `None` once the recording has detached them.
-    attached: Option<AttachedProbe>,
+    attached: Option<AttachedProbes>,
 }
 
 impl Uprobes {
     /// Attaches `program`, and only then detaches the one before.
     pub(crate) fn move_to(&mut self, program: &ProgramMut<'_>) -> Result<(), Error> {
         if let Some(attached) = &mut self.attached {
-            let (mut new, place) = (AttachedProbe::default(), (&*self.file, &self.sites[..]));
-            new.add_uprobes(self.uprobe_filter.as_ref(), place, (program, 0))?;
+            let mut new = AttachedProbes::default();
+            for group in &self.groups {
+                let (place, cookie) = (
+                    (&*group.file, &group.sites[..]),
+                    group.key | SITE_ANY_OFFSET,
+                );
+                new.add_uprobes(self.uprobe_filter.as_ref(), place, (program, cookie))?;
+            }
             *attached = new;
         }
         Ok(())
     }
 }
 
-impl AttachedProbe {
-    /// Attaches to the site that the object was loaded for. A uprobe with no `uprobe_filter` is in
+impl AttachedProbes {
+    /// Attaches to the plan that the object was loaded for. A uprobe with no `uprobe_filter` is in
     /// every process that maps its file.
     pub fn new(
         bpf: &Bpf,
-        site: &ProbeSite,
+        plan: &ProbePlan,
         uprobe_filter: Option<&UprobeFilter>,
     ) -> Result<Self, Error> {
-        let (program, mut attached) = (bpf.program(site.program()), Self::default());
-        let link = match site {
-            ProbeSite::User(file, sites, repairs) => {
-                let mut uprobes = Uprobes {
-                    file: file.clone(),
-                    sites: sites.clone(),
-                    uprobe_filter: uprobe_filter.cloned(),
-                    attached: Some(Self::default()),
-                };
-                let newest = &mut *lock(&bpf.newest);
-                uprobes.move_to(&newest.program(bpf, UPROBE_PROGRAM))?;
-                newest.uprobes = Arc::downgrade(attached.uprobes.insert(Arc::new(uprobes.into())));
-                if !repairs.is_empty() {
-                    let serving = semaphores::serve(bpf).during("watch the USDT semaphores")?;
-                    attached.links.push(Box::new(serving));
-                }
-                for repair in repairs {
-                    let site = UserSite {
-                        offset: repair.site,
-                        semaphore: 0,
-                    };
-                    let cookie = (repair.distance as u64) << 32 | u64::from(repair.count);
-                    let program = bpf.program("rw_repair_semaphore");
-                    attached.add_uprobes(uprobe_filter, (file, &[site]), (&program, cookie))?;
-                }
-                return Ok(attached);
-            }
-            ProbeSite::Kprobes(addresses) => {
-                for &place in addresses {
-                    let link = link_event(program.as_fd(), None, ProbePlace { place, site: 0 });
-                    attached
-                        .links
-                        .push(Box::new(link.during("attach the probe")?));
-                }
-                return Ok(attached);
-            }
-            ProbeSite::Tracepoint(name) => program.attach_raw_tracepoint(name),
-            ProbeSite::Syscall(name, _) => program.attach_raw_tracepoint(name),
-            ProbeSite::Kprobe(name) => program.attach_kprobe(false, name),
-            ProbeSite::Fentry(_) => program.attach(),
-        };
-        attached
-            .links
-            .push(Box::new(link.during("attach the probe")?));
+        let mut attached = Self::default();
+        if !plan.uprobes.is_empty() {
+            let mut uprobes = Uprobes {
+                groups: plan.uprobes.clone(),
+                uprobe_filter: uprobe_filter.cloned(),
+                attached: Some(Self::default()),
+            };
+            let newest = &mut *lock(&bpf.newest);
+            uprobes.move_to(&newest.program(bpf, UPROBE_PROGRAM))?;
+            newest.uprobes = Arc::downgrade(attached.uprobes.insert(Arc::new(uprobes.into())));
+        }
+        attached.add_repairs(bpf, plan, uprobe_filter)?;
+        attached.add_hooks(bpf, plan)?;
         Ok(attached)
+    }
+
+    /// Reports the execs and exits that end the targets' heaps.
+    pub fn of_heap_lifetimes(bpf: &Bpf) -> Result<Self, Error> {
+        let mut attached = Self::default();
+        for program in ["rw_on_heap_exec", "rw_on_heap_exit"] {
+            attached.links.push(Box::new(bpf.attach(program)?));
+        }
+        Ok(attached)
+    }
+
+    fn add_repairs(
+        &mut self,
+        bpf: &Bpf,
+        plan: &ProbePlan,
+        uprobe_filter: Option<&UprobeFilter>,
+    ) -> Result<(), Error> {
+        if !plan.repairs.is_empty() {
+            let serving = semaphores::serve(bpf).during("watch the USDT semaphores")?;
+            self.links.push(Box::new(serving));
+        }
+        for (file, repair) in &plan.repairs {
+            let site = UserSite {
+                offset: repair.site,
+                semaphore: 0,
+            };
+            let cookie = (repair.distance as u64) << 32 | u64::from(repair.count);
+            let program = bpf.program("rw_repair_semaphore");
+            self.add_uprobes(uprobe_filter, (file, &[site]), (&program, cookie))?;
+        }
+        Ok(())
+    }
+
+    fn add_hooks(&mut self, bpf: &Bpf, plan: &ProbePlan) -> Result<(), Error> {
+        const ACTION: &str = "attach the probe";
+        let (mut programs, mut refusal) = (Vec::new(), None);
+        // Returns come first, so that each call whose entry is seen can end.
+        for (hook, key) in plan.hooks.iter().rev() {
+            let program = bpf.program(hook.program());
+            let event = match hook {
+                KernelHook::TraceEvent(id) => {
+                    let mut attributes = perf::software_event(0);
+                    (attributes.type_, attributes.config) = (PERF_TYPE_TRACEPOINT, *id);
+                    perf::open(&attributes, Scope::Everyone, 0).during(ACTION)?
+                }
+                KernelHook::Kprobe(address, name, side) => {
+                    let text = CString::new(name.as_str())
+                        .ok()
+                        .filter(|_| address.is_none());
+                    let (place, is_return) = (address.unwrap_or(0), *side == Side::Return);
+                    match probe_event("kprobe", text.as_deref(), place, is_return) {
+                        Ok(event) => event,
+                        Err(error) => {
+                            self.refused.push(name.clone());
+                            refusal = Some(error);
+                            continue;
+                        }
+                    }
+                }
+                _ if programs.contains(&hook.program()) => continue,
+                _ => {
+                    programs.push(hook.program());
+                    let link = match hook {
+                        KernelHook::Tracepoint(name) => program.attach_raw_tracepoint(name),
+                        KernelHook::Syscall(_, Side::Entry) => {
+                            program.attach_raw_tracepoint("sys_enter")
+                        }
+                        KernelHook::Syscall(..) => program.attach_raw_tracepoint("sys_exit"),
+                        _ => program.attach(),
+                    };
+                    self.links.push(Box::new(link.during(ACTION)?));
+                    continue;
+                }
+            };
+            let link = link_to_event(program.as_fd(), &event, *key);
+            self.links.push(Box::new(link.during(ACTION)?));
+        }
+        self.refused.dedup();
+        let is_empty = self.links.is_empty() && self.uprobes.is_none();
+        refusal
+            .filter(|_| is_empty)
+            .map_or(Ok(()), Err)
+            .during(ACTION)
     }
 
     fn add_uprobes(
@@ -189,7 +224,7 @@ impl Bpf {
     }
 }
 
-impl Drop for AttachedProbe {
+impl Drop for AttachedProbes {
     fn drop(&mut self) {
         let counting = self
             .uprobes
@@ -241,4 +276,25 @@ pub(crate) fn link_to_event(
     let mut options = link_options();
     options.__bindgen_anon_1.perf_event.bpf_cookie = cookie;
     link(program, event.as_raw_fd(), BPF_PERF_EVENT, options)
+}
+
+/// Opens a `kprobe` or a `uprobe` at a place: an address, or an offset from `name`. A program that
+/// is linked to it runs on every CPU, not just the event's.
+pub(crate) fn probe_event(
+    source: &str,
+    name: Option<&CStr>,
+    place: u64,
+    is_return: bool,
+) -> io::Result<OwnedFd> {
+    let mut attributes = perf::software_event(is_return.into());
+    attributes.type_ = event_source(source).ok_or(io::ErrorKind::Unsupported)?;
+    attributes.config1 = name.map_or(0, |name| name.as_ptr() as u64);
+    attributes.config2 = place;
+    perf::open(&attributes, Scope::Everyone, 0)
+}
+
+/// The number of a PMU, if the machine has it.
+pub(crate) fn event_source(name: &str) -> Option<u32> {
+    let number = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type"));
+    number.ok()?.trim().parse().ok()
 }

@@ -15,6 +15,7 @@ use crate::abi::{
     WeightRecord,
 };
 use crate::error::{During, Error};
+use crate::probe_abi::{HeapRecord, RECORD_HEAP};
 use crate::sample_abi::SampleRecord;
 
 /// Values from here up mark a change of context in a perf call chain, and are not frames.
@@ -50,6 +51,8 @@ pub enum Record {
     Memory(MemoryRecord, Vec<u8>),
     /// A piece of a runtime's data, such as a name or a table of lines.
     Bytes(MemoryRecord, Vec<u8>),
+    /// An allocation, a free, or the end of a process's heap.
+    Heap(HeapRecord),
     /// A runtime's question.
     Question(QuestionRecord, Vec<u8>),
 }
@@ -61,6 +64,7 @@ impl Record {
             Self::User(stack) | Self::Snapshot(stack) => Some(stack.header.time_ns),
             Self::Sample(sample, _) => Some(sample.time_ns),
             Self::Question(question, _) => Some(question.time_ns),
+            Self::Heap(event) => Some(event.time_ns),
             _ => None,
         }
     }
@@ -125,6 +129,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Record> {
                 frames: words(frames).collect(),
             })))
         }
+        RECORD_HEAP => HeapRecord::read_from_bytes(bytes).ok().map(Record::Heap),
         RECORD_KERNEL => {
             let (header, frames) = KernelRecord::read_from_prefix(bytes).ok()?;
             let frames = words(frames).filter(|&address| address < FIRST_CONTEXT_MARKER);

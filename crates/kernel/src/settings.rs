@@ -8,14 +8,14 @@ use rootward_unwind::state::{RUNTIME_FIRST_LOCATOR, Walk};
 use zerocopy::IntoBytes;
 
 use crate::abi::{
-    ANY_SYSCALL, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, ThreadStack, WAITS_BLOCKED,
+    Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Tag, ThreadStack, WAITS_BLOCKED,
     WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
 };
 use crate::bpf::CONFIG_MAP;
 use crate::error::{During, Error};
 use crate::successors::{UPROBE_PROGRAM, slot_of};
 use crate::waits::{MORE_THREADS, threads_alive};
-use crate::{Deferral, LocatorObject, ProbeSite, RuntimeObject, online_cpus};
+use crate::{Deferral, LocatorObject, ProbePlan, RuntimeObject, online_cpus};
 
 /// Scratch slots for walks that interrupt other walks, on top of one slot per CPU.
 const SPARE_SLOTS: u32 = 16;
@@ -25,6 +25,8 @@ const SPARE_SLOTS_FOR_UPROBES: u32 = 512;
 const SLOTS_ONE_PART_IN: u64 = 16;
 /// How many threads can be in a uprobe at the moment when it is moved to another program.
 const HITS_AT_ONCE: u32 = 8192;
+/// How many probed calls can be under way. Past that, the oldest are not timed.
+const CALLS_AT_ONCE: u32 = 65_536;
 /// The least allowance per tick, up to a quarter of the period. A user who asks for a high rate
 /// accepts more overhead, so ordinary walks should not make ticks be skipped.
 const ORDINARY_WALK: Duration = Duration::from_micros(20);
@@ -57,8 +59,8 @@ pub struct Settings {
     pub any_event: bool,
     /// How to record waits, if at all.
     pub waits: Option<WaitSettings>,
-    /// What to count the hits of.
-    pub probe: Option<ProbeSite>,
+    /// What to probe.
+    pub probes: ProbePlan,
     /// How walks resume after a non-resident page. With `None`, no page is ever faulted in, even by
     /// a hook that may sleep.
     pub deferral: Option<Deferral>,
@@ -124,6 +126,10 @@ impl Settings {
         let events = cpus
             .saturating_mul(self.frequency.unwrap_or(0))
             .clamp(1 << 14, 1 << 19);
+        let key_size = match self.probes.sites.is_empty() {
+            true => size_of::<(u64, ThreadStack)>(),
+            false => size_of::<(u64, ThreadStack, Tag)>(),
+        };
         for mut map in open.maps_mut() {
             match map.name().to_str().unwrap_or_default() {
                 CONFIG_MAP => map.set_initial_value(config.as_bytes()),
@@ -139,9 +145,12 @@ impl Settings {
                 "rw_counts_0" | "rw_counts_1" if self.waits.is_some() => {
                     map.set_max_entries(events)
                 }
-                "rw_counts_0" | "rw_counts_1" => map
-                    .set_max_entries(events)
-                    .and(map.set_key_size(size_of::<(u64, ThreadStack)>() as u32)),
+                "rw_counts_0" | "rw_counts_1" => {
+                    (map.set_max_entries(events)).and(map.set_key_size(key_size as u32))
+                }
+                "rw_probe_sites" => map.set_max_entries(self.probes.sites.len().max(1) as u32),
+                "rw_probe_steps" => map.set_max_entries(self.probes.steps.len().max(1) as u32),
+                "rw_probe_calls" if self.probes.follows_calls() => map.set_max_entries(CALLS_AT_ONCE),
                 _ => Ok(()),
             }
             .during("size a BPF map")?;
@@ -151,9 +160,10 @@ impl Settings {
             let name = program.name().to_string_lossy().into_owned();
             let walks = name == UPROBE_PROGRAM || maps.contains(&slot_of(&name).into());
             program.set_autoload(self.needs(&name) && (config.program_set == 0 || walks));
-            if let ("rw_on_fentry", Some(ProbeSite::Fentry(function))) = (&*name, &self.probe) {
+            if let ("rw_on_fentry" | "rw_on_fexit", Some(function)) = (&*name, self.probes.fentry())
+            {
                 program
-                    .set_attach_target(0, Some(function.clone()))
+                    .set_attach_target(0, Some(function.into()))
                     .map_err(|_| Error::NoKernelProbes)?;
             }
         }
@@ -176,13 +186,7 @@ impl Settings {
             "rw_on_scheduled" => hook == Some(&SleeperHook::Tracepoint),
             "rw_on_switch_finished" => matches!(hook, Some(SleeperHook::Kprobe(_))),
             "rw_on_page_fault" => self.deferral == Some(Deferral::SyscallExit),
-            "rw_repair_semaphore" => {
-                matches!(&self.probe, Some(ProbeSite::User(_, _, repairs)) if !repairs.is_empty())
-            }
-            _ => self
-                .probe
-                .as_ref()
-                .is_some_and(|site| site.program() == program),
+            _ => self.probes.needs(program),
         }
     }
 
@@ -224,10 +228,9 @@ impl Settings {
             helper_reads: self.helper_reads.into(),
             pages_in: self.deferral.is_some().into(),
             deferral: self.deferral.unwrap_or(Deferral::None) as u32,
-            syscall: match self.probe {
-                Some(ProbeSite::Syscall(_, number)) => number,
-                _ => ANY_SYSCALL,
-            },
+            syscalls: self.probes.syscalls(),
+            watches_heap: self.probes.heap_interval.is_some().into(),
+            heap_interval: self.probes.heap_interval.unwrap_or(0),
             ..Config::default()
         };
         if let Some(waits) = &self.waits {

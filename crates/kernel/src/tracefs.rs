@@ -80,7 +80,7 @@ impl Tracefs {
         self.file("uprobe_events", OFlags::WRONLY | OFlags::APPEND)
     }
 
-    fn read(&self, path: &str) -> io::Result<String> {
+    pub(crate) fn read(&self, path: &str) -> io::Result<String> {
         let mut bytes = Vec::new();
         self.file(path, OFlags::RDONLY)?.read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())

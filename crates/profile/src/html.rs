@@ -32,6 +32,7 @@ const AFTER_DATA: &str = concat!(
     "<script type=\"module\">\n",
     include_str!("../viewer/data.js"),
     include_str!("../viewer/times.js"),
+    include_str!("../viewer/amounts.js"),
     include_str!("../viewer/narrowing.js"),
     include_str!("../viewer/slice.js"),
     include_str!("../viewer/shape.js"),
@@ -114,6 +115,7 @@ pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut tables = tables(profile, &stacks);
     add_time_tables(&mut tables, profile, &stacks);
     tables["firstUs"] = times.first_us.into();
+    tables["hasAmounts"] = (!times.amount.is_empty()).into();
     out.write_all(BEFORE_DATA.as_bytes())?;
     // Only `<` can end a script element or open a comment in it, and JSON has it only in strings.
     let tables = tables.to_string().replace('<', "\\u003c");
@@ -133,6 +135,7 @@ pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
         times.length_us,
         times.count,
         times.waker,
+        times.amount,
     ] {
         gzip.write_all(&column)?;
     }
@@ -166,6 +169,8 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
                 "name": printable(&each.name),
                 "unit": printable(&each.unit),
                 "weights": weights,
+                "isCount": profile.is_count(index),
+                "isInUse": profile.is_in_use(index),
                 "baseScale": base_scale(profile, &each.name),
             })
         });

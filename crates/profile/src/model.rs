@@ -271,6 +271,11 @@ impl Label {
     /// The key of the process's cgroup.
     pub const CGROUP: &str = "cgroup";
 
+    /// The key of the probe that was hit.
+    pub const PROBE: &str = "probe";
+    /// The key of the range that a call's latency lies in.
+    pub const LATENCY: &str = "latency";
+
     /// The key that marks the negated samples of a comparison's base, as in pprof.
     pub const BASE: &str = "pprof::base";
 

@@ -151,6 +151,8 @@ class App {
       ui.details.scrollTop = 0;
     });
     if (this.whole.eventCount) this.strip.draw(view);
+    ui.peak.hidden = !this.whole.times.isHeap;
+    if (!ui.peak.hidden) ui.peak.textContent = peakText(this.strip.peak);
     const render = { graph: this.renderGraph, timeline: this.renderTimeline }[view.tab] || this.renderList;
     const isEmpty = render.call(this, wasHidden);
     ui.message.textContent = isEmpty ? `No ${slice.total.size ? "match" : "samples"} to show.` : "";

@@ -7,6 +7,8 @@
  * @property {string} name
  * @property {string} unit
  * @property {number[]} weights One a stack. Those of a differential profile's base are negative.
+ * @property {boolean} isCount Whether it counts events or blocks, and does not sum their amounts.
+ * @property {boolean} isInUse Whether it is what a heap holds, and not a sum over time.
  * @property {number | null} baseScale What the base's weights were multiplied by, if that is known.
  *
  * @typedef {object} FrameStyle
@@ -64,6 +66,7 @@
  * @property {number | null} cpuType
  * @property {boolean} hasWaits
  * @property {number} eventCount 0 if times were not kept.
+ * @property {boolean} hasAmounts Whether events have weights of their own.
  * @property {number} firstUs
  * @property {number} periodUs What a sample of a clock stands for, or 0.
  *

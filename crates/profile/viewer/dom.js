@@ -39,6 +39,7 @@ const ui = {
   canvas: byId("canvas", HTMLCanvasElement),
   time: byId("time", HTMLElement),
   strip: byId("strip", HTMLCanvasElement),
+  peak: byId("peak", HTMLButtonElement),
   unspan: byId("unspan", HTMLButtonElement),
   hint: byId("hint", HTMLElement),
   hiding: byId("hiding", HTMLElement),

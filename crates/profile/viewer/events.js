@@ -20,6 +20,10 @@ function eventText({ tracks, profile: { times } }, event) {
   const { name, tid } = tracks.ownerOf(event);
   const [from, to] = [times.starts[event], times.endOf(event)].map(formatMoment);
   const [length, count] = [times.lengths[event], times.counts[event]];
+  if (times.isHeap) {
+    const size = formatWeight(Math.abs(times.amounts[event]), BYTES);
+    return `${size} of ${name} ${tid} ${times.amounts[event] < 0 ? "went" : "came"} at ${from}`;
+  }
   if (!length) return `${name} ${tid}, at ${from}${count > 1 ? `, ${count} times` : ""}`;
   const when = count > 1 ? `in ${count} waits near ${to}` : `from ${from} to ${to}`;
   return `${name} ${tid} was ${STATE_NAMES[tracks.stateOf(event)]} for ${formatTime(length)}, ${when}`;

@@ -44,6 +44,7 @@ function simplified(profile, hidden, mergesPools) {
 function during(profile, span) {
   const shares = profile.times.sharesIn(span);
   const sampleTypes = profile.sampleTypes.map((type) => {
+    if (profile.hasAmounts) return { ...type, weights: amountsDuring(profile.times, type, span) };
     const weights = type.weights.slice();
     for (let stack = 0; stack < weights.length; stack++) {
       weights[stack] = Math.round(weights[stack] * shares[stack]);

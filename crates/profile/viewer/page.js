@@ -50,7 +50,7 @@ function showProfileFacts(profile, change) {
  * @param {Profile} profile
  * @param {View} view
  */
-function showTimeControls({ eventCount, isDifferential, frameKind, stackIsIdle, pools }, view) {
+function showTimeControls({ eventCount, isDifferential, frameKind, stackIsIdle, pools, times }, view) {
   const { span, base } = view;
   /** @type {(ends: Span | null) => string} */
   const text = (ends) => (ends ? ends.map(formatMoment).join(" to ") : "all");
@@ -60,7 +60,8 @@ function showTimeControls({ eventCount, isDifferential, frameKind, stackIsIdle, 
   const reason = isDifferential
     ? "a comparison has only sums."
     : "this profile has only sums, as those of the agent, of earlier versions and of most other tools do.";
-  const hint = span ? "Shift-drag over another span to compare." : "Drag over the strip to choose a span.";
+  let hint = span ? "Shift-drag over another span to compare." : "Drag over the strip to choose a span.";
+  if (times.isHeap) hint = "The strip is the heap's size. Click it to see what was live then.";
   ui.hint.textContent = ui.hint.title = eventCount ? hint : `No timeline: ${reason}`;
   ui.hiding.querySelectorAll("button").forEach((control, bit) => {
     const isIdle = control.value === "idle";

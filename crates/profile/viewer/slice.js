@@ -1,6 +1,6 @@
 // @ts-check
 // The samples that the sample type and the filters choose.
-/* exported Amount, Slice, entryOf */
+/* exported Amount, Slice, entryOf, hasLabels */
 
 /** A sum of weights. Only in a differential profile is there anything `before`. */
 class Amount {

@@ -37,13 +37,20 @@ class Strip {
     for (const stack of slice.stacks) rates[stack] = slice.weights[stack] / stackSizes[stack];
     /** By state and pixel. */
     this.heights = STATE_NAMES.map(() => new Float64Array(width));
+    /** The most that a heap held, and when. */
+    this.peak = { bytes: 0, us: 0 };
+    /** By pixel, a heap's greatest size there. */
+    this.sizes = times.isHeap ? heapSizes(slice, width, this.peak) : null;
+    if (this.sizes) return;
+    const byAmount = times.amounts.length > 0 && !slice.sampleType.isCount;
     // A wait may cover many pixels, so those between its ends are noted as two steps.
     const steps = STATE_NAMES.map(() => new Float64Array(width + 1));
     /** @type {(us: number) => number} */
     const place = (us) => Math.min(Math.max((us * width) / this.endUs, 0), width - 1e-6);
     for (let event = 0; event < stacks.length; event++) {
-      const weight = rates[stacks[event]] * times.sizeOf(event);
-      if (!weight) continue;
+      const rate = rates[stacks[event]];
+      if (!rate) continue;
+      const weight = byAmount ? times.amounts[event] : rate * times.sizeOf(event);
       const state = stackState[stacks[event]];
       const left = place(starts[event] - (lengths[event] ? 0 : periodUs * counts[event]));
       const right = place(starts[event] + lengths[event]);
@@ -85,6 +92,11 @@ class Strip {
         context.fillRect(3 * x, (top -= size), 3, size);
       }
     }
+    context.fillStyle = colours[RUNNING];
+    (this.sizes || new Float64Array(0)).forEach((bytes, x) => {
+      const size = (bytes / (this.peak.bytes || 1)) * (height - 14);
+      context.fillRect(x, height - size, 1, size);
+    });
     context.fillStyle = theme.getPropertyValue("--quiet");
     drawAxis(context, [0, this.endUs], 0, width);
     for (const [chosen, colour] of /** @type {const} */ ([[base, "--quiet"], [span, "--accent"]])) {

@@ -46,12 +46,23 @@ function spanAt(shares, [from, to]) {
 
 /** @param {App} app */
 function listenToTime(app) {
+  /** @param {number} us */
+  const showLiveAt = (us) => {
+    const { isCount } = app.slice.sampleType;
+    const type = app.whole.sampleTypes.findIndex((it) => it.isInUse && it.isCount === isCount);
+    app.change({ span: [0, Math.max(Math.round(us), 1)], base: null, type: Math.max(type, 0) });
+  };
   listenToDrags(ui.strip, (ends, { shiftKey }, isDone) => {
     const span = spanAt(ends.map((x) => x / ui.strip.clientWidth), [0, app.whole.times.endUs]);
     app.isDragging = !isDone;
     app.show({ ...app.view, [shiftKey ? "base" : "span"]: span });
     if (isDone) app.steps.add(app.view);
-  }, () => app.change({ span: null, base: null }));
+  }, ({ offsetX }) => {
+    const { isHeap, endUs } = app.whole.times;
+    if (isHeap) showLiveAt((offsetX * endUs) / ui.strip.clientWidth);
+    else app.change({ span: null, base: null });
+  });
+  ui.peak.onclick = () => showLiveAt(app.strip.peak.us + 1);
   ui.unspan.onclick = () => app.change({ span: null, base: null });
 
   listenToDrags(ui.tracks, (ends, _, isDone) => {

@@ -23,7 +23,7 @@ class Times {
    * @param {Tables} tables
    * @param {() => number} varint Reads the columns that src/pprof/times.rs packs.
    */
-  constructor({ eventCount, firstUs, stackCount, seconds }, varint) {
+  constructor({ eventCount, firstUs, stackCount, seconds, hasAmounts, sampleTypes }, varint) {
     const column = () => {
       const values = new Float64Array(eventCount);
       for (let event = 0; event < eventCount; event++) values[event] = varint();
@@ -34,6 +34,9 @@ class Times {
     this.lengths = column();
     this.counts = new Uint32Array(column());
     this.wakers = new Uint32Array(column());
+    /** Empty if events have none. Below 0, an event is blocks that left the heap. */
+    this.amounts = hasAmounts ? column().map((it) => (it % 2 ? -(it + 1) / 2 : it / 2)) : new Float64Array(0);
+    this.isHeap = hasAmounts && sampleTypes.some((type) => type.isInUse);
     /** By stack, the samples among a range of events. A drag moves the range's ends only a little. */
     this.sampled = { first: 0, end: 0, sizes: new Float64Array(stackCount) };
     /** @type {number[]} */

@@ -35,10 +35,10 @@ pub use rootward_branches::{
     CodePlace, Gap, ReturnCondition, TakenBranch,
 };
 pub use rootward_core::{
-    Download, Error, ErrorKind, Finished, Format, Frame, FrameKind, Frames, HotFunction, Locator,
-    Mode, Named, Naming, Overhead, Party, Probe, Profile, Progress, Reason, Recording, Runtimes,
-    Sampling, SourceTree, Stack, StackKeys, Summary, Target, UnnamedFile, User, Wait, Waits,
-    printable,
+    Download, Error, ErrorKind, Expression, Finished, Format, Frame, FrameKind, Frames, Heap,
+    HotFunction, Locator, Mode, Named, Naming, Overhead, Party, Probe, Profile, Progress, Reason,
+    Recording, Runtimes, Sampling, SourceTree, Stack, StackKeys, Summary, Target, UnnamedFile,
+    User, Wait, Waits, printable,
 };
 
 // Users move these between threads, so no new field may prevent it.

@@ -7,8 +7,8 @@ use rootward_core::internal::Options;
 use rootward_kernel::event::Rate;
 
 use crate::{
-    BranchQuery, BranchTrace, Error, Locator, Mode, Naming, Recording, Runtimes, StackKeys, Target,
-    User,
+    BranchQuery, BranchTrace, Error, Expression, Locator, Mode, Naming, Probe, Recording, Runtimes,
+    StackKeys, Target, User,
 };
 
 /// An interpreter that a recording can [ready from its start](Recorder::interpreter).
@@ -55,6 +55,44 @@ impl Recorder {
     /// `[short waits]`.
     pub fn min_wait(mut self, shortest: Duration) -> Self {
         self.options.min_wait = shortest;
+        self
+    }
+
+    /// In [`Mode::Trace`], counts this probe's hits too. The label `probe` tells them apart.
+    pub fn probe(mut self, another: Probe) -> Self {
+        self.options.more_probes.push(another);
+        self
+    }
+
+    /// In [`Mode::Trace`], counts only the hits for which this is not 0.
+    pub fn filter(mut self, condition: Expression) -> Self {
+        self.options.query.filter = Some(condition);
+        self
+    }
+
+    /// In [`Mode::Trace`], weighs each hit by this value. A negative one weighs nothing.
+    pub fn weight(mut self, value: Expression) -> Self {
+        self.options.query.weight = Some(value);
+        self
+    }
+
+    /// In [`Mode::Trace`], labels each hit with this value, under the expression's text.
+    pub fn label_by(mut self, value: Expression) -> Self {
+        self.options.query.label = Some(value);
+        self
+    }
+
+    /// In [`Mode::Trace`], weighs each call by the time until it returns, and leaves out those that
+    /// take less than `shortest`.
+    pub fn latency(mut self, shortest: Duration) -> Self {
+        self.options.query.slower_than = Some(shortest);
+        self
+    }
+
+    /// In [`Mode::Heap`], samples once in this many bytes on average, 512 KiB by default. With 0,
+    /// every allocation is recorded.
+    pub fn heap_interval(mut self, bytes: u64) -> Self {
+        self.options.heap_interval = bytes;
         self
     }
 

@@ -35,6 +35,12 @@ pub fn split_clone(mut symbol: &str) -> (&str, Piece) {
     (symbol, piece)
 }
 
+/// Whether the symbol is a copy from which the compiler may have dropped or split parameters.
+pub fn has_other_parameters(symbol: &str) -> bool {
+    let suffixes = &symbol[split_clone(symbol).0.len()..];
+    (suffixes.split('.')).any(|it| matches!(it, "constprop" | "isra" | "part" | "specialized"))
+}
+
 fn last_suffix(symbol: &str) -> Option<(&str, Piece)> {
     let is_number = |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_digit());
     match symbol.rsplit_once('.')? {

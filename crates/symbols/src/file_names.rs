@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::path::Path;
 
-use rootward_elf::{ElfFile, FileOffset};
+use rootward_elf::{ElfFile, FileOffset, Signature};
 use rustc_hash::FxHashMap;
 
-use crate::clones::{Piece, split_clone};
+use crate::clones::{Piece, has_other_parameters, split_clone};
 use crate::demangle::{shown_name, without_version};
 use crate::dwarf::{Dwarf, SplitFiles};
 use crate::function_bounds::FunctionBounds;
@@ -175,6 +175,16 @@ impl FileNames {
     pub fn described(&mut self, offset: FileOffset) -> Option<Frame> {
         let address = self.address_of(offset)?;
         self.dwarf.as_mut()?.frames(address).pop()
+    }
+
+    /// What is known of how the function that starts at `offset` is called.
+    pub fn signature(&mut self, offset: FileOffset) -> Option<Signature> {
+        let address = self.address_of(offset)?;
+        let described = self.dwarf.as_mut().and_then(|it| it.signature(address));
+        let mut signature = described.unwrap_or_default();
+        let symbol = self.symbol(address).map(|it| it.system_name);
+        signature.is_altered |= symbol.is_some_and(|it| has_other_parameters(&it));
+        Some(signature)
     }
 
     /// The spelling of the first symbol that starts after `offset`.

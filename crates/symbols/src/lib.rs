@@ -32,7 +32,7 @@ mod symbol_table;
 mod unopened;
 mod vdso;
 
-pub use clones::{Piece, split_clone};
+pub use clones::{Piece, has_other_parameters, split_clone};
 pub use demangle::{demangle, is_rust};
 pub use file_names::{Defined, FileNames, Frame, Names};
 pub use function_bounds::FunctionBounds;

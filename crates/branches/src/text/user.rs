@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use rootward_core::internal::{Function, ProbedFile};
+use rootward_core::internal::{Function, ProbedFile, sure_instructions};
 use rootward_core::{Error, Naming};
-use rootward_elf::flow::{Code, EdgeKind, Graph, Instruction as _, Node, SPAN_LIMIT};
+use rootward_elf::flow::{Code, Instruction as _, SPAN_LIMIT};
 use rootward_elf::{ElfAddress, FileOffset};
 use rootward_symbols::{Defined, FileNames, Piece};
 use rustc_hash::FxHashMap;
@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 use super::{Text, Thunk};
 use crate::CodePlace;
 use crate::arch::Instruction;
-use crate::arch::branches::addresses_in;
 use crate::source_lines::SourceLines;
 
 pub(crate) struct UserCode {
@@ -80,19 +79,8 @@ impl Text for UserCode {
     }
 
     fn instructions(&mut self, part: &Range<u64>, from: u64) -> Vec<(u64, Instruction)> {
-        let graph = self
-            .code
-            .graph(ElfAddress(part.start)..ElfAddress(part.end));
-        let is_inside = |index: &usize| part.contains(&graph.nodes()[*index].address().0);
-        let mut sure = Vec::from_iter((0..graph.nodes().len()).filter(is_inside));
-        if !holds_only_code(&graph, &sure, part) {
-            let reached = reached_from(&graph, from);
-            sure.retain(|&index| reached[index]);
-        }
-        let nodes = sure.into_iter().map(|index| &graph.nodes()[index]);
-        nodes
-            .map(|node| (node.start().0, node.instruction))
-            .collect()
+        let nodes = sure_instructions(&mut self.code, part, from).into_iter();
+        nodes.map(|it| (it.start().0, it.instruction)).collect()
     }
 
     fn instruction(&self, address: u64) -> Option<Instruction> {
@@ -123,43 +111,4 @@ impl Text for UserCode {
         place.text = self.sources.line(&place.source, place.line);
         place
     }
-}
-
-/// Whether all of a part can be taken for code. A probe on data, or inside an instruction, corrupts
-/// the program, yet probing only reachable code would miss catch blocks. So the part must decode
-/// from end to end, its jumps must land on instruction boundaries, and no instruction may take an
-/// address inside it, as one that read data there would.
-fn holds_only_code(graph: &Graph, inside: &[usize], part: &Range<u64>) -> bool {
-    let nodes = || inside.iter().map(|&index| &graph.nodes()[index]);
-    let starts = [part.start]
-        .into_iter()
-        .chain(nodes().map(|node| node.end().0));
-    let points_inside = |node: &Node| {
-        addresses_in(&node.instruction).any(|it| it != part.start && part.contains(&it))
-    };
-    let jumps_astray = |node: &Node| {
-        let target = node.jump_target().filter(|target| part.contains(&target.0));
-        target.is_some_and(|target| graph.index_of(target).is_none())
-    };
-    nodes()
-        .zip(starts)
-        .all(|(node, start)| node.start().0 <= start)
-        && !nodes().any(|node| points_inside(node) || jumps_astray(node))
-}
-
-/// For each node, whether direct edges lead to it.
-fn reached_from(graph: &Graph, from: u64) -> Vec<bool> {
-    let mut reached = vec![false; graph.nodes().len()];
-    let mut open = Vec::from_iter(graph.index_of(ElfAddress(from)));
-    while let Some(index) = open.pop() {
-        if !std::mem::replace(&mut reached[index], true) {
-            let edges = graph.successors(index).iter();
-            open.extend(
-                edges
-                    .filter(|edge| edge.kind != EdgeKind::Table)
-                    .map(|edge| edge.to),
-            );
-        }
-    }
-    reached
 }

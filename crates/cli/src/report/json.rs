@@ -1,6 +1,6 @@
 //! The tables as JSON: see docs/reports.md.
 
-use rootward_profile::{Direction, Name, Profile, WaitParty, Weight};
+use rootward_profile::{Direction, Name, Profile, WaitParty, Weight, latency_range};
 use serde_json::{Value, json};
 
 use super::gate::Growth;
@@ -39,6 +39,24 @@ pub fn tables(
     }
     if asked.waits || (!asked.is_chosen() && profile.is_waiting(profile.default_sample_type)) {
         all["waits"] = waits(profile, measure, asked.limit);
+    }
+    let column = profile.default_sample_type;
+    if asked.stacks || (!asked.is_chosen() && !measure.is_differential && profile.has_latencies()) {
+        let rows = profile.stack_rows(column, asked.limit).into_iter().map(|row| {
+            let buckets = (row.latencies.iter()).map(|(&it, calls)| json!({ "range": latency_range(it), "calls": calls }));
+            let functions = Vec::from_iter(row.functions.iter().map(|it| &it.0));
+            json!({ "functions": functions, "weight": row.values[column], "histogram": Vec::from_iter(buckets) })
+        });
+        all["stacks"] = rows.collect();
+    }
+    if let Some(key) = &asked.by {
+        let rows = profile
+            .label_rows(key, column)
+            .into_iter()
+            .take(asked.limit);
+        all["labels"] = rows
+            .map(|(value, sums)| json!({ "value": value, "weight": sums[column] }))
+            .collect();
     }
     if asked.processes {
         all["processes"] = processes(profile, measure, asked.limit);

@@ -70,10 +70,16 @@ pub struct Tables {
     /// Print each process, with its command line, parent, lifetime and CPU time
     #[arg(long, conflicts_with = "diff")]
     pub processes: bool,
+    /// Print the heaviest whole stacks, with a histogram for each if they are timed calls
+    #[arg(long, conflicts_with = "diff")]
+    pub stacks: bool,
+    /// Print the weight of each value of this label, such as probe or retval
+    #[arg(long, value_name = "KEY", conflicts_with = "diff")]
+    pub by: Option<String>,
     /// Print the tables as JSON
     #[arg(long)]
     pub json: bool,
-    /// How many functions, waits, processes or branches to print; 0 for all
+    /// How many rows of a table to print; 0 for all
     #[arg(short = 'n', long, value_name = "N", default_value = "20", value_parser = row_limit)]
     pub limit: usize,
     /// What to rank functions by
@@ -87,7 +93,14 @@ pub struct Tables {
 impl Tables {
     /// Whether any one table was asked for.
     pub fn is_chosen(&self) -> bool {
-        self.top || self.tree || self.callers || self.waits || self.branches || self.processes
+        self.top
+            || self.tree
+            || self.callers
+            || self.waits
+            || self.branches
+            || self.processes
+            || self.stacks
+            || self.by.is_some()
     }
 }
 

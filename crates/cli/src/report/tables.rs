@@ -1,5 +1,7 @@
 //! Prints a profile's functions, its call tree and its waits.
 
+use std::collections::BTreeSet;
+
 use anyhow::ensure;
 use rootward_profile::{Direction, Profile, Ranked, ValueType, WaitParty, Weight};
 
@@ -7,6 +9,7 @@ use super::branches;
 use super::measure::Measure;
 use super::options::{Sort, Tables};
 use super::page::{BOLD, DIM, PLAIN, Page, named};
+use crate::stacks;
 
 /// Prints the tables that were asked for. If none was and `by_default` is set, it prints the
 /// functions, and any waits or branches.
@@ -36,6 +39,37 @@ pub fn print(
     }
     if asked.waits || (!is_chosen && profile.is_waiting(profile.default_sample_type)) {
         waits(page, profile, measure, limit);
+    }
+    if asked.stacks || (!is_chosen && !measure.is_differential && profile.has_latencies()) {
+        let mut lines = stacks::table(
+            profile,
+            profile.default_sample_type,
+            limit,
+            stacks::MOST_FRAMES,
+        )
+        .into_iter();
+        page.heading(lines.next().unwrap_or_default());
+        lines.for_each(|line| page.line([(PLAIN, line)]));
+    }
+    if let Some(key) = &asked.by {
+        let columns = stacks::columns(profile, profile.default_sample_type);
+        let rows = profile.label_rows(key, profile.default_sample_type);
+        let keys = Vec::from_iter(BTreeSet::from_iter(
+            profile
+                .label_sets
+                .iter()
+                .flatten()
+                .map(|it| it.key.as_str()),
+        ));
+        ensure!(
+            !rows.is_empty(),
+            "no stack has the label {key}; they have: {}",
+            keys.join(", ")
+        );
+        page.heading(stacks::headings(profile, &columns) + key);
+        for (value, sums) in rows.into_iter().take(limit) {
+            page.line([(PLAIN, stacks::amounts(profile, &columns, &sums) + &value)]);
+        }
     }
     if asked.processes {
         processes(page, profile, measure, limit);

@@ -155,8 +155,13 @@ impl Run {
 
     /// The stacks, weighed by how many events had them and not by time.
     pub fn by_count(&self) -> Stacks {
+        self.weighed_by(&self.model().sample_types[0].name)
+    }
+
+    pub fn weighed_by(&self, sample_type: &str) -> Stacks {
         let mut profile = self.model();
-        profile.default_sample_type = 0;
+        let mut types = profile.sample_types.iter();
+        profile.default_sample_type = types.position(|it| it.name == sample_type).unwrap();
         let mut folded = Vec::new();
         profile
             .write(rootward_profile::Format::Folded, &mut folded)

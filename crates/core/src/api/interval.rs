@@ -59,6 +59,11 @@ pub(super) fn describe(
     profile.processes = batch.processes;
     profile.resolution = profile.resolution.max(batch.resolution);
     profile.shift_times(-((start_ns / 1000) as i64));
+    if let Some(heap) = &mut summary.heap {
+        // Just after the peak, so that a span which ends at this time holds it.
+        let peak_us = ((heap.peak_seconds * 1e6) as u64 + 2).saturating_sub(start_ns / 1000);
+        heap.peak_seconds = peak_us as f64 / 1e6;
+    }
     if !options.keeps_times() {
         profile.forget_times();
     }

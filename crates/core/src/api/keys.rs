@@ -145,7 +145,7 @@ impl StackKeys {
                 stack,
                 ..ThreadStack::default()
             };
-            assembler.add_hits(&place, 1, &[1, weight], &Default::default());
+            assembler.add_hits(&place, Vec::new(), 1, &[1, weight], &Default::default());
         }
         *call_graph = std::mem::take(&mut assembler.call_graph);
         let (mut profile, summary) = assembler.finish(self.engine.warnings.clone());

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rootward_kernel::event::Choice;
-use rootward_kernel::{Bpf, Deferral, Follow, Settings};
+use rootward_kernel::{Bpf, Deferral, Follow, ProbePlan, Settings};
 
 use crate::config::{default_cache_dir, is_forced};
 use crate::modes::cpu::Cpu;
+use crate::modes::heap::Allocations;
 use crate::modes::off_cpu::{OffCpu, WaitOptions};
-use crate::modes::probe::Hits;
+use crate::modes::probe::{Hits, Query};
 use crate::pipeline::PipelineOptions;
-use crate::runtimes::RuntimeOptions;
+use crate::runtimes::{RuntimeOptions, RuntimeSet};
 use crate::source::bpf::sampling::plan_here;
 use crate::target::OpenTarget;
 use crate::{Error, Locator, Naming, Probe, Runtimes, User, modes};
@@ -29,6 +30,8 @@ pub enum Mode {
     Wall,
     /// The hits of a probe.
     Trace(Probe),
+    /// The bytes and blocks that were allocated, and those that were never freed.
+    Heap,
 }
 
 /// What a `Recorder` has been told.
@@ -38,6 +41,9 @@ pub struct Options {
     pub mode: Mode,
     pub wakers: bool,
     pub min_wait: Duration,
+    pub more_probes: Vec<Probe>,
+    pub query: Query,
+    pub heap_interval: u64,
     pub page_in: bool,
     pub sampling: Choice,
     pub cache_dir: Option<PathBuf>,
@@ -57,6 +63,9 @@ impl Default for Options {
             mode: Mode::Cpu,
             wakers: false,
             min_wait: Duration::from_micros(50),
+            more_probes: Vec::new(),
+            query: Query::default(),
+            heap_interval: 512 << 10,
             page_in: true,
             sampling: Choice::default(),
             cache_dir: default_cache_dir(),
@@ -112,7 +121,7 @@ impl Options {
             has_uprobes: true,
             any_event: false,
             waits: None,
-            probe: None,
+            probes: ProbePlan::default(),
             deferral: self.deferral(),
             helper_reads: is_forced("helper-reads"),
             snapshots_only: is_forced("snapshots"),
@@ -144,6 +153,7 @@ impl Options {
             wakers: self.wakers,
             shortest: self.min_wait,
         };
+        let naming = self.naming.clone().unwrap_or_default();
         Ok(match &self.mode {
             Mode::Cpu => Box::new(Cpu(plan_here(&self.sampling)?)),
             Mode::OffCpu => Box::new(OffCpu::new(waits, None, self.page_in)?),
@@ -155,8 +165,17 @@ impl Options {
                 Box::new(OffCpu::new(waits, Some(clock), self.page_in)?)
             }
             Mode::Trace(probe) => {
-                let naming = self.naming.clone().unwrap_or_default();
-                Box::new(Hits::new(probe, target, &naming)?)
+                let probes = [std::slice::from_ref(probe), &self.more_probes].concat();
+                Box::new(Hits::new(&probes, &self.query, target, &naming)?)
+            }
+            Mode::Heap => {
+                let runtimes = RuntimeSet::new(&self.pipeline().runtimes);
+                Box::new(Allocations::new(
+                    self.heap_interval,
+                    target,
+                    &naming,
+                    &runtimes,
+                )?)
             }
         })
     }

@@ -62,6 +62,9 @@ impl Recording {
             .sampled_event()
             .map(|plan| sampling::start(plan, &engine, &target, None))
             .transpose()?;
+        if let (OpenTarget::Command(launch), Some(library)) = (&mut target, mode.preload()) {
+            launch.preload(library);
+        }
         target.start(&engine.bpf, options.user.as_ref())?;
         Ok(Self {
             sampler,
@@ -100,8 +103,13 @@ impl Recording {
     /// Each event is in exactly one profile. A wait belongs to the interval in which it ends.
     ///
     /// It also frees the files, tables, stacks and names that are no longer in use, which takes up
-    /// to three calls.
+    /// to three calls. A [heap](crate::Mode::Heap) cannot be flushed.
     pub fn cut(&mut self) -> Result<(Profile, Summary), Error> {
+        if !self.mode.can_flush() {
+            return Err(Error::input(
+                "a heap's profile comes whole, when its recording is finished",
+            ));
+        }
         let (mut batch, until_ns) = self.engine.flush()?;
         batch.warnings.extend(self.mode.warning());
         let span = advance(&mut self.last_cut, until_ns);

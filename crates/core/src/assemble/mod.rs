@@ -148,18 +148,19 @@ impl<'a> Assembler<'a> {
         values: &[u64],
         times: &Times,
     ) {
-        self.add(place, Origin::Sample, count, values, times);
+        self.add(place, Origin::Sample, Vec::new(), count, values, times);
     }
 
     /// Adds `count` probe hits that a thread had under one key.
     pub(crate) fn add_hits(
         &mut self,
         place: &ThreadStack,
+        labels: Vec<Label>,
         count: u64,
         values: &[u64],
         times: &Times,
     ) {
-        self.add(place, Origin::Hook, count, values, times);
+        self.add(place, Origin::Hook, labels, count, values, times);
     }
 
     /// The locations of a hook's stack, leaf first. It adds no sample.
@@ -244,6 +245,7 @@ impl<'a> Assembler<'a> {
         &mut self,
         place: &ThreadStack,
         origin: Origin,
+        mut labels: Vec<Label>,
         count: u64,
         values: &[u64],
         times: &Times,
@@ -256,7 +258,8 @@ impl<'a> Assembler<'a> {
             place.thread
         };
         self.tally_sample(&stack.sampled, count);
-        let labels = self.label_set(&thread, &stack.labels);
+        labels.extend(stack.labels);
+        let labels = self.label_set(&thread, &labels);
         let branches = stack.sampled.branches;
         self.builder
             .add_with(&stack.locations, labels, &signed(values), branches, times);

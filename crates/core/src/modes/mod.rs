@@ -2,9 +2,11 @@
 //! implements [`Mode`], and an arm of `Options::open_mode`.
 
 pub(crate) mod cpu;
+pub(crate) mod heap;
 pub(crate) mod off_cpu;
 pub(crate) mod probe;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use rootward_kernel::Settings;
@@ -30,6 +32,16 @@ pub(crate) trait Mode: Send {
     /// The files whose unwind tables should be ready before its first event.
     fn expected_files(&self) -> Vec<PathBuf> {
         Vec::new()
+    }
+
+    /// The library that a command is to preload.
+    fn preload(&self) -> Option<OsString> {
+        None
+    }
+
+    /// Whether its profile can be taken in parts.
+    fn can_flush(&self) -> bool {
+        true
     }
 
     fn attach(&mut self, _engine: &mut Engine, _target: &OpenTarget) -> Result<(), Error> {
@@ -58,9 +70,7 @@ pub(crate) trait Mode: Send {
 
 /// The sum of one sample type.
 fn total(profile: &Profile, sample_type: usize) -> i64 {
-    profile
-        .samples
-        .iter()
-        .map(|sample| sample.values[sample_type])
-        .sum()
+    profile.samples.iter().fold(0, |sum, sample| {
+        sum.saturating_add(sample.values[sample_type])
+    })
 }

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 use std::env;
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -48,12 +48,31 @@ pub(crate) fn files_behind_command(command: &Command) -> Vec<PathBuf> {
     files_of(command, words.take(MOST_WORDS).map(OsStr::from_bytes))
 }
 
+/// The libraries that the command's `LD_PRELOAD` names, or one that its arguments set.
+pub(crate) fn preloads_of_command(command: &Command) -> Vec<PathBuf> {
+    let mut lists =
+        Vec::from_iter(variable(command, "LD_PRELOAD").map(|it| it.to_string_lossy().into_owned()));
+    for argument in command.get_args().map(OsStr::to_string_lossy) {
+        let values = argument.split("LD_PRELOAD=").skip(1);
+        lists.extend(values.filter_map(|it| Some(it.split_whitespace().next()?.into())));
+    }
+    let names = lists
+        .iter()
+        .flat_map(|it| it.split([':', ' ', ';', '"', '\'']));
+    let directory = command.get_current_dir().unwrap_or(Path::new(""));
+    names
+        .filter_map(|it| find(it.as_ref(), &library_folders(), directory))
+        .collect()
+}
+
+/// An environment variable as the command will have it.
+pub(crate) fn variable(command: &Command, name: &str) -> Option<OsString> {
+    let set = command.get_envs().find(|it| it.0 == name);
+    set.map_or_else(|| env::var_os(name), |(_, value)| value.map(Into::into))
+}
+
 fn files_of<'a>(command: &Command, names: impl IntoIterator<Item = &'a OsStr>) -> Vec<PathBuf> {
-    let folders = |variable| {
-        let set = command.get_envs().find(|(name, _)| *name == variable);
-        let value = set.map_or_else(|| env::var_os(variable), |(_, value)| value.map(Into::into));
-        value.map_or_else(Vec::new, |value| env::split_paths(&value).collect())
-    };
+    let folders = |name| Vec::from_iter(variable(command, name).iter().flat_map(env::split_paths));
     let (programs, mut libraries) = (folders("PATH"), folders("LD_LIBRARY_PATH"));
     libraries.extend(library_folders());
 

@@ -18,7 +18,7 @@ use super::unwinder::{Job, Queue};
 use crate::modules::Opener;
 use crate::process::{Pages, ProcessLabels, ProcessTable, Processes};
 use crate::runtimes::{Programs, Question};
-use crate::store::{FinishedBy, Stacks, UserFrames, Weights};
+use crate::store::{FinishedBy, HeapLedger, Stacks, UserFrames, Weights};
 use crate::{Error, lock, monotonic_ns};
 
 pub(super) const TURN_NS: u64 = 250_000_000;
@@ -70,6 +70,7 @@ pub(super) struct Collector {
     pub(super) stacks: Arc<Stacks>,
     pub(super) programs: Arc<Programs>,
     pub(super) weights: Arc<Mutex<Weights>>,
+    pub(super) heap: Arc<Mutex<HeapLedger>>,
     pub(super) unwinder: Queue,
     pub(super) deferred: DeferredWalks,
     pub(super) waiting: Waiting,
@@ -260,6 +261,10 @@ impl Collector {
                 self.waiting.timed.push(Timed::Question(record, bytes));
             }
             Record::Weight(record) => lock(&self.weights).add(&record, &self.stacks),
+            Record::Heap(record) => {
+                lock(&self.weights).events += u64::from(record.place.stack != 0);
+                lock(&self.heap).add(&record, self.stacks.budget.events());
+            }
             Record::Snapshot(begun) => {
                 let (pages, _) = self
                     .waiting

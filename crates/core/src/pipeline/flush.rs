@@ -30,6 +30,7 @@ impl Pipeline {
             resolver: self.resolver.clone(),
             events,
             losses,
+            heap: self.heap.clone(),
             resolution,
             processes: ProcessTable::take(self.process_table.as_deref()),
             process_labels: self.process_labels.clone(),

@@ -29,7 +29,7 @@ use self::unwinder::{Job, Queue, Unwinder};
 use crate::modules::OpenedFile;
 use crate::process::{KnownFiles, Moment, ProcessLabels, ProcessTable, Processes, Watcher};
 use crate::runtimes::{Programs, RuntimeOptions, RuntimeSet};
-use crate::store::{Counted, Losses, Stacks, Weights};
+use crate::store::{Counted, HeapLedger, HeapSampling, Losses, Stacks, Weights};
 use crate::support::memory::MemoryBudget;
 use crate::symbolize::Symbolizer;
 use crate::{Error, Naming, Overhead, lock, monotonic_ns, spawn};
@@ -109,6 +109,7 @@ pub(crate) struct Batch {
     pub(crate) resolver: Resolver,
     pub(crate) events: Vec<Counted>,
     pub(crate) losses: Losses,
+    pub(crate) heap: Arc<Mutex<HeapLedger>>,
     /// How exact the events' times are.
     pub(crate) resolution: Duration,
     pub(crate) processes: Vec<Process>,
@@ -122,6 +123,7 @@ pub(crate) struct Pipeline {
     pub(crate) resolver: Resolver,
     pub(crate) files: KnownFiles,
     weights: Arc<Mutex<Weights>>,
+    heap: Arc<Mutex<HeapLedger>>,
     /// Keeps the expected files open, since BPF's key for a file is valid only while it is open.
     _prepared: Vec<Arc<OpenedFile>>,
     /// The memory that the source's tables took at the last release, in bytes.
@@ -191,6 +193,7 @@ impl Pipeline {
         };
 
         let weights = Arc::<Mutex<Weights>>::default();
+        let heap = Arc::<Mutex<HeapLedger>>::default();
         let process_labels = options.is_continuous.then(Arc::default);
         let process_table = (options.lists_processes).then(|| {
             Arc::new(Mutex::new(ProcessTable::new(
@@ -210,6 +213,7 @@ impl Pipeline {
             stacks,
             programs: resolver.programs.clone(),
             weights: weights.clone(),
+            heap: heap.clone(),
             unwinder: to_unwinder,
             waiting: Default::default(),
         };
@@ -226,6 +230,7 @@ impl Pipeline {
             resolver,
             files,
             weights,
+            heap,
             _prepared: prepared,
             table_bytes: 0,
             process_labels,
@@ -251,6 +256,16 @@ impl Pipeline {
         for record in records {
             weights.add(record, &self.resolver.stacks);
         }
+    }
+
+    /// Says how a heap's blocks are sampled.
+    pub(crate) fn weigh_heap(&self, sampling: HeapSampling) {
+        lock(&self.heap).sampling = sampling;
+    }
+
+    /// Keeps each hit's own weight with its time.
+    pub(crate) fn keep_amounts(&self) {
+        lock(&self.weights).keeps_amounts = true;
     }
 
     pub(crate) fn request(&self, request: Request) {
@@ -288,6 +303,7 @@ impl Pipeline {
             resolver: self.resolver,
             events,
             losses,
+            heap: self.heap,
             resolution,
             processes: ProcessTable::take(self.process_table.as_deref()),
             process_labels: self.process_labels,

@@ -50,3 +50,4 @@ pub(crate) use self::contract::*;
 pub use self::locator::Locator;
 pub(crate) use self::programs::{Program, Programs, Question};
 pub(crate) use self::set::RuntimeSet;
+pub(crate) use self::symbols::{Symbols, mentions};

@@ -211,6 +211,23 @@ impl RuntimeSet {
         warnings
     }
 
+    /// Whether the file seems to be a runtime's.
+    pub(crate) fn recognises(&self, path: &Path, elf: &ElfFile) -> bool {
+        self.members
+            .iter()
+            .any(|it| it.runtime.recognises(path, elf))
+    }
+
+    /// The names of the built-in runtimes that the target has run.
+    pub(crate) fn met_languages(&self) -> Vec<String> {
+        let met = self
+            .members
+            .iter()
+            .filter(|it| self.met.load(Relaxed) >> it.number & 1 != 0);
+        met.filter_map(|it| Some(it.built_in?.name.into()))
+            .collect()
+    }
+
     /// Adds a warning that every later summary has.
     pub(crate) fn warn(&self, warning: String) {
         self.warnings.add(warning);

@@ -1,12 +1,13 @@
-//! Finds the functions, variables and thread-local variables that a runtime or a locator asks for.
+//! Finds the functions, variables and thread-local variables that a runtime, a locator or a probe asks for.
 
+use std::collections::BTreeSet;
 use std::ffi::CStr;
 use std::ops::Range;
 
 use memchr::memmem;
 use object::elf::{self, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod};
-use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
+use rootward_elf::{ElfAddress, ElfFile, FileOffset, Relocation, Section};
 use rootward_unwind::state::{TLS_BY_MODULE, TLS_BY_OFFSET, TLS_FIXED};
 use zerocopy::FromBytes;
 
@@ -21,14 +22,14 @@ struct Table {
     strings: Vec<u8>,
 }
 
-pub(super) struct Symbols<'a> {
+pub(crate) struct Symbols<'a> {
     elf: &'a ElfFile,
     dynamic: Option<Table>,
     full: Option<Table>,
 }
 
 impl<'a> Symbols<'a> {
-    pub(super) fn read(elf: &'a ElfFile) -> Self {
+    pub(crate) fn read(elf: &'a ElfFile) -> Self {
         let table = |name| {
             let section = elf.section(name)?;
             let strings = elf.sections().get(section.link as usize)?;
@@ -64,8 +65,60 @@ impl<'a> Symbols<'a> {
         Ok(parts)
     }
 
-    pub(super) fn address(&self, name: &str) -> Result<u64, String> {
+    pub(crate) fn address(&self, name: &str) -> Result<u64, String> {
         self.value("symbol", name, false)
+    }
+
+    /// The ELF address of a function that is no IFUNC.
+    pub(crate) fn entry(&self, name: &str) -> Option<u64> {
+        let mut functions = self.defined(name, b"\0");
+        Some(
+            functions
+                .find(|it| it.st_type() == elf::STT_FUNC)?
+                .st_value
+                .get(LE),
+        )
+    }
+
+    /// Whether the dynamic loader can bind other files to this symbol of the file's.
+    pub(crate) fn exports(&self, name: &str) -> bool {
+        self.exported(name)
+            .any(|(rest, address)| rest.is_empty() && address != 0)
+    }
+
+    /// Whether the file needs one of these symbols of another's. A weak reference does not count.
+    pub(crate) fn imports(&self, wanted: &BTreeSet<String>) -> bool {
+        self.dynamic.iter().any(|table| {
+            let needed = table.entries.iter().filter(|it| {
+                it.st_shndx.get(LE) == elf::SHN_UNDEF && it.st_bind() != elf::STB_WEAK
+            });
+            let mut names = needed.filter_map(|it| {
+                CStr::from_bytes_until_nul(table.strings.get(it.st_name.get(LE) as usize..)?).ok()
+            });
+            names.any(|it| wanted.contains(&*it.to_string_lossy()))
+        })
+    }
+
+    /// The name of the function that the loader puts in a slot, or else its ELF address.
+    pub(crate) fn bound_to(&self, slot: ElfAddress) -> Option<Result<String, u64>> {
+        let tables = [".rela.plt", ".rela.dyn"]
+            .map(|name| entries::<Rela64<LE>>(self.elf, self.elf.section(name)?));
+        let mut all = tables.iter().flatten().flatten();
+        let relocation = all.find(|it| it.r_offset.get(LE) == slot.0)?;
+        let kind = self
+            .elf
+            .architecture()?
+            .relocation(relocation.r_type(LE, false));
+        match (kind, relocation.r_sym(LE, false)) {
+            (None, 0) => Some(Err(relocation.r_addend.get(LE) as u64)),
+            (Some(Relocation::Import), index) => {
+                let table = self.dynamic.as_ref()?;
+                let start = table.entries.get(index as usize)?.st_name.get(LE) as usize;
+                let name = CStr::from_bytes_until_nul(table.strings.get(start..)?).ok()?;
+                Some(Ok(name.to_string_lossy().into()))
+            }
+            _ => None,
+        }
     }
 
     /// The ELF addresses of a variable.
@@ -77,7 +130,6 @@ impl<'a> Symbols<'a> {
     }
 
     /// The exported symbols whose names begin so, each with the rest of its name and its address.
-    #[allow(dead_code, reason = "any runtime may be removed")]
     pub(super) fn exported(&self, start: &str) -> impl Iterator<Item = (String, u64)> {
         self.dynamic.iter().flat_map(move |table| {
             table.entries.iter().filter_map(move |symbol| {
@@ -185,7 +237,7 @@ impl<'a> Symbols<'a> {
 }
 
 /// Whether a file exports or imports a name that holds one of these.
-pub(super) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
+pub(crate) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
     let all = elf.dynamic_names();
     names
         .iter()

@@ -13,8 +13,8 @@ use crate::support::memory::LIMIT_REACHED;
 /// The weight of the events that were counted without a stack, for each reason.
 pub(crate) type Losses = [(&'static str, Weight); 2];
 
-/// Past this many, times get coarser. They take 64 MiB.
-const MOST_OCCURRENCES: usize = 2 << 20;
+/// Past this many, times get coarser. They take 80 MiB.
+pub(super) const MOST_OCCURRENCES: usize = 2 << 20;
 
 /// An event, and all that was counted of it.
 pub(crate) struct Counted {
@@ -32,6 +32,8 @@ pub(crate) struct Weights {
     by_event: FxHashMap<Event, (u32, Weight)>,
     /// Event N owns 2N for its `times`, and 2N + 1 for when it was `runnable`.
     times: Timeline,
+    /// Whether hits have weights of their own, which their times then keep.
+    pub(crate) keeps_amounts: bool,
     /// Whether BPF has summed some events over a bucket of time.
     has_buckets: bool,
     /// The weight for which the kernel had no room.
@@ -69,9 +71,15 @@ impl Weights {
         self.has_buckets |= record.kind == 0;
         let (owner, limit) = (2 * *number, room.min(MOST_OCCURRENCES));
         if event.waker.stack == KEY_NONE {
-            return self
-                .times
-                .add(owner, Occurrence::at(time_ns, weight.count), limit);
+            let occurrence = Occurrence {
+                amount: if self.keeps_amounts {
+                    weight.total.min(i64::MAX as u64) as i64
+                } else {
+                    0
+                },
+                ..Occurrence::at(time_ns, weight.count)
+            };
+            return self.times.add(owner, occurrence, limit);
         }
         let woken_ns = time_ns.saturating_sub(weight.runnable_ns);
         for (owner, end_ns, length_ns, waker) in [

@@ -2,7 +2,6 @@
 
 /// `; did you mean ...?` with the known names that are closest to `wanted`, or nothing.
 pub fn suggestions<T: AsRef<str>>(wanted: &str, known: impl Iterator<Item = T>) -> String {
-    let is_pattern = wanted.contains(['*', '?']) && !wanted.contains('(');
     // Names are known without their parameters.
     let wanted = wanted.split('(').next().unwrap_or_default();
     let wanted = wanted.trim_matches(['*', '?']).to_lowercase();
@@ -20,13 +19,8 @@ pub fn suggestions<T: AsRef<str>>(wanted: &str, known: impl Iterator<Item = T>) 
     let closest = std::collections::BTreeSet::from_iter(scored)
         .into_iter()
         .take(5);
-    let note = if is_pattern {
-        "; a probe has no wildcards"
-    } else {
-        ""
-    };
     match Vec::from_iter(closest.map(|(_, name)| name)).as_slice() {
-        [] => note.into(),
-        names => format!("{note}; did you mean {}?", names.join(", ")),
+        [] => String::new(),
+        names => format!("; did you mean {}?", names.join(", ")),
     }
 }

@@ -1,5 +1,6 @@
 //! Starts a command under a recording, and waits for it.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -10,7 +11,7 @@ use std::time::Duration;
 use rootward_kernel::{Bpf, prepare_child};
 use rustix::process::{Pid, Resource, Rlimit, WaitId, WaitIdOptions, getrlimit, waitid};
 
-use crate::modules::{files_behind_command, files_of_command};
+use crate::modules::{files_behind_command, files_of_command, preloads_of_command, variable};
 use crate::{Error, ErrorKind, User, spawn};
 
 /// How a command ended.
@@ -79,6 +80,23 @@ impl Launch {
             .as_deref()
             .map(files_of_command)
             .unwrap_or_default()
+    }
+
+    /// The libraries that the command seems to preload.
+    pub(crate) fn preloads(&self) -> Vec<PathBuf> {
+        (self.command.as_deref().map(preloads_of_command)).unwrap_or_default()
+    }
+
+    /// Has the command load this library before any other.
+    pub(crate) fn preload(&mut self, mut list: OsString) {
+        if let Some(command) = &mut self.command {
+            list.extend(
+                variable(command, "LD_PRELOAD")
+                    .into_iter()
+                    .flat_map(|it| [":".into(), it]),
+            );
+            command.env("LD_PRELOAD", list);
+        }
     }
 
     /// Starts the command, if it has not been.

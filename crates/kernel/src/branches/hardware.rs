@@ -8,12 +8,12 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::bindings::{self, perf_event_attr};
 
-use super::probes::event_source;
 use super::tools::Tool;
 use crate::arch::known_jump::jump_then_bpf;
 use crate::arch::pmu::HYBRID_PMUS;
 use crate::error::{During, Error};
 use crate::perf::{self, Scope};
+use crate::probe::event_source;
 
 /// A period of several minutes, in cycles. No samples are wanted, but some kernels start Intel's
 /// LBR only for a sampling event.

@@ -6,8 +6,7 @@ mod probes;
 mod programs;
 mod tools;
 
-pub(crate) use self::probes::link_event;
 pub use hardware::{BranchRecorders, BranchScope, SnapshotTrial};
 pub use probes::{BranchProbes, ProbePlace};
 pub use programs::{BranchHook, BranchPrograms, BranchRecord, BranchRing};
-pub use tools::{KernelText, has_uprobe_multi, kernel_return_bytes};
+pub use tools::{KernelText, has_uprobe_multi};

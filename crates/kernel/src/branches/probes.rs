@@ -11,8 +11,7 @@ use super::{BranchHook, BranchPrograms};
 use crate::UserSite;
 use crate::error::{During, Error};
 use crate::memory_map::MemoryMap;
-use crate::perf::{self, Scope};
-use crate::probe::{detach_together, link, link_options, link_to_event};
+use crate::probe::{detach_together, link, link_options, link_to_event, probe_event};
 use crate::target_uprobes::TargetUprobes;
 
 /// The kernel's own ENOTSUPP, which no header for user space has.
@@ -142,23 +141,9 @@ pub(super) fn link_uprobes(
     link(program, 0, BPF_TRACE_UPROBE_MULTI, options)
 }
 
-/// A uprobe if there is a path, else a kprobe. Its program runs on every CPU, not just the event's.
-pub(crate) fn link_event(
-    program: BorrowedFd<'_>,
-    path: Option<&CStr>,
-    at: ProbePlace,
-) -> io::Result<OwnedFd> {
+/// A uprobe if there is a path, else a kprobe.
+fn link_event(program: BorrowedFd<'_>, path: Option<&CStr>, at: ProbePlace) -> io::Result<OwnedFd> {
     let source = if path.is_some() { "uprobe" } else { "kprobe" };
-    let mut attributes = perf::software_event((at.site == AFTER_RETURN).into());
-    attributes.type_ = event_source(source).ok_or(io::ErrorKind::Unsupported)?;
-    attributes.config1 = path.map_or(0, |path| path.as_ptr() as u64);
-    attributes.config2 = at.place;
-    let event = perf::open(&attributes, Scope::Everyone, 0)?;
+    let event = probe_event(source, path, at.place, at.site == AFTER_RETURN)?;
     link_to_event(program, &event, at.site.into())
-}
-
-/// The number of a PMU, if the machine has it.
-pub(super) fn event_source(name: &str) -> Option<u32> {
-    let number = std::fs::read_to_string(format!("/sys/bus/event_source/devices/{name}/type"));
-    number.ok()?.trim().parse().ok()
 }

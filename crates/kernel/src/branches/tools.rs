@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use libbpf_rs::btf::{Btf, ReferencesType, types};
-use libbpf_rs::{AsRawLibbpf, MapCore, MapFlags, Object, ProgramInput, ProgramMut};
+use libbpf_rs::{MapCore, MapFlags, Object, ProgramInput, ProgramMut};
 use rootward_unwind::state::BLOCK_SIZE;
 
 use super::ProbePlace;
@@ -78,16 +77,4 @@ pub fn has_uprobe_multi() -> bool {
         let linked = tool.with_descriptor(|program| link_uprobes(program, c"/", &nowhere));
         linked.is_err_and(|error| error.raw_os_error() == Some(libc::EBADF))
     })
-}
-
-/// The size of a vmlinux function's return value, if BTF has the function: 0 for `void`.
-pub fn kernel_return_bytes(name: &str) -> Option<u32> {
-    let btf = Btf::from_vmlinux().ok()?;
-    let mut functions = btf.type_by_kind::<types::Func<'_>>();
-    let function = functions.find(|function| function.name().is_some_and(|own| own == name))?;
-    let prototype = types::FuncProto::try_from(function.referenced_type()).ok()?;
-    let returned = prototype.referenced_type_id().into();
-    // SAFETY: the BTF outlives the call, which only reads it.
-    let size = unsafe { libbpf_sys::btf__resolve_size(btf.as_libbpf_object().as_ptr(), returned) };
-    Some(size.try_into().unwrap_or(0))
 }

@@ -7,6 +7,7 @@ mod hottest;
 mod names;
 mod noise;
 mod processes;
+mod stack_rows;
 mod tree;
 mod waiters;
 mod waits;
@@ -16,6 +17,7 @@ pub use hottest::Ranked;
 pub use names::Name;
 pub use noise::{Noise, Wholes};
 pub use processes::ProcessWeight;
+pub use stack_rows::{StackRow, latency_label, latency_range};
 pub use tree::{Direction, TreeNode};
 pub use waits::{WaitParty, WaitWeight};
 

@@ -75,7 +75,11 @@ impl Profile {
                 add(i64::MAX, values);
                 continue;
             }
-            let [weights, cpu_times] = values.map(|value| sample.times.share(value));
+            let [weights, cpu_times] = values.map(|value| {
+                sample
+                    .times
+                    .share(value, self.is_count(self.default_sample_type))
+            });
             for ((occurrence, weight), (_, cpu_ns)) in weights.zip(cpu_times) {
                 add(occurrence.end_us(), [weight, cpu_ns]);
             }

@@ -73,9 +73,12 @@ fn tracks(profile: &Profile, column: usize) -> io::Result<Vec<Track<'_>>> {
             Some(_) => {}
             None => untimed.push(event((Occurrence::default(), sample.values[column]))),
         }
-        track
-            .events
-            .extend(sample.times.share(sample.values[column]).map(event));
+        track.events.extend(
+            sample
+                .times
+                .share(sample.values[column], profile.is_count(column))
+                .map(event),
+        );
     }
     let tracks = tracks.into_values().map(|(mut track, untimed, _)| {
         let step_us = (microseconds(profile.duration) / untimed.len().max(1) as i64).max(1000);

@@ -65,6 +65,9 @@ pub struct Times {
     pub count: Vec<u8>,
     #[prost(bytes = "vec", tag = "7")]
     pub waker: Vec<u8>,
+    /// Zigzag-encoded. It is empty if all are 0.
+    #[prost(bytes = "vec", tag = "8")]
+    pub amount: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

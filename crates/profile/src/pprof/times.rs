@@ -22,12 +22,17 @@ pub(crate) fn pack(profile: &Profile, number: impl Fn(usize) -> u64) -> Option<m
         ..message::Times::default()
     };
     let mut last_us = times.first_us;
+    let has_amounts = all.iter().any(|it| it.0.amount != 0);
     for (occurrence, sample) in all {
         encode_varint(sample, &mut times.sample);
         encode_varint(occurrence.start_us.abs_diff(last_us), &mut times.gap_us);
         encode_varint(occurrence.length_us, &mut times.length_us);
         encode_varint(occurrence.count.into(), &mut times.count);
         encode_varint(occurrence.waker.into(), &mut times.waker);
+        if has_amounts {
+            let amount = occurrence.amount;
+            encode_varint((amount << 1 ^ amount >> 63) as u64, &mut times.amount);
+        }
         last_us = occurrence.start_us;
     }
     Some(times)
@@ -45,7 +50,7 @@ pub(super) fn unpack(times: &message::Times, profile: &mut Profile) -> Result<()
         &times.waker,
     ]
     .map(Vec::as_slice);
-    let mut start_us = times.first_us;
+    let (mut start_us, mut amounts) = (times.first_us, &times.amount[..]);
     for _ in 0..count {
         let row = columns.each_mut().map(|column| decode_varint(column).ok());
         let [
@@ -58,6 +63,10 @@ pub(super) fn unpack(times: &message::Times, profile: &mut Profile) -> Result<()
         else {
             return Err(damaged());
         };
+        let zigzag = match times.amount.is_empty() {
+            true => 0,
+            false => decode_varint(&mut amounts).map_err(|_| damaged())?,
+        };
         start_us = start_us.checked_add_unsigned(gap_us).ok_or_else(damaged)?;
         let sample = profile
             .samples
@@ -68,6 +77,7 @@ pub(super) fn unpack(times: &message::Times, profile: &mut Profile) -> Result<()
             length_us,
             count: count.try_into().map_err(|_| damaged())?,
             waker: waker.try_into().map_err(|_| damaged())?,
+            amount: (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64),
         });
     }
     profile.resolution = std::time::Duration::from_micros(times.resolution_us);

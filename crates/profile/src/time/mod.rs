@@ -41,6 +41,9 @@ pub struct Occurrence {
     pub count: u32,
     /// The ID of the thread that ended the wait, or 0.
     pub waker: u32,
+    /// What the hits weighed or the blocks took together, or 0. Below 0, they are blocks that left
+    /// the heap.
+    pub amount: i64,
 }
 
 impl Occurrence {
@@ -53,12 +56,18 @@ impl Occurrence {
         }
     }
 
-    /// A stack's weight is shared among its occurrences in proportion to this.
+    /// How many of its stack's events it stands for, or how much of their time.
     pub(crate) fn size(&self) -> u64 {
         match self.length_us {
+            _ if !self.is_new() => 0,
             0 => self.count.max(1).into(),
             length => length,
         }
+    }
+
+    /// It is not for a free, nor for blocks that were live before the profile's start.
+    fn is_new(&self) -> bool {
+        self.amount == 0 || self.amount > 0 && self.start_us >= 0
     }
 
     pub(crate) fn end_us(&self) -> i64 {
@@ -84,18 +93,38 @@ impl Times {
         }
     }
 
-    fn size(&self) -> u128 {
-        self.all.iter().map(|it| u128::from(it.size())).sum()
+    /// A stack's weight is shared among its occurrences in proportion to what this gives. It goes
+    /// by their amounts, if there are any, unless the weight is a count of events.
+    pub(crate) fn measure(&self, is_count: bool) -> fn(&Occurrence) -> u64 {
+        match !is_count && self.all.iter().any(|it| it.amount > 0) {
+            true => |it| if it.is_new() { it.amount as u64 } else { 0 },
+            false => Occurrence::size,
+        }
     }
 
-    /// Each occurrence with its part of `weight`. The parts add up to it exactly.
-    pub(crate) fn share(&self, weight: i64) -> impl Iterator<Item = (Occurrence, i64)> {
-        let (whole, mut so_far, mut given) = (self.size(), 0, 0);
-        self.all.iter().map(move |&occurrence| {
-            so_far += u128::from(occurrence.size());
-            let before = std::mem::replace(&mut given, part_of(weight, so_far, whole));
-            (occurrence, given - before)
-        })
+    fn total(&self, measure: fn(&Occurrence) -> u64) -> u128 {
+        self.all.iter().map(|it| u128::from(measure(it))).sum()
+    }
+
+    /// Each occurrence but the frees, with its part of `weight`. The parts add up to it exactly.
+    pub(crate) fn share(
+        &self,
+        weight: i64,
+        is_count: bool,
+    ) -> impl Iterator<Item = (Occurrence, i64)> {
+        let measure = match self.measure(is_count) {
+            measure if self.total(measure) > 0 => measure,
+            _ => |it: &Occurrence| it.amount.max(0) as u64,
+        };
+        let (whole, mut so_far, mut given) = (self.total(measure), 0, 0);
+        self.all
+            .iter()
+            .filter(|it| it.amount >= 0)
+            .map(move |&occurrence| {
+                so_far += u128::from(measure(&occurrence));
+                let before = std::mem::replace(&mut given, part_of(weight, so_far, whole));
+                (occurrence, given - before)
+            })
     }
 }
 
@@ -137,6 +166,17 @@ impl Profile {
     /// Whether its samples say when they happened.
     pub fn has_times(&self) -> bool {
         self.samples.iter().any(|it| !it.times.all.is_empty())
+    }
+
+    /// Whether a sample type counts events or blocks, and does not sum their amounts.
+    pub(crate) fn is_count(&self, column: usize) -> bool {
+        column == 0 && self.sample_types[0].unit == "count"
+            || self.sample_types[column].name.ends_with("_objects")
+    }
+
+    /// Whether a sample type holds what a heap has in use, and not a sum over time.
+    pub(crate) fn is_in_use(&self, column: usize) -> bool {
+        self.sample_types[column].name.starts_with("inuse_")
     }
 
     /// Moves all its samples and processes later by this much.

@@ -42,18 +42,22 @@ impl Timeline {
     }
 
     fn coarsen(&mut self, wanted: usize) {
-        self.entries.sort_unstable();
-        let owners = self.entries.chunk_by(|a, b| a.0 == b.0).count();
+        // A free is never summed with an allocation.
+        let group = |(owner, it): &(u32, Occurrence)| (*owner, it.amount < 0);
+        self.entries.sort_unstable_by_key(|it| (group(it), it.1));
+        let owners = self.entries.chunk_by(|a, b| group(a) == group(b)).count();
         self.grain_us = self.grain_us.max(FIRST_GRAIN_US);
         loop {
             let grain_us = self.grain_us;
             self.entries.dedup_by(|(owner, next), (known, kept)| {
                 let is_near = next.start_us / grain_us == kept.start_us / grain_us;
                 let count = kept.count.checked_add(next.count);
-                let Some(count) = count.filter(|_| owner == known && is_near) else {
+                let Some(count) = count.filter(|_| {
+                    owner == known && is_near && (next.amount < 0) == (kept.amount < 0)
+                }) else {
                     return false;
                 };
-                kept.count = count;
+                (kept.count, kept.amount) = (count, kept.amount.saturating_add(next.amount));
                 kept.length_us = kept.length_us.saturating_add(next.length_us);
                 kept.waker = if kept.waker == next.waker {
                     kept.waker
@@ -88,7 +92,7 @@ mod tests {
         ) {
             let mut timeline = Timeline::default();
             for &(owner, start_us, length_us, count) in &added {
-                timeline.add(owner, Occurrence { start_us, length_us, count, waker: 0 }, limit);
+                timeline.add(owner, Occurrence { start_us, length_us, count, ..Occurrence::default() }, limit);
                 prop_assert!(timeline.entries.len() <= limit);
             }
             let grain_us = timeline.grain_us;

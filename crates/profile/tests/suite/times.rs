@@ -46,7 +46,7 @@ pub fn timed(events: &[(u32, usize, i64, u64)]) -> Profile {
             start_us,
             length_us,
             count: 1,
-            waker: 0,
+            ..Occurrence::default()
         }];
         builder.add_with(
             &[leaves[function], main],

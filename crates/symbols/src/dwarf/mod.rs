@@ -7,6 +7,7 @@ mod image;
 mod lines;
 mod names;
 mod scopes;
+mod signature;
 mod split;
 mod unit;
 mod window;

@@ -119,18 +119,6 @@ fn sum(base: Register, index: Register, scale: u32, displacement: u64) -> Option
     })
 }
 
-/// The operands that may be addresses, leaving aside a branch's target.
-pub(crate) fn addresses_in(instruction: &Instruction) -> impl Iterator<Item = u64> {
-    /// Programs that are not position-independent are linked here or above.
-    const LOWEST_FIXED_ADDRESS: u64 = 0x20_0000;
-    let operands = (0..).zip(instruction.op_kinds());
-    let values = operands.filter_map(|(index, kind)| match kind {
-        OpKind::Memory => Some(instruction.memory_displacement64()),
-        _ => instruction.try_immediate(index).ok(),
-    });
-    values.filter(|&value| value >= LOWEST_FIXED_ADDRESS || instruction.is_ip_rel_memory_operand())
-}
-
 /// Whether a symbol is a thunk that stands for a `ret`.
 pub(crate) fn is_return_thunk(symbol: &str) -> bool {
     symbol.ends_with("_return_thunk") && !symbol.starts_with("__pfx_")

@@ -25,3 +25,15 @@ pub fn only_goes_on(instruction: &Instruction) -> bool {
 pub fn direct_target(instruction: &Instruction) -> Option<u64> {
     (instruction.op0_kind() == OpKind::NearBranch64).then(|| instruction.near_branch_target())
 }
+
+/// The operands that may be addresses, leaving aside a branch's target.
+pub(crate) fn addresses_in(instruction: &Instruction) -> impl Iterator<Item = u64> {
+    /// Programs that are not position-independent are linked here or above.
+    const LOWEST_FIXED_ADDRESS: u64 = 0x20_0000;
+    let operands = (0..).zip(instruction.op_kinds());
+    let values = operands.filter_map(|(index, kind)| match kind {
+        OpKind::Memory => Some(instruction.memory_displacement64()),
+        _ => instruction.try_immediate(index).ok(),
+    });
+    values.filter(|&value| value >= LOWEST_FIXED_ADDRESS || instruction.is_ip_rel_memory_operand())
+}

@@ -1,5 +1,6 @@
 //! x86-64.
 
+pub(crate) mod arguments;
 pub(crate) mod branches;
 #[allow(dead_code, reason = "any runtime may be removed")]
 pub(crate) mod functions;

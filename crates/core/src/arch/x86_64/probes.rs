@@ -11,8 +11,22 @@ pub(crate) const MISREAD: &str = "an AVX (VEX or EVEX)";
 
 /// Whether uprobes may take it for another instruction. They go by the opcode and ignore a VEX or
 /// EVEX prefix, and so emulate some of those as jumps (see `branch_setup_xol_ops()`).
-pub fn is_misread(instruction: &Instruction) -> bool {
+pub(crate) fn is_misread(instruction: &Instruction) -> bool {
     instruction.encoding() != EncodingKind::Legacy
+}
+
+/// Besides what `is_misread` finds, uprobes mistake `xchg r8, rax` for a no-op, and refuse lock
+/// and most segment prefixes (see `is_prefix_bad()`). They single-step with the trap flag set, so
+/// instructions that would expose it are left out too.
+pub fn is_safe_to_probe(instruction: &Instruction) -> bool {
+    use Mnemonic::{Int, Popfq, Pushfq, Syscall, Xchg};
+    use Register::{CS, DS, ES, SS};
+    !matches!(
+        instruction.mnemonic(),
+        Int | Popfq | Pushfq | Syscall | Xchg
+    ) && !is_misread(instruction)
+        && !instruction.has_lock_prefix()
+        && !matches!(instruction.segment_prefix(), CS | DS | ES | SS)
 }
 
 /// The address just past a Go function's stack check, which each call passes once. The entry runs

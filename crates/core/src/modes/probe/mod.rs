@@ -1,32 +1,37 @@
 //! Probes: how they are spelt, and finding what they name.
 
+pub(crate) mod binaries;
+mod code;
 mod entries;
+pub(crate) mod expression;
+mod fields;
 mod hits;
 mod kernel;
-mod search;
+mod plan;
+pub(crate) mod search;
 mod usdt;
 mod user;
 
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
-use rootward_kernel::ProbeSite;
-
+pub use self::code::sure_instructions;
+pub use self::expression::Expression;
 pub(crate) use self::hits::Hits;
 pub use self::kernel::{copies, no_such_function};
 #[cfg(fuzzing)]
 pub use self::usdt::fuzz_usdt;
 pub use self::user::{Function, Language, ProbedFile};
+use crate::Error;
 use crate::support::suggestions;
-use crate::target::OpenTarget;
-use crate::{Error, Naming};
 
 const FORMS: &str =
     "uprobe:PATH:FUNCTION, usdt:PATH:PROVIDER:NAME, tracepoint:GROUP:NAME or kprobe:FUNCTION";
 
 /// A place whose hits are counted by stack. It is parsed from the spellings that bpftrace uses:
 /// `uprobe:PATH:FUNCTION`, `usdt:PATH:PROVIDER:NAME`, `tracepoint:GROUP:NAME`, `kprobe:FUNCTION`.
+/// A name may hold the wildcards `*` and `?`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
     text: String,
@@ -75,7 +80,7 @@ impl FromStr for Probe {
             "kprobe" | "k" | "fentry" if !rest.is_empty() => Kind::KernelFunction(rest.into()),
             "uretprobe" | "kretprobe" | "fexit" => {
                 return Err(Error::input(
-                    "a return has the same stack as its call: probe the entry",
+                    "probe the entry, and use retval or --latency to count a call at its return",
                 ));
             }
             other => {
@@ -97,43 +102,39 @@ impl fmt::Display for Probe {
     }
 }
 
-/// What a probe names.
-struct Located {
-    site: ProbeSite,
-    file: Option<PathBuf>,
-    warnings: Vec<String>,
+/// Which hits count, and how.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs, reason = "the builder's methods describe the fields")]
+pub struct Query {
+    pub filter: Option<Expression>,
+    pub weight: Option<Expression>,
+    pub label: Option<Expression>,
+    pub slower_than: Option<Duration>,
 }
 
-impl Probe {
-    fn locate(&self, target: &OpenTarget, naming: &Naming) -> Result<Located, Error> {
-        let in_kernel = |site, warnings| Located {
-            site,
-            file: None,
-            warnings,
+impl Query {
+    pub(crate) fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        [&self.filter, &self.weight, &self.label]
+            .into_iter()
+            .flatten()
+    }
+}
+
+fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?'])
+}
+
+/// Compiles an expression for a function, in each of its roles.
+#[cfg(fuzzing)]
+pub fn fuzz_expression(text: &str) {
+    let parsed = text.parse().ok();
+    for (weight, label) in [(parsed.clone(), None), (None, parsed.clone())] {
+        let query = Query {
+            filter: parsed.clone().filter(|_| label.is_none()),
+            weight,
+            label,
+            slower_than: None,
         };
-        let (file, sites, warnings) = match &self.kind {
-            Kind::Tracepoint { group, name } => {
-                return Ok(in_kernel(kernel::tracepoint(group, name)?, Vec::new()));
-            }
-            Kind::KernelFunction(name) => {
-                return kernel::function(name).map(|(site, warnings)| in_kernel(site, warnings));
-            }
-            Kind::Uprobe { file, function } => {
-                let file = ProbedFile::find(file, target)?;
-                let function = file.function(function, &mut file.names(naming))?;
-                let sites = file.sites(&function);
-                (file, sites, function.warnings)
-            }
-            Kind::Usdt { file, name } => {
-                let file = ProbedFile::find(file, target)?;
-                let sites = usdt::sites(&file, name)?;
-                (file, sites, Vec::new())
-            }
-        };
-        Ok(Located {
-            file: Some(file.path.clone()),
-            site: file.into_site(sites)?,
-            warnings,
-        })
+        _ = expression::compile(&query, &fields::Scope::of_function("", None, false));
     }
 }

@@ -1,12 +1,15 @@
 //! Finds the file that a probe names, as the target sees it.
 
+use std::collections::HashSet;
 use std::env;
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use procfs::process::Process;
 use rootward_symbols::Unopened;
 
+use super::ProbedFile;
 use crate::Error;
 use crate::modules::{root_of, without_deleted};
 use crate::process::read_maps;
@@ -20,17 +23,41 @@ struct Known {
     link: Option<PathBuf>,
 }
 
-/// The file, and a path that leads to it from our root.
-pub(super) fn open(name: &str, target: &OpenTarget) -> Result<(PathBuf, File), Error> {
+/// A thread of each of the target's processes, and the files that it runs or is expected to.
+fn known_files(target: &OpenTarget) -> (Vec<u32>, Vec<Known>) {
     let threads = match target {
         OpenTarget::Processes(running) => Vec::from_iter(running.iter().filter_map(living_thread)),
         _ => Vec::new(),
     };
     let mut known = Vec::from_iter(threads.iter().flat_map(|&tid| mapped_by(tid)));
     if let OpenTarget::Command(launch) = target {
-        let expected = launch.expected_files().into_iter();
+        let expected = launch
+            .expected_files()
+            .into_iter()
+            .chain(launch.files_behind());
         known.extend(expected.map(|path| Known { path, link: None }));
     }
+    (threads, known)
+}
+
+/// Each of the target's programs and libraries, once.
+pub(crate) fn all(target: &OpenTarget) -> Vec<ProbedFile> {
+    let mut inodes = HashSet::new();
+    let files = known_files(target)
+        .1
+        .into_iter()
+        .filter_map(|Known { path, link }| {
+            let file = open_plain(link.as_ref().unwrap_or(&path)).ok()?;
+            let status = file.metadata().ok()?;
+            inodes.insert((status.dev(), status.ino())).then_some(())?;
+            ProbedFile::new(path, file).ok()
+        });
+    files.collect()
+}
+
+/// The file, and a path that leads to it from our root.
+pub(super) fn open(name: &str, target: &OpenTarget) -> Result<(PathBuf, File), Error> {
+    let (threads, mut known) = known_files(target);
     if threads.is_empty() {
         // With no running target to look at, our own mappings locate the system's libraries.
         known.extend(mapped_by(std::process::id()));

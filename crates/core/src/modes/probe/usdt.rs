@@ -5,6 +5,7 @@ use object::elf::FileHeader64;
 use object::read::elf::NoteIterator;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Section};
 use rootward_kernel::{SemaphoreRepair, UserSite};
+use wildmatch::WildMatch;
 
 use super::user::ProbedFile;
 use crate::Error;
@@ -12,26 +13,37 @@ use crate::support::suggestions;
 
 const LARGEST_NOTES: u64 = 16 << 20;
 
-/// Every site of the probe `PROVIDER:NAME`, or `NAME`.
-pub(super) fn sites(file: &ProbedFile, wanted: &str) -> Result<Vec<UserSite>, Error> {
-    let declared = declared(&file.elf).unwrap_or_default();
-    let is_wanted =
-        |name: &str| name == wanted || name.split_once(':').is_some_and(|(_, bare)| bare == wanted);
-    let found = Vec::from_iter(
-        declared
-            .iter()
-            .filter(|(name, _)| is_wanted(name))
-            .map(|(_, site)| *site),
+/// One site of a probe.
+#[derive(Clone)]
+pub(super) struct Declared {
+    /// `PROVIDER:NAME`.
+    pub(super) name: String,
+    pub(super) site: UserSite,
+    pub(super) arguments: String,
+}
+
+/// Every site of the probes `PROVIDER:NAME`, or `NAME`, in order of name.
+pub(super) fn named(file: &ProbedFile, wanted: &str) -> Result<Vec<Declared>, Error> {
+    let (declared, pattern) = (
+        declared(&file.elf).unwrap_or_default(),
+        WildMatch::new(wanted),
     );
+    let is_wanted = |it: &&Declared| {
+        let bare = it.name.split_once(':').map(|(_, bare)| bare);
+        pattern.matches(&it.name) || bare.is_some_and(|bare| pattern.matches(bare))
+    };
+    let mut found = Vec::from_iter(declared.iter().filter(is_wanted).cloned());
+    found.sort_unstable_by(|a, b| (&a.name, a.site).cmp(&(&b.name, b.site)));
+    found.dedup_by_key(|it| it.site.offset);
     if !found.is_empty() {
         return Ok(found);
     }
     let hint = match (
-        suggestions(wanted, declared.iter().map(|(name, _)| name)),
+        suggestions(wanted, declared.iter().map(|it| &it.name)),
         declared.first(),
     ) {
         (_, None) => ", nor any other".into(),
-        (hint, Some((example, _))) if hint.is_empty() => {
+        (hint, Some(Declared { name: example, .. })) if hint.is_empty() => {
             format!("; `readelf -n` lists those it has, such as {example}")
         }
         (hint, _) => hint,
@@ -78,7 +90,7 @@ fn first_code(elf: &ElfFile) -> Option<ElfAddress> {
     initializer.or(Some(elf.entry()).filter(|entry| entry.0 != 0))
 }
 
-fn declared(elf: &ElfFile) -> Option<Vec<(String, UserSite)>> {
+fn declared(elf: &ElfFile) -> Option<Vec<Declared>> {
     let bytes = elf
         .section_bytes(elf.section(".note.stapsdt")?, LARGEST_NOTES)
         .ok()?;
@@ -92,7 +104,7 @@ fn declared(elf: &ElfFile) -> Option<Vec<(String, UserSite)>> {
 }
 
 /// Three addresses, then the provider, the name and the arguments, each ended by a zero.
-fn parse(elf: &ElfFile, base: Option<&Section>, note: &[u8]) -> Option<(String, UserSite)> {
+fn parse(elf: &ElfFile, base: Option<&Section>, note: &[u8]) -> Option<Declared> {
     let (addresses, text) = note.split_at_checked(24)?;
     let address = |index: usize| u64::from_le_bytes(addresses.as_chunks().0[index]);
     let (site, linked_base, semaphore) = (address(0), address(1), address(2));
@@ -109,13 +121,19 @@ fn parse(elf: &ElfFile, base: Option<&Section>, note: &[u8]) -> Option<(String, 
             offset(semaphore)?
         },
     };
-    Some((format!("{}:{}", words.next()?, words.next()?), site))
+    Some(Declared {
+        name: format!("{}:{}", words.next()?, words.next()?),
+        site,
+        arguments: words.next().unwrap_or_default().into(),
+    })
 }
 
 /// Reads a file's notes.
 #[cfg(fuzzing)]
 pub fn fuzz_usdt(elf: &ElfFile) {
-    declared(elf);
+    for each in declared(elf).unwrap_or_default() {
+        super::fields::Scope::of_usdt("", &each.arguments);
+    }
 }
 
 #[cfg(test)]

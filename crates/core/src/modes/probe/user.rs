@@ -1,18 +1,20 @@
 //! Finds functions in users' files, and refuses the instructions that a uprobe would harm.
 
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rootward_elf::flow::Instruction as _;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Source};
-use rootward_kernel::{ProbeSite, UserSite};
+use rootward_kernel::UserSite;
 use rootward_symbols::{Defined, FileNames, Piece, Subject};
+use wildmatch::WildMatch;
 
 use super::entries::{OPENING_BYTES, Variant, counted_once};
-use super::{search, usdt};
+use super::{is_pattern, search};
 use crate::arch::Instruction;
-use crate::arch::probes::{MISREAD, after_go_stack_check, is_misread};
+use crate::arch::probes::{MISREAD, after_go_stack_check, is_misread, is_safe_to_probe};
 use crate::support::suggestions;
 use crate::target::OpenTarget;
 use crate::{Error, Naming};
@@ -31,6 +33,8 @@ pub struct Function {
     pub warnings: Vec<String>,
 }
 
+type Matches = Vec<(String, Result<Function, Error>)>;
+
 /// The languages whose calls or return values need special care.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -41,6 +45,7 @@ pub enum Language {
 }
 
 /// A program or library that is to get probes.
+#[derive(Clone)]
 pub struct ProbedFile {
     /// A path that leads to it from our root.
     pub path: PathBuf,
@@ -54,6 +59,10 @@ impl ProbedFile {
     /// A bare name is one of the target's files (`libc` will do for `libc.so.6`), or is in `PATH`.
     pub(crate) fn find(name: &str, target: &OpenTarget) -> Result<Self, Error> {
         let (path, file) = search::open(name, target)?;
+        Self::new(path, file)
+    }
+
+    pub(crate) fn new(path: PathBuf, file: File) -> Result<Self, Error> {
         let file = Arc::new(file);
         let elf = ElfFile::parse(Source::File(file.clone())).map_err(|_| {
             Error::input(format!(
@@ -76,17 +85,67 @@ impl ProbedFile {
 
     /// The functions of this name, mangled or not.
     pub fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
-        let path = self.path.display();
         // Profiles show functions that the linker merged as `decode or encode`. Accept that form.
         let name = name.split(" or ").next().unwrap_or(name);
-        let entries = || names.functions().filter(|each| each.piece != Piece::Cold);
         let is_named = |each: &Defined| each.name == name || each.system_name == name;
-        let mut found = Vec::from_iter(entries().filter(is_named));
+        let mut found = Vec::from_iter(entries(names).filter(is_named));
         if found.is_empty() {
             return Err(self.no_such_function(name, names));
         }
+        let mut function = self.function_of(name, &mut found, names)?;
+        function.warnings = doubts(name, &found, names);
+        Ok(function)
+    }
+
+    /// The functions whose names match, each with its name and perhaps why it cannot be probed.
+    pub(super) fn functions(&self, pattern: &str, names: &mut FileNames) -> Result<Matches, Error> {
+        // C++ has `operator*`, and Go `(*T).Method`.
+        if !is_pattern(pattern) || entries(names).any(|each| each.name == pattern) {
+            return Ok(vec![(pattern.into(), Ok(self.function(pattern, names)?))]);
+        }
+        let (matcher, mut by_name) = (WildMatch::new(pattern), BTreeMap::<_, Vec<_>>::new());
+        for each in entries(names).filter(|each| matcher.matches(&each.name)) {
+            // Of a function's aliases, the public name is as a rule the shortest.
+            by_name
+                .entry((each.name.len(), each.name.clone()))
+                .or_default()
+                .push(each);
+        }
+        if by_name.is_empty() {
+            return Err(self.no_such_function(pattern, names));
+        }
+        let mut taken = HashSet::new();
+        by_name.retain(|_, found| found.iter().filter(|it| taken.insert(it.offset)).count() > 0);
+        if by_name.len() > MOST_SITES {
+            return Err(too_many(by_name.len()));
+        }
+        let functions = by_name.into_iter().map(|((_, name), mut found)| {
+            let function = self.function_of(&name, &mut found, names);
+            (name, function.and_then(|it| self.if_accepted(it)))
+        });
+        Ok(functions.collect())
+    }
+
+    /// One instruction that the kernel refuses would fail all of a wildcard's probes.
+    fn if_accepted(&self, function: Function) -> Result<Function, Error> {
+        let is_accepted = |&entry: &u64| {
+            let opening = self.opening(self.entry_site(entry, function.language));
+            Instruction::decode(&opening, 0).is_some_and(|it| is_safe_to_probe(&it))
+        };
+        let is_accepted = function.entries.iter().all(is_accepted);
+        (is_accepted.then_some(function))
+            .ok_or_else(|| Error::input("its first instruction cannot be probed"))
+    }
+
+    fn function_of(
+        &self,
+        name: &str,
+        found: &mut Vec<Defined>,
+        names: &FileNames,
+    ) -> Result<Function, Error> {
+        let (path, entries) = (self.path.display(), || entries(names));
         if let Some(chooser) = found.iter().find(|each| each.indirect) {
-            found = target_clones(&chooser.system_name, entries()).ok_or_else(|| {
+            *found = target_clones(&chooser.system_name, entries()).ok_or_else(|| {
                 let hint = suggestions(&format!("__{name}_"), entries().map(|each| each.name));
                 Error::input(format!(
                     "{name} in {path} only chooses one of several implementations (it is an IFUNC): \
@@ -105,10 +164,13 @@ impl ProbedFile {
             })
         });
         let counted = counted_once(variants.collect(), |address| self.opening(address));
+        if counted.len() > MOST_SITES {
+            return Err(too_many(counted.len()));
+        }
         let first = found[0].offset;
         Ok(Function {
             entries: Vec::from_iter(counted.iter().map(|variant| variant.address)),
-            warnings: doubts(name, &found, names),
+            warnings: Vec::new(),
             language: match &*found[0].system_name {
                 _ if names.is_go(first) => Language::Go,
                 symbol if rootward_symbols::is_rust(symbol) => Language::Rust,
@@ -117,21 +179,27 @@ impl ProbedFile {
         })
     }
 
-    /// One instruction for each entry, which runs once in each call.
-    pub(super) fn sites(&self, function: &Function) -> Vec<UserSite> {
-        let sites = function.entries.iter().filter_map(|&entry| {
-            let check = (function.language == Language::Go)
-                .then(|| after_go_stack_check(&self.opening(entry), entry));
-            let address = ElfAddress(check.flatten().unwrap_or(entry));
-            Some(UserSite {
-                offset: self.elf.offset_of(address)?.0,
-                semaphore: 0,
-            })
-        });
-        sites.collect()
+    /// The instruction at or after an entry that runs once in each call.
+    pub(super) fn entry_site(&self, entry: u64, language: Language) -> u64 {
+        let check =
+            (language == Language::Go).then(|| after_go_stack_check(&self.opening(entry), entry));
+        check.flatten().unwrap_or(entry)
     }
 
-    fn opening(&self, address: u64) -> Vec<u8> {
+    /// The place for a uprobe at an ELF address, unless that would do harm.
+    pub(crate) fn site_at(&self, address: u64) -> Result<UserSite, Error> {
+        let offset = self
+            .elf
+            .offset_of(ElfAddress(address))
+            .map_or(u64::MAX, |it| it.0);
+        self.check_instruction(offset)?;
+        Ok(UserSite {
+            offset,
+            semaphore: 0,
+        })
+    }
+
+    pub(super) fn opening(&self, address: u64) -> Vec<u8> {
         let bytes = self.elf.offset_of(ElfAddress(address)).and_then(|offset| {
             let left = self.elf.source().size().ok()?.saturating_sub(offset.0);
             let size = left.min(OPENING_BYTES);
@@ -157,21 +225,8 @@ impl ProbedFile {
         ))
     }
 
-    pub(super) fn into_site(self, mut sites: Vec<UserSite>) -> Result<ProbeSite, Error> {
-        sites.sort_unstable();
-        sites.dedup_by_key(|site| site.offset);
-        if sites.len() > MOST_SITES {
-            return Err(too_many(sites.len()));
-        }
-        sites
-            .iter()
-            .try_for_each(|site| self.check_instruction(site.offset))?;
-        let repairs = usdt::repairs(&self.elf, &sites)?;
-        Ok(ProbeSite::User(self.file, sites, repairs))
-    }
-
     /// Refuses an instruction that uprobes would take for another.
-    fn check_instruction(&self, offset: u64) -> Result<(), Error> {
+    pub(super) fn check_instruction(&self, offset: u64) -> Result<(), Error> {
         let source = self.elf.source();
         let size = source
             .size()
@@ -190,6 +245,10 @@ impl ProbedFile {
             self.path.display()
         )))
     }
+}
+
+fn entries(names: &FileNames) -> impl Iterator<Item = Defined> {
+    names.functions().filter(|each| each.piece != Piece::Cold)
 }
 
 /// The implementations that `target_clones` makes, such as `sum.avx2` and `sum.default`.
@@ -222,6 +281,7 @@ fn doubts(name: &str, found: &[Defined], names: &mut FileNames) -> Vec<String> {
 
 fn too_many(count: usize) -> Error {
     Error::input(format!(
-        "that names {count} places, and the most is {MOST_SITES}: give one mangled name"
+        "that names {count} places, and the most is {MOST_SITES}: narrow the wildcard, or give one \
+         mangled name"
     ))
 }

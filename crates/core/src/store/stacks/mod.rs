@@ -195,11 +195,15 @@ impl Stacks {
 
     /// Parts come in order, and may come again.
     pub(crate) fn add_bytes(&self, key: u64, offset: u64, part: &[u8]) {
-        let mut known = lock(&self.known);
+        let known = &mut *lock(&self.known);
         known.doomed.remove(&key);
+        if known.cost > self.budget.stacks() && !known.bytes.contains_key(&key) {
+            return;
+        }
         let bytes = known.bytes.entry(key).or_default();
         if bytes.len() as u64 == offset {
             bytes.extend_from_slice(part);
+            known.cost += KEY_COST + part.len();
         }
     }
 

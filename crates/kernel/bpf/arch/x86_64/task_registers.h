@@ -54,8 +54,9 @@ RW_INLINE bool rw_is_crossing(uint64_t frame, uint64_t sp) {
            sp - frame - 1 < sizeof(struct pt_regs);
 }
 
-RW_INLINE bool rw_is_in_syscall(const struct pt_regs *user, uint32_t number) {
-    return user->orig_ax == number && (uint16_t)user->cs == USER_CODE_SEGMENT_64;
+// The number of the system call that a task is in. It is out of range for a 32-bit one.
+RW_INLINE uint64_t rw_syscall_number(const struct pt_regs *user) {
+    return (uint16_t)user->cs == USER_CODE_SEGMENT_64 ? user->orig_ax : -1;
 }
 
 // A uprobe's trap leaves the pc one byte into its instruction, until the kernel puts it back. That

@@ -1,5 +1,6 @@
 //! CPython's frames, against what the interpreter itself says and against py-spy.
 
+mod heap;
 mod loading;
 mod peers;
 

@@ -1,24 +1,32 @@
 //! The closing summary, as text.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
+mod events;
+
 use std::fmt::Write;
 
-use rootward::{
-    FrameKind, Frames, HotFunction, Overhead, Party, Profile, Sampling, Summary, Waits, printable,
-};
+use rootward::{Frames, HotFunction, Overhead, Party, Sampling, Summary, Waits, printable};
+use rootward_profile::Profile;
+
+use crate::stacks::{SHOWN_FRAMES, call_path, shortened};
 
 const SHOWN_STACKS: usize = 5;
-const SHOWN_FRAMES: usize = 8;
-const LONGEST_NAME: usize = 100;
 
-pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bool) -> String {
+/// `by` is the key of the label that a trace was asked for.
+pub fn of_recording(
+    profile: &Profile,
+    summary: &Summary,
+    by: Option<&str>,
+    unnamed_on_purpose: bool,
+) -> String {
     let mut text = format!(
         "\nRecorded {} for {:.2} s ({})\n",
         shortened(&summary.target),
         summary.seconds,
         printable(&summary.event)
     );
+    if let Some(heap) = &summary.heap {
+        events::heap_rows(&mut text, heap);
+    }
     if let Some(waits) = &summary.waits {
         let (blocked, runnable) = (time(waits.blocked_seconds), time(waits.runnable_seconds));
         row(
@@ -39,6 +47,9 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
         text += match (&summary.waits, summary.cpu_seconds) {
             (None, Some(_)) => {
                 "  There are no stacks: the target hardly ran. --off-cpu shows where it waits.\n"
+            }
+            _ if summary.heap.as_ref().is_some_and(|it| it.interval > 0) => {
+                "  There are no stacks: too little was allocated. Try --heap-interval 0.\n"
             }
             _ => "  There are no stacks: nothing of that kind happened in the target.\n",
         };
@@ -114,7 +125,8 @@ pub fn of_recording(profile: &Profile, summary: &Summary, unnamed_on_purpose: bo
     }
     match &summary.waits {
         Some(waits) => text += &longest_waits(waits),
-        None if summary.sampling.is_none() => text += &commonest_stacks(profile),
+        None if summary.heap.is_some() => text += &events::heap_stacks(profile),
+        None if summary.sampling.is_none() => text += &events::hits(profile, by),
         None => {}
     }
     text + &missing_names(&summary.frames) + &warnings(&summary.warnings)
@@ -180,8 +192,8 @@ fn longest_waits(waits: &Waits) -> String {
         tid => format!("{} ({tid})", printable(&party.thread)),
     };
     let place = |party: &Party| match party.user_stack.is_empty() {
-        true => call_path(&party.kernel_stack),
-        false => call_path(&party.user_stack),
+        true => call_path(&party.kernel_stack, SHOWN_FRAMES),
+        false => call_path(&party.user_stack, SHOWN_FRAMES),
     };
     let mut text = String::from(if waits.longest.is_empty() {
         ""
@@ -210,40 +222,6 @@ fn longest_waits(waits: &Waits) -> String {
         }
     }
     text
-}
-
-fn commonest_stacks(profile: &Profile) -> String {
-    let mut hits = HashMap::<String, i64>::new();
-    for stack in profile.stacks() {
-        let (kernel, user): (Vec<_>, _) = stack
-            .frames
-            .into_iter()
-            .partition(|frame| frame.kind == FrameKind::Kernel);
-        let shown = kernel
-            .into_iter()
-            .take(if user.is_empty() { SHOWN_FRAMES + 1 } else { 1 })
-            .chain(user);
-        let names = Vec::from_iter(shown.filter(|frame| !frame.inlined).map(|frame| frame.name));
-        *hits.entry(call_path(&names)).or_default() += stack.weight;
-    }
-    let mut hits = Vec::from_iter(hits.into_iter().map(|(path, count)| (Reverse(count), path)));
-    hits.sort_unstable();
-    let lines = hits
-        .iter()
-        .take(2 * SHOWN_STACKS)
-        .map(|(count, path)| format!("{:>10}  {path}\n", count.0));
-    format!("\n{:>10}  Stack\n{}", "Hits", String::from_iter(lines))
-}
-
-/// The innermost functions, leaf first.
-fn call_path(names: &[String]) -> String {
-    let shown = Vec::from_iter(names.iter().take(SHOWN_FRAMES).map(|name| shortened(name)));
-    shown.join(" < ")
-        + if names.len() > SHOWN_FRAMES {
-            " < …"
-        } else {
-            ""
-        }
 }
 
 fn time(seconds: f64) -> String {
@@ -296,13 +274,5 @@ fn percent(share: f64) -> String {
         1.0 => "100%".into(),
         ..0.001 => "<0.1%".into(),
         _ => format!("{:.1}%", (share * 100.0).min(99.9)),
-    }
-}
-
-fn shortened(name: &str) -> String {
-    let name = printable(name);
-    match name.char_indices().nth(LONGEST_NAME) {
-        Some((end, _)) => format!("{}…", &name[..end]),
-        None => name.into_owned(),
     }
 }

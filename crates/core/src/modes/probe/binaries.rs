@@ -1,0 +1,154 @@
+//! The files that get probes, and the instructions by which their functions return.
+//!
+//! A uretprobe would replace the return address, which breaks Go's stacks and C++'s unwinding. So
+//! a return is probed at each `ret` of the function and of all that it jumps to.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::os::unix::fs::MetadataExt;
+
+use rootward_elf::ElfAddress;
+use rootward_elf::flow::{Code, Flow, Instruction as _, SPAN_LIMIT};
+use rootward_symbols::FileNames;
+
+use super::code::{reachable_instructions, sure_instructions};
+use super::{ProbedFile, search};
+use crate::arch::Instruction;
+use crate::arch::probes::is_safe_to_probe;
+use crate::runtimes::{Symbols, mentions};
+use crate::target::OpenTarget;
+use crate::{Error, Naming};
+
+/// The most functions and cold parts that are followed from one entry.
+const MOST_PARTS: usize = 64;
+
+pub(crate) struct Binary {
+    pub(crate) file: ProbedFile,
+    pub(crate) names: FileNames,
+    code: Option<Code>,
+}
+
+/// An index into [`Binaries::all`], and an ELF address.
+pub(crate) type Place = (usize, u64);
+
+/// Each file is opened once, by however many names it is asked for.
+pub(crate) struct Binaries<'a> {
+    pub(crate) all: Vec<Binary>,
+    target: &'a OpenTarget,
+    naming: &'a Naming,
+    /// All the target's files, once a tail call has led to an import.
+    others: Option<Vec<ProbedFile>>,
+}
+
+impl<'a> Binaries<'a> {
+    pub(crate) fn new(target: &'a OpenTarget, naming: &'a Naming) -> Self {
+        Self {
+            all: Vec::new(),
+            target,
+            naming,
+            others: None,
+        }
+    }
+
+    pub(crate) fn find(&mut self, name: &str) -> Result<usize, Error> {
+        Ok(self.add(ProbedFile::find(name, self.target)?))
+    }
+
+    pub(crate) fn add(&mut self, file: ProbedFile) -> usize {
+        let inode = |it: &ProbedFile| it.file.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let known = (self.all.iter()).position(|it| inode(&it.file) == inode(&file));
+        known.unwrap_or_else(|| {
+            let names = file.names(self.naming);
+            self.all.push(Binary {
+                file,
+                names,
+                code: None,
+            });
+            self.all.len() - 1
+        })
+    }
+
+    /// Where calls that begin at these places can end: at a return, or at a jump to one of `lasts`,
+    /// for which it gives true. A tail call through a pointer is not followed.
+    pub(crate) fn exits(&mut self, entries: impl IntoIterator<Item = Place>, lasts: &[&str]) -> BTreeMap<Place, bool> {
+        let mut open = VecDeque::from_iter(entries);
+        let most = MOST_PARTS * open.len();
+        let (mut exits, mut parts) = (BTreeMap::new(), BTreeSet::new());
+        while let Some((index, from)) = open.pop_front().filter(|_| parts.len() < most) {
+            let Binary { file, names, code } = &mut self.all[index];
+            let extent = names.extent(from).filter(|it| it.end - it.start <= SPAN_LIMIT);
+            let stub = slot_of_stub(file, from);
+            let start = extent.as_ref().filter(|_| stub.is_none()).map_or(from, |it| it.start);
+            if !parts.insert((index, start)) {
+                continue;
+            }
+            let code = code.get_or_insert_with(|| Code::new(&file.elf));
+            let nodes = match (stub, &extent) {
+                (Some(slot), _) => {
+                    open.extend(self.imported(index, slot));
+                    continue;
+                }
+                (None, Some(part)) => sure_instructions(code, part, from),
+                (None, None) => reachable_instructions(code, from),
+            };
+            let is_inside = |to: ElfAddress| match &extent {
+                Some(part) => part.contains(&to.0),
+                None => nodes.iter().any(|it| (it.start()..it.end()).contains(&to)),
+            };
+            for node in &nodes {
+                let (place, is_safe) = ((index, node.address().0), is_safe_to_probe(&node.instruction));
+                match node.flow {
+                    Flow::Return if is_safe => _ = exits.insert(place, false),
+                    Flow::Jump(to) | Flow::Branch(to) if is_inside(to) => {}
+                    Flow::Jump(to) if is_safe && self.is_one_of(lasts, index, to) => _ = exits.insert(place, true),
+                    Flow::Jump(to) | Flow::Branch(to) => open.push_back((index, to.0)),
+                    Flow::JumpThroughSlot(slot) => open.extend(self.imported(index, slot)),
+                    _ => {}
+                }
+            }
+        }
+        exits
+    }
+
+    fn is_one_of(&mut self, functions: &[&str], index: usize, address: ElfAddress) -> bool {
+        let Binary { file, names, .. } = &mut self.all[index];
+        let offset = file.elf.offset_of(address).filter(|_| !functions.is_empty());
+        let frame = offset.and_then(|it| names.name(it).frames.pop());
+        frame.is_some_and(|it| functions.contains(&it.name.trim_end_matches("@plt")))
+    }
+
+    /// Each function that the dynamic loader may put in a slot. A wrong one does no harm, since a
+    /// return counts only with the stack pointer and the return address of an entry.
+    fn imported(&mut self, index: usize, slot: ElfAddress) -> Vec<Place> {
+        let name = match Symbols::read(&self.all[index].file.elf).bound_to(slot) {
+            Some(Ok(name)) => name,
+            Some(Err(address)) => return vec![(index, address)],
+            None => return Vec::new(),
+        };
+        let target = self.target;
+        let others = self.others.get_or_insert_with(|| search::all(target));
+        let files = others.iter().chain([&self.all[index].file]);
+        let definers = files
+            .filter(|it| mentions(&it.elf, &[&name]))
+            .filter_map(|file| Some((file.clone(), Symbols::read(&file.elf).entry(&name)?)));
+        let definers = Vec::from_iter(definers).into_iter();
+        definers
+            .map(|(file, address)| (self.add(file), address))
+            .collect()
+    }
+}
+
+/// The slot that the PLT stub at this address jumps through, if it is one.
+fn slot_of_stub(file: &ProbedFile, address: u64) -> Option<ElfAddress> {
+    let mut stubs = file
+        .elf
+        .sections()
+        .iter()
+        .filter(|it| it.name.contains("plt"));
+    stubs.find(|it| address.wrapping_sub(it.address.0) < it.size)?;
+    let opening = file.opening(address);
+    let mut flows = Instruction::decode_all(&opening, address).map(|it| it.flow(None));
+    match flows.find(|it| *it != Flow::Next)? {
+        Flow::JumpThroughSlot(slot) => Some(slot),
+        _ => None,
+    }
+}
