@@ -1,7 +1,7 @@
 //! Whole stacks as rows of text, for the closing summary and for `report --stacks`.
 
 use rootward::printable;
-use rootward_profile::{Profile, StackRow, latency_range};
+use rootward_profile::{CodeKind, Profile, StackRow, latency_range};
 
 use crate::report::Measure;
 
@@ -71,15 +71,28 @@ pub fn table(profile: &Profile, column: usize, limit: usize, depth: usize) -> Ve
     lines
 }
 
-/// A brief stack keeps only the leaf of the kernel's functions, unless it has no others.
+/// A brief stack passes over the kernel's functions, and over native ones if it has a language's own.
+/// It keeps the leaf of each.
 fn own_names(row: &StackRow, depth: usize) -> Vec<String> {
-    let is_brief = depth <= SHOWN_FRAMES && row.functions.iter().any(|it| !it.1);
-    // The kernel's way into and out of a system call tells nothing.
-    let is_telling = |index, name: &str| index == 0 && !name.starts_with("syscall_");
-    let shown = (0..)
-        .zip(&row.functions)
-        .filter(|(index, it)| !is_brief || is_telling(*index, &it.0) || !it.1);
-    shown.map(|(_, it)| it.0.clone()).collect()
+    let has = |kind| depth <= SHOWN_FRAMES && row.functions.iter().any(|it| it.1 == Some(kind));
+    let (has_language, mut names) = (has(CodeKind::Jit), Vec::new());
+    let has_user_code = has_language || has(CodeKind::Native);
+    let is_passed = |kind| match kind {
+        Some(CodeKind::Kernel) => has_user_code,
+        Some(CodeKind::Native) => has_language,
+        _ => false,
+    };
+    let mut kinds_met = Vec::new();
+    for (name, kind) in &row.functions {
+        let is_leaf = !kinds_met.contains(kind);
+        kinds_met.extend(is_leaf.then_some(*kind));
+        // The kernel's way into and out of a system call tells nothing.
+        let is_plumbing = *kind == Some(CodeKind::Kernel) && name.contains("syscall_");
+        if names.len() <= depth && (!is_passed(*kind) || is_leaf && !is_plumbing) {
+            names.push(name.clone());
+        }
+    }
+    names
 }
 
 fn histogram(row: &StackRow) -> impl Iterator<Item = String> {

@@ -156,6 +156,35 @@ RW_INLINE uint64_t rw_calculate(Operation operation, uint64_t a, uint64_t b, boo
     }
 }
 
+RW_INLINE uint64_t rw_narrow(uint64_t value, const volatile Step *step) {
+    uint32_t unused = step->unused_bits & 63;
+    value <<= unused;
+    return step->is_signed ? (uint64_t)((int64_t)value >> unused) : value >> unused;
+}
+
+// Rejects most hits without a call or a lookup. The verifier knows these steps, and drops the code
+// of the operations that they do not use.
+RW_FUNCTION int rw_run_prefilter(uint64_t context) {
+    uint64_t slots[SLOTS] = {};
+#pragma nounroll
+    for (uint32_t index = 0; index < PREFILTER_STEPS; index++) {
+        const volatile Step *step = &rw_config.prefilter[index];
+        uint64_t a = slots[step->a % SLOTS];
+        uint64_t b = step->b == SLOT_CONSTANT ? step->constant : slots[step->b % SLOTS];
+        if (step->operation == OPERATION_REQUIRE)
+            return a != 0;
+        uint64_t result = step->operation == OPERATION_CONTEXT
+                              ? rw_kernel_word(context + b)
+                              : rw_calculate(step->operation, a, b, step->is_signed);
+        slots[step->to % SLOTS] = rw_narrow(result, step);
+    }
+    return true;
+}
+
+RW_INLINE bool rw_may_count(uint64_t context) {
+    return rw_in_target() && (!rw_config.prefilter[0].operation || rw_run_prefilter(context));
+}
+
 // Linux 6.1 takes a map's key and value only from the caller's own stack, so these copy them.
 RW_INLINE struct rw_call *rw_find_call(const struct rw_machine *machine) {
     struct rw_call_key key = machine->key;
@@ -261,9 +290,6 @@ RW_FUNCTION int rw_run_step(struct rw_machine *machine, uint32_t index) {
     default:
         result = rw_calculate(operation, a, b, step->is_signed);
     }
-    uint32_t unused = step->unused_bits & 63;
-    result <<= unused;
-    slots[step->to % SLOTS] =
-        step->is_signed ? (uint64_t)((int64_t)result >> unused) : result >> unused;
+    slots[step->to % SLOTS] = rw_narrow(result, step);
     return machine->absent ? OPERATION_STOP : OPERATION_COPY;
 }

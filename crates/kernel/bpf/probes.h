@@ -86,16 +86,12 @@ RW_FUNCTION int rw_count_hit(uint64_t stack, const struct rw_hit *hit) {
     return rw_count(&counted);
 }
 
-RW_INLINE const struct pt_regs *rw_user_registers(void) {
-    return (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
-}
-
 // While a uprobe's program runs, `utask->vaddr` leads to that probe (see uprobe_dispatcher()).
 RW_FUNCTION uint64_t rw_uprobe_site(uint64_t cookie) {
     if ((cookie & SITE_ANY_OFFSET) != SITE_ANY_OFFSET)
         return cookie;
-    struct uprobe_dispatch_data *hit = (void *)bpf_get_current_task_btf()->utask->vaddr;
-    return cookie - SITE_ANY_OFFSET + BPF_CORE_READ(hit, tu, offset);
+    uint64_t probe = RW_READ(uprobe_dispatch_data, bpf_get_current_task_btf()->utask->vaddr, tu);
+    return cookie - SITE_ANY_OFFSET + RW_READ(trace_uprobe, probe, offset);
 }
 
 // At a function's return, the stack pointer and the saved registers are as they were at its entry.
@@ -111,12 +107,13 @@ RW_FUNCTION int rw_begin_at(int slot, uint64_t entry) {
 SEC("?uprobe.s")
 int rw_on_uprobe(void *context) {
     rootward_use_task_stack();
-    uint64_t site = rw_uprobe_site(bpf_get_attach_cookie(context));
-    if (!rw_takes_uprobe_hit(site))
-        return 0;
     if (rw_config.watches_heap)
         RW_TALLY(heap_traps);
-    if (!rw_in_target() || (rw_config.watches_heap && !(rw_state.heap_epoch & 1)))
+    if (!rw_may_count(rw_number((uint64_t)context)) ||
+        (rw_config.watches_heap && !(rw_state.heap_epoch & 1)))
+        return 0;
+    uint64_t site = rw_uprobe_site(bpf_get_attach_cookie(context));
+    if (!rw_takes_uprobe_hit(site))
         return 0;
     struct rw_hit hit = {};
     int verdict = RW_NEEDS_PAGE;
@@ -127,7 +124,7 @@ int rw_on_uprobe(void *context) {
             bpf_copy_from_user(&hit.label, 1, (void *)hit.entry);
             bpf_copy_from_user(&hit.label, 1, (void *)hit.entry + LONGEST_STRING);
         }
-        verdict = rw_judge(&hit, site, rw_number((uint64_t)rw_user_registers()),
+        verdict = rw_judge(&hit, site, rw_number((uint64_t)context),
                            rw_config.pages_in && tried < RW_MOST_RETRIES);
     }
     if (verdict != RW_ACCEPTED)
@@ -154,7 +151,7 @@ RW_INLINE int rw_take_kernel_frames(void *context, int slot, uint64_t entry) {
 
 RW_INLINE int rw_take_kernel_hit(void *context, uint64_t site, const void *arguments) {
     struct rw_hit hit = {};
-    if (rw_in_target() &&
+    if (rw_may_count(rw_number((uint64_t)arguments)) &&
         rw_judge(&hit, site, rw_number((uint64_t)arguments), false) == RW_ACCEPTED) {
         int slot = rootward__claim();
         int bytes = rw_take_kernel_frames(context, slot, hit.entry);
@@ -165,7 +162,7 @@ RW_INLINE int rw_take_kernel_hit(void *context, uint64_t site, const void *argum
 
 // These two attach to the tracepoints for all system calls.
 RW_INLINE int rw_take_syscall(void *context, uint64_t group) {
-    const struct pt_regs *user = rw_user_registers();
+    const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     uint64_t number = rw_syscall_number(user);
     if (number >= 64 * SYSCALL_WORDS || !(rw_config.syscalls[number / 64] >> number % 64 & 1))
         return 0;

@@ -3,6 +3,8 @@
 use rootward_unwind::state::Cursor;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+use crate::probe_abi::{PREFILTER_STEPS, Step};
+
 /// Targets are the processes that are marked in a bitmap of PIDs. Children inherit the mark.
 pub const FOLLOW_MARKED: u32 = 0;
 /// Targets are the tasks in and under one cgroup.
@@ -66,6 +68,9 @@ pub struct Config {
     pub heap_interval: u64,
     /// A bit for each system call that is probed.
     pub syscalls: [u64; SYSCALL_WORDS],
+    /// The steps that every probe's program begins with, if they only filter by the hook's context.
+    /// The rest are `Stop`.
+    pub prefilter: [Step; PREFILTER_STEPS],
     /// Whether events are sent one by one, with their times.
     pub keeps_times: u64,
 }

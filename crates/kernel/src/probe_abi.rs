@@ -36,6 +36,8 @@ pub struct ProbeSite {
 
 /// The most steps in a program.
 pub const MOST_STEPS: u32 = 192;
+/// The most steps in [`Config::prefilter`](crate::abi::Config::prefilter).
+pub const PREFILTER_STEPS: usize = 24;
 /// How many words a program has.
 pub const SLOTS: u8 = 16;
 /// What the hit weighs.
@@ -83,10 +85,11 @@ pub const STRING_IS_SHOWN: u8 = 2;
 
 /// What a step does with its operands `a` and `b`.
 #[repr(u8)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoBytes, Immutable)]
 #[allow(missing_docs, reason = "the rest are C's operators")]
 pub enum Operation {
     /// Ends the program, and counts nothing.
+    #[default]
     Stop,
     /// Gives `b`.
     Copy,
@@ -102,6 +105,8 @@ pub enum Operation {
     ThreadId,
     /// The address of the thread's name.
     ThreadName,
+    /// This and those up to `Either` only calculate.
+    ///
     /// `a`, sign-extended if its low half alone looks like a small negative `int`.
     GuessSign,
     Add,
@@ -142,7 +147,7 @@ pub enum Operation {
 
 /// One instruction of a site's program.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, IntoBytes, Immutable)]
 pub struct Step {
     /// See [`SLOT_CONSTANT`].
     pub constant: u64,

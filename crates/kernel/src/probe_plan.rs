@@ -11,7 +11,7 @@ use crate::abi::SYSCALL_WORDS;
 use crate::error::{During, Error};
 use crate::probe_abi::{
     FIRST_OWN_GROUP, GROUP_FENTRY, GROUP_FEXIT, GROUP_SYSCALL, GROUP_SYSCALL_EXIT,
-    GROUP_TRACEPOINT, Operation, ProbeSite, SITE_GROUP_SHIFT, Step,
+    GROUP_TRACEPOINT, Operation, PREFILTER_STEPS, ProbeSite, SITE_GROUP_SHIFT, Step,
 };
 use crate::successors::UPROBE_PROGRAM;
 use crate::{Bpf, SemaphoreRepair, UserSite};
@@ -160,6 +160,24 @@ impl ProbePlan {
             KernelHook::Fentry(function, _) => Some(function.as_str()),
             _ => None,
         })
+    }
+
+    /// The filter that all programs begin with, if it is short and needs nothing but the context.
+    pub(crate) fn prefilter(&self) -> [Step; PREFILTER_STEPS] {
+        let is_plain = |step: &Step| {
+            let calculations = Operation::GuessSign as u8..=Operation::Either as u8;
+            matches!(step.operation, Operation::Copy | Operation::Context) || calculations.contains(&(step.operation as u8))
+        };
+        let mut prefilter = [Step::default(); PREFILTER_STEPS];
+        let length = self.steps.iter().take_while(|it| is_plain(it)).count() + 1;
+        if let Some(first @ [.., last]) = self.steps.get(..length)
+            && last.operation == Operation::Require
+            && length <= PREFILTER_STEPS
+            && self.programs.keys().all(|it| it.starts_with(first))
+        {
+            prefilter[..length].copy_from_slice(first);
+        }
+        prefilter
     }
 
     /// A bit for each system call that is probed.

@@ -229,6 +229,7 @@ impl Settings {
             pages_in: self.deferral.is_some().into(),
             deferral: self.deferral.unwrap_or(Deferral::None) as u32,
             syscalls: self.probes.syscalls(),
+            prefilter: self.probes.prefilter(),
             watches_heap: self.probes.heap_interval.is_some().into(),
             heap_interval: self.probes.heap_interval.unwrap_or(0),
             ..Config::default()

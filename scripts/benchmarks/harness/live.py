@@ -19,6 +19,10 @@ Command = Sequence[str | Path]
 ROOTWARD = Path(os.environ.get("ROOTWARD_BINARY", TARGET / "release/rootward")).resolve()
 FIRST_PID_NAMESPACE = 0xEFFFFFFC
 PATIENCE = 60
+WITH_TRACEFS = ["unshare", "--mount", "sh", "-ec", """
+[ -d /sys/kernel/tracing/events ] || mount -t tracefs tracefs /sys/kernel/tracing
+exec "$@"
+""", "sh"]
 
 
 @contextmanager

@@ -8,8 +8,8 @@ use crate::{CodeKind, IndexMap, Label, LabelValue, Profile};
 /// The samples that have the same functions, in whichever thread and on whichever line.
 #[derive(Clone, Debug, Default)]
 pub struct StackRow {
-    /// Its functions that are not inlined, leaf first, each with whether it is the kernel's.
-    pub functions: Vec<(String, bool)>,
+    /// Its functions, but for inlined native ones, leaf first, each with its kind of code.
+    pub functions: Vec<(String, Option<CodeKind>)>,
     /// The leaf's file and line, if it has one and all the samples agree.
     pub source: Option<(String, u32)>,
     /// One sum for each sample type.
@@ -48,11 +48,12 @@ impl Profile {
     /// Up to `limit` stacks that have weight in a sample type, heaviest first.
     pub fn stack_rows(&self, column: usize, limit: usize) -> Vec<StackRow> {
         let (buckets, mut names) = (self.latency_buckets(), crate::IndexSet::default());
-        let outermost = Vec::from_iter((0..self.locations.len() as u32).map(|location| {
-            let frame = self.frames(location).last()?;
-            let is_kernel = frame.kind == Some(CodeKind::Kernel);
-            let source = (frame.line > 0).then_some((frame.file, frame.line));
-            Some((names.insert_full((frame.name, is_kernel)).0, source))
+        let shown = Vec::from_iter((0..self.locations.len() as u32).map(|location| {
+            let frames = self.frames(location).filter(|it| !it.inlined || it.kind == Some(CodeKind::Jit));
+            Vec::from_iter(frames.map(|frame| {
+                let source = (frame.line > 0).then_some((frame.file, frame.line));
+                (names.insert_full((frame.name, frame.kind)).0, source)
+            }))
         }));
         let mut rows = IndexMap::<Vec<usize>, (StackRow, _)>::default();
         for sample in self
@@ -63,7 +64,7 @@ impl Profile {
             let mut frames = sample
                 .stack
                 .iter()
-                .flat_map(|&it| outermost[it as usize])
+                .flat_map(|&it| shown[it as usize].iter().copied())
                 .peekable();
             let source = frames.peek().and_then(|it| it.1);
             let (row, shared) = rows
