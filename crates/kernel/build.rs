@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use rootward_build::{
-    Clang, Result, Variant, export_folders, folders_of, link_preload, run, watch, with_arch, write_header,
+    Clang, Result, Variant, export_folders, folders_of, link_preload, run, watch, with_arch,
+    write_header,
 };
 
 /// The objects that hold a part of the walker, and so are built in each variant.
@@ -65,8 +66,16 @@ fn build_preload(out: &Path) -> Result {
     // Before glibc 2.34, dlsym is in libdl. An empty one gives the name, and no symbol versions.
     let libdl = out.join("libdl.so");
     link_preload(&[], &["-Wl,-soname,libdl.so.2"], &libdl)?;
-    let sources = ["sampling", "malloc", "new", "exec"].map(|it| PathBuf::from(format!("preload/{it}.c")));
-    let (inputs, headers) = ([&sources[..], &[libdl]].concat(), format!("-I{}", out.display()));
+    let sources =
+        ["sampling", "malloc", "new", "exec"].map(|it| PathBuf::from(format!("preload/{it}.c")));
+    let (inputs, headers) = (
+        [&sources[..], &[libdl]].concat(),
+        format!("-I{}", out.display()),
+    );
     link_preload(&inputs, &[&headers], &out.join("heap.so"))?;
-    link_preload(&inputs, &[&headers, "-DRW_WITH_NEW"], &out.join("heap-new.so"))
+    link_preload(
+        &inputs,
+        &[&headers, "-DRW_WITH_NEW"],
+        &out.join("heap-new.so"),
+    )
 }

@@ -109,7 +109,10 @@ pub fn link_preload(inputs: &[PathBuf], flags: &[&str], library: &Path) -> Resul
     const FLAGS: &str = "-Wall -Wno-unused-parameter -shared -fPIC -nostdlib -fno-builtin -fno-plt \
         -fno-stack-protector -U_FORTIFY_SOURCE -fvisibility=hidden -ftls-model=initial-exec \
         -fasynchronous-unwind-tables -Wl,--no-as-needed,-z,now,--build-id";
-    let compiler = cc::Build::new().opt_level(2).debug(false).try_get_compiler()?;
+    let compiler = cc::Build::new()
+        .opt_level(2)
+        .debug(false)
+        .try_get_compiler()?;
     let mut compiler = compiler.to_command();
     compiler.args(env::var_os("ROOTWARD_WERROR").map(|_| "-Werror"));
     compiler.args(FLAGS.split(' ')).args(flags).args(inputs);

@@ -103,7 +103,11 @@ fn histogram(row: &StackRow) -> impl Iterator<Item = String> {
         .map_or(1, |&it| i128::from(it).max(1));
     row.latencies.iter().map(move |(&bucket, &calls)| {
         let length = (i128::from(calls) * BAR_COLUMNS / most).max(1) as usize;
-        format!("{:>38} {calls:>8}  {}", latency_range(bucket), "#".repeat(length))
+        format!(
+            "{:>38} {calls:>8}  {}",
+            latency_range(bucket),
+            "#".repeat(length)
+        )
     })
 }
 

@@ -166,7 +166,8 @@ impl ProbePlan {
     pub(crate) fn prefilter(&self) -> [Step; PREFILTER_STEPS] {
         let is_plain = |step: &Step| {
             let calculations = Operation::GuessSign as u8..=Operation::Either as u8;
-            matches!(step.operation, Operation::Copy | Operation::Context) || calculations.contains(&(step.operation as u8))
+            matches!(step.operation, Operation::Copy | Operation::Context)
+                || calculations.contains(&(step.operation as u8))
         };
         let mut prefilter = [Step::default(); PREFILTER_STEPS];
         let length = self.steps.iter().take_while(|it| is_plain(it)).count() + 1;

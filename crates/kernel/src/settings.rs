@@ -150,7 +150,9 @@ impl Settings {
                 }
                 "rw_probe_sites" => map.set_max_entries(self.probes.sites.len().max(1) as u32),
                 "rw_probe_steps" => map.set_max_entries(self.probes.steps.len().max(1) as u32),
-                "rw_probe_calls" if self.probes.follows_calls() => map.set_max_entries(CALLS_AT_ONCE),
+                "rw_probe_calls" if self.probes.follows_calls() => {
+                    map.set_max_entries(CALLS_AT_ONCE)
+                }
                 _ => Ok(()),
             }
             .during("size a BPF map")?;

@@ -208,7 +208,10 @@ fn a_misspelt_probe_gets_suggestions() {
         ("uprobe:/no/such/file:main".into(), "No such file"),
         ("uprobe:/dev/null:main".into(), "no regular file"),
         ("uprobe:/etc/passwd:main".into(), "not a 64-bit ELF"),
-        (uprobe("tagret*"), "no function tagret*; did you mean target"),
+        (
+            uprobe("tagret*"),
+            "no function tagret*; did you mean target",
+        ),
         (uprobe("target(int)"), "did you mean target"),
     ] {
         let said = refusal(&["trace", &probe, "--", "true"], 1);

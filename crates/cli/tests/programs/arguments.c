@@ -13,9 +13,9 @@
 #include "spin.h"
 
 #define EXPRESSIONS(each)                                                                          \
-    each(arg0 / 7 == -3 || arg0 % 5 == -2 || (arg1 >> 3 & 1 << 2) != 0 && arg1 / 9 > 100)          \
-    each(-arg0 * 3 + 1 >= arg0 - (arg1 ^ 0x55) % 16 && !(~arg0 >> 1 == 4 | retval < -010))         \
-    each((uint8_t)arg0 > 200 && (int8_t)arg1 <= 17 || retval == -ENOENT || (uint64_t)arg0 < 9)
+    each(arg0 / 7 == -3 || arg0 % 5 == -2 || (arg1 >> 3 & 1 << 2) != 0 && arg1 / 9 > 100) each(    \
+        -arg0 * 3 + 1 >= arg0 - (arg1 ^ 0x55) % 16 && !(~arg0 >> 1 == 4 | retval < -010))          \
+        each((uint8_t)arg0 > 200 && (int8_t)arg1 <= 17 || retval == -ENOENT || (uint64_t)arg0 < 9)
 
 #pragma GCC diagnostic ignored "-Wparentheses"
 

@@ -149,7 +149,7 @@ fn counted(batch: &Batch) -> (BTreeMap<String, i64>, Summary) {
     for it in &batch.events {
         assembler.add_hits(
             &it.event.place,
- Vec::new(),
+            Vec::new(),
             it.weight.count,
             &[it.weight.count],
             &it.times,
@@ -253,7 +253,7 @@ fn a_waker_hangs_upside_down_from_its_sleeper() {
         script.stack(key(1), "ba", Ending::Whole, 0);
         script.stack(key(2), "yx", Ending::Whole, 0);
         let event = Event {
- tag: Default::default(),
+            tag: Default::default(),
             place: on_thread(key(1), b's'),
             waker: on_thread(key(2), b'w'),
         };

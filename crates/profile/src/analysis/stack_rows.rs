@@ -49,7 +49,9 @@ impl Profile {
     pub fn stack_rows(&self, column: usize, limit: usize) -> Vec<StackRow> {
         let (buckets, mut names) = (self.latency_buckets(), crate::IndexSet::default());
         let shown = Vec::from_iter((0..self.locations.len() as u32).map(|location| {
-            let frames = self.frames(location).filter(|it| !it.inlined || it.kind == Some(CodeKind::Jit));
+            let frames = self
+                .frames(location)
+                .filter(|it| !it.inlined || it.kind == Some(CodeKind::Jit));
             Vec::from_iter(frames.map(|frame| {
                 let source = (frame.line > 0).then_some((frame.file, frame.line));
                 (names.insert_full((frame.name, frame.kind)).0, source)

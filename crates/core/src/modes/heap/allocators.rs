@@ -148,7 +148,10 @@ pub(super) fn probe_all(
         }
     }
     for (place, is_jump) in binaries.exits(allocating, &RETURN_THEIR_FIRST) {
-        let (mut steps, result) = (Steps::default(), if is_jump { ARGUMENTS[0] } else { RESULT });
+        let (mut steps, result) = (
+            Steps::default(),
+            if is_jump { ARGUMENTS[0] } else { RESULT },
+        );
         steps.fetch(SLOT_CALL, Operand::Word(SP));
         steps.fetch(SLOT_HEAP_ADDRESS, Operand::Word(result));
         steps.act(Operation::HeapLeave, 0);

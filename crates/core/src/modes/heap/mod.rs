@@ -159,8 +159,17 @@ impl Mode for Allocations {
         let lifetimes = AttachedProbes::of_heap_lifetimes(&engine.bpf)?;
         let is_limited = self.library.is_none() && self.interval > 0;
         // No other process maps the library.
-        let uprobe_filter = self.library.is_none().then(|| engine.confine_uprobes(target)).flatten();
-        let bursts = Bursts::start(engine.bpf.clone(), self.plan.clone(), uprobe_filter, is_limited)?;
+        let uprobe_filter = self
+            .library
+            .is_none()
+            .then(|| engine.confine_uprobes(target))
+            .flatten();
+        let bursts = Bursts::start(
+            engine.bpf.clone(),
+            self.plan.clone(),
+            uprobe_filter,
+            is_limited,
+        )?;
         self.attached = Some((bursts, lifetimes, Instant::now()));
         Ok(())
     }

@@ -20,10 +20,14 @@ const DT_LOOS: u64 = 0x6000_000d;
 
 /// The library's file, and the instruction in it that reports events. `allocators` are the
 /// command's files that define `malloc`.
-pub(super) fn install(allocators: &[&ProbedFile], interval: u64) -> io::Result<(ProbedFile, UserSite)> {
+pub(super) fn install(
+    allocators: &[&ProbedFile],
+    interval: u64,
+) -> io::Result<(ProbedFile, UserSite)> {
     let exports = |file: &ProbedFile, name| Symbols::read(&file.elf).exports(name);
     let with_new = allocators.iter().any(|it| exports(it, "_Znwm"));
-    let needs_libdl = (allocators.iter()).any(|it| exports(it, "__libc_start_main") && !exports(it, "dlsym"));
+    let needs_libdl =
+        (allocators.iter()).any(|it| exports(it, "__libc_start_main") && !exports(it, "dlsym"));
     let mut bytes = HEAP_LIBRARIES[usize::from(with_new)].to_vec();
     let elf = ElfFile::parse(bytes.clone()).map_err(io::Error::other)?;
     let offset = |name| {

@@ -69,15 +69,24 @@ impl<'a> Binaries<'a> {
 
     /// Where calls that begin at these places can end: at a return, or at a jump to one of `lasts`,
     /// for which it gives true. A tail call through a pointer is not followed.
-    pub(crate) fn exits(&mut self, entries: impl IntoIterator<Item = Place>, lasts: &[&str]) -> BTreeMap<Place, bool> {
+    pub(crate) fn exits(
+        &mut self,
+        entries: impl IntoIterator<Item = Place>,
+        lasts: &[&str],
+    ) -> BTreeMap<Place, bool> {
         let mut open = VecDeque::from_iter(entries);
         let most = MOST_PARTS * open.len();
         let (mut exits, mut parts) = (BTreeMap::new(), BTreeSet::new());
         while let Some((index, from)) = open.pop_front().filter(|_| parts.len() < most) {
             let Binary { file, names, code } = &mut self.all[index];
-            let extent = names.extent(from).filter(|it| it.end - it.start <= SPAN_LIMIT);
+            let extent = names
+                .extent(from)
+                .filter(|it| it.end - it.start <= SPAN_LIMIT);
             let stub = slot_of_stub(file, from);
-            let start = extent.as_ref().filter(|_| stub.is_none()).map_or(from, |it| it.start);
+            let start = extent
+                .as_ref()
+                .filter(|_| stub.is_none())
+                .map_or(from, |it| it.start);
             if !parts.insert((index, start)) {
                 continue;
             }
@@ -95,11 +104,16 @@ impl<'a> Binaries<'a> {
                 None => nodes.iter().any(|it| (it.start()..it.end()).contains(&to)),
             };
             for node in &nodes {
-                let (place, is_safe) = ((index, node.address().0), is_safe_to_probe(&node.instruction));
+                let (place, is_safe) = (
+                    (index, node.address().0),
+                    is_safe_to_probe(&node.instruction),
+                );
                 match node.flow {
                     Flow::Return if is_safe => _ = exits.insert(place, false),
                     Flow::Jump(to) | Flow::Branch(to) if is_inside(to) => {}
-                    Flow::Jump(to) if is_safe && self.is_one_of(lasts, index, to) => _ = exits.insert(place, true),
+                    Flow::Jump(to) if is_safe && self.is_one_of(lasts, index, to) => {
+                        _ = exits.insert(place, true)
+                    }
                     Flow::Jump(to) | Flow::Branch(to) => open.push_back((index, to.0)),
                     Flow::JumpThroughSlot(slot) => open.extend(self.imported(index, slot)),
                     _ => {}
@@ -111,7 +125,10 @@ impl<'a> Binaries<'a> {
 
     fn is_one_of(&mut self, functions: &[&str], index: usize, address: ElfAddress) -> bool {
         let Binary { file, names, .. } = &mut self.all[index];
-        let offset = file.elf.offset_of(address).filter(|_| !functions.is_empty());
+        let offset = file
+            .elf
+            .offset_of(address)
+            .filter(|_| !functions.is_empty());
         let frame = offset.and_then(|it| names.name(it).frames.pop());
         frame.is_some_and(|it| functions.contains(&it.name.trim_end_matches("@plt")))
     }

@@ -24,7 +24,9 @@ pub(super) fn reachable_instructions(code: &mut Code, from: u64) -> Vec<Node> {
     const FURTHEST: u64 = 16 << 10;
     let graph = code.graph(ElfAddress(from)..ElfAddress(from.saturating_add(FURTHEST)));
     let nodes = graph.nodes().iter().zip(reached_from(&graph, from));
-    nodes.filter_map(|(node, is_reached)| is_reached.then_some(*node)).collect()
+    nodes
+        .filter_map(|(node, is_reached)| is_reached.then_some(*node))
+        .collect()
 }
 
 /// Whether all of a part can be taken for code. A probe on data, or inside an instruction, corrupts
