@@ -66,16 +66,17 @@ fn build_preload(out: &Path) -> Result {
     // Before glibc 2.34, dlsym is in libdl. An empty one gives the name, and no symbol versions.
     let libdl = out.join("libdl.so");
     link_preload(&[], &["-Wl,-soname,libdl.so.2"], &libdl)?;
-    let sources =
-        ["sampling", "malloc", "new", "exec"].map(|it| PathBuf::from(format!("preload/{it}.c")));
+    let sources = ["sampling", "malloc", "new", "exec", "dlsym"]
+        .map(|it| PathBuf::from(format!("preload/{it}.c")));
     let (inputs, headers) = (
         [&sources[..], &[libdl]].concat(),
         format!("-I{}", out.display()),
     );
-    link_preload(&inputs, &[&headers], &out.join("heap.so"))?;
+    let versions = "-Wl,--version-script=preload/versions.map";
+    link_preload(&inputs, &[&headers, versions], &out.join("heap.so"))?;
     link_preload(
         &inputs,
-        &[&headers, "-DRW_WITH_NEW"],
+        &[&headers, versions, "-DRW_WITH_NEW"],
         &out.join("heap-new.so"),
     )
 }

@@ -20,5 +20,5 @@ pub use arch::{Architecture, Relocation};
 pub use error::Error;
 pub use file::{ElfFile, Section, Segment, inflation_limit};
 pub use identity::Identity;
-pub use signature::{Signature, ValueKind};
+pub use signature::{Location, Parameter, Signature, ValueKind};
 pub use source::Source;

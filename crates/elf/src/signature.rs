@@ -31,11 +31,45 @@ impl ValueKind {
     }
 }
 
+/// Where a parameter is at the function's entry, as far as its description says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Location {
+    /// Presumably where the calling convention puts it.
+    #[default]
+    Unstated,
+    /// By its DWARF number.
+    Register(u16),
+    /// The optimiser has taken it out, or passes something else in its place.
+    Gone,
+}
+
+/// One of a function's parameters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parameter {
+    /// It may be empty.
+    pub name: String,
+    /// Its type.
+    pub kind: ValueKind,
+    /// Its place.
+    pub location: Location,
+}
+
+impl Parameter {
+    /// One whose place is not stated.
+    pub fn new(name: String, kind: ValueKind) -> Self {
+        Self {
+            name,
+            kind,
+            location: Location::Unstated,
+        }
+    }
+}
+
 /// A function's parameters and result.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Signature {
-    /// Each with its name, which may be empty.
-    pub parameters: Vec<(String, ValueKind)>,
+    /// In order.
+    pub parameters: Vec<Parameter>,
     /// `None` if there is none, or it is not described.
     pub result: Option<ValueKind>,
     /// Whether the compiler has changed how it is called, as by dropping a parameter.

@@ -16,12 +16,22 @@
 #define NOT_INLINED static __attribute__((noinline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 
-// The definition that ours stands in front of.
+// The definition that ours stands in front of. All are found at the start: later, dlsym would
+// spoil the program's dlerror, and could wait for a lock that a constructor holds.
+struct next {
+    void *function;
+    const char *name;
+};
+#define NEXT_ENTRY(variable, name, first)                                                          \
+    static struct next variable __attribute__((section("nexts"), used, aligned(8))) = {first, #name}
+extern struct next __start_nexts[] __attribute__((visibility("hidden")));
+extern struct next __stop_nexts[] __attribute__((visibility("hidden")));
+
 void *find_next(void **known, const char *name);
-#define NEXT(function)                                                                             \
+#define NEXT(name)                                                                                 \
     ({                                                                                             \
-        static void *known_;                                                                       \
-        (__typeof__(function) *)(known_ ?: find_next(&known_, #function));                         \
+        NEXT_ENTRY(next_, name, NULL);                                                             \
+        (__typeof__(name) *)(next_.function ?: find_next(&next_.function, #name));                 \
     })
 
 // Tells rootward of an event, by way of a uprobe.
@@ -91,4 +101,7 @@ bool is_in_allocator(const void *address);
 void restart_sampling(void);
 // Whether the allocator's own operator new is sampled, if it has one.
 bool covers_new(void);
-void remember_preloads(void);
+
+// The path of this library, if it is known, and a handle for dlsym.
+extern const char *own_path;
+void open_own_handle(void);

@@ -13,18 +13,6 @@
 #define MOST_VARIABLES 2048
 #define LONGEST_LIST 4096
 
-static const char *own_path;
-static __typeof__(execve) *next_execve;
-static __typeof__(execvpe) *next_execvpe;
-
-// Nor may that child call dlsym.
-void remember_preloads(void) {
-    Dl_info file;
-    own_path = dladdr(&own_path, &file) ? file.dli_fname : NULL;
-    next_execve = NEXT(execve);
-    next_execvpe = NEXT(execvpe);
-}
-
 struct lack {
     // The number of variables, and which of them is an LD_PRELOAD without us.
     size_t count, index;
@@ -61,12 +49,12 @@ static char *const *mended(char *const *variables, struct lack lack, char **copy
 
 EXPORTED int execve(const char *path, char *const *words, char *const *variables) {
     MEND(variables);
-    return (next_execve ?: NEXT(execve))(path, words, variables);
+    return NEXT(execve)(path, words, variables);
 }
 
 EXPORTED int execvpe(const char *name, char *const *words, char *const *variables) {
     MEND(variables);
-    return (next_execvpe ?: NEXT(execvpe))(name, words, variables);
+    return NEXT(execvpe)(name, words, variables);
 }
 
 EXPORTED int execv(const char *path, char *const *words) { return execve(path, words, environ); }

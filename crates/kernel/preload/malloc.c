@@ -19,8 +19,10 @@ extern int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) __attr
 
 static void *first_malloc(size_t size);
 static void first_free(void *block);
-static void *(*next_malloc)(size_t) = first_malloc;
-static void (*next_free)(void *) = first_free;
+NEXT_ENTRY(after_malloc, malloc, first_malloc);
+NEXT_ENTRY(after_free, free, first_free);
+#define next_malloc ((__typeof__(malloc) *)after_malloc.function)
+#define next_free ((__typeof__(free) *)after_free.function)
 static uintptr_t allocator_start, allocator_end;
 
 // dlsym may allocate before it has found the allocator. Such blocks come from here, and stay.
@@ -54,14 +56,14 @@ void *find_next(void **known, const char *name) {
 static void *first_malloc(size_t size) {
     if (is_finding)
         return early_block(size);
-    find_next((void **)&next_malloc, "malloc");
+    find_next(&after_malloc.function, "malloc");
     return next_malloc(size);
 }
 
 static void first_free(void *block) {
     if (is_finding)
         return;
-    find_next((void **)&next_free, "free");
+    find_next(&after_free.function, "free");
     next_free(block);
 }
 
@@ -221,6 +223,12 @@ __attribute__((constructor)) static void start(void) {
         pthread_atfork(NULL, NULL, restart_sampling);
     // Before the program has threads, one of which might hold the loader's lock across a fork.
     is_in_allocator(NULL);
-    remember_preloads();
-    note(HEAP_WATCHED, NULL, is_malloc_ours() && covers_new());
+    first_free(NULL);
+    for (struct next *each = __start_nexts; each < __stop_nexts; each++)
+        find_next(&each->function, each->name);
+    open_own_handle();
+    bool sees_all = is_malloc_ours() && covers_new();
+    // The program must not find our failures there. glibc frees the text at the second call.
+    UNSAMPLED((dlerror(), dlerror()));
+    note(HEAP_WATCHED, NULL, sees_all);
 }

@@ -12,12 +12,7 @@
 
 #ifndef RW_WITH_NEW
 
-bool covers_new(void) {
-    void *function = UNSAMPLED(dlsym(RTLD_DEFAULT, "_Znwm"));
-    // The program must not find our failure there.
-    UNSAMPLED(dlerror());
-    return !is_in_allocator(function);
-}
+bool covers_new(void) { return !is_in_allocator(UNSAMPLED(dlsym(RTLD_DEFAULT, "_Znwm"))); }
 
 #else
 
@@ -27,27 +22,24 @@ bool covers_new(void) { return true; }
 typedef void *Operator(uintptr_t, uintptr_t, uintptr_t);
 
 struct form {
-    Operator *next, *without_throwing;
+    Operator *next;
     // Whether it bypasses malloc and free. It is set before `next` is.
     bool is_direct;
 };
 
 // A child process may load the C++ library privately, for a plug-in.
-static Operator *find(const char *name, const void *caller) {
-    void *found;
+static Operator *find(struct next *next, const void *caller) {
     Dl_info file;
-    if (!find_next(&found, name) && dladdr(caller, &file))
-        found = dlsym(dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
-    return found;
+    if (next->function || find_next(&next->function, next->name) || !dladdr(caller, &file))
+        return next->function;
+    return dlsym(dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD), next->name);
 }
 
 // Some allocators' operators call their own malloc by way of ours, which a trial shows.
-NOT_INLINED void prepare(struct form *form, const char *name, const char *without_throwing,
-                         const void *caller) {
-    Operator *next = find(name, caller);
+NOT_INLINED void prepare(struct form *form, struct next *entry, bool is_new, const void *caller) {
+    Operator *next = find(entry, caller);
     form->is_direct = is_in_allocator(next);
-    if (form->is_direct && without_throwing) {
-        form->without_throwing = find(without_throwing, caller);
+    if (form->is_direct && is_new) {
         form->is_direct = UNSAMPLED(({
             next(1, sizeof(max_align_t), 0);
             bytes_left == INSIDE;
@@ -56,20 +48,20 @@ NOT_INLINED void prepare(struct form *form, const char *name, const char *withou
     __atomic_store_n(&form->next, next, __ATOMIC_RELEASE);
 }
 
-// An exception must not pass through UNSAMPLED, so the form that throws none goes first.
+// It may throw, so it must not run in UNSAMPLED.
 NOT_INLINED void *sampled_new(const struct form *form, size_t size, uintptr_t b, uintptr_t c) {
-    void *block = sample_now(size) ? UNSAMPLED(form->without_throwing(size, b, c)) : NULL;
-    return block ? noted(block, size) : form->next(size, b, c);
+    return sample_now(size) ? noted(form->next(size, b, c), size) : form->next(size, b, c);
 }
 
-#define READY(name, without_throwing)                                                              \
+#define READY(name, is_new)                                                                        \
+    NEXT_ENTRY(entry, name, NULL);                                                                 \
     static struct form form;                                                                       \
     if (!__atomic_load_n(&form.next, __ATOMIC_ACQUIRE))                                            \
-    prepare(&form, #name, without_throwing, __builtin_return_address(0))
+    prepare(&form, &entry, is_new, __builtin_return_address(0))
 
-#define NEW(name, without_throwing)                                                                \
+#define NEW(name)                                                                                  \
     EXPORTED void *name(size_t size, uintptr_t b, uintptr_t c) {                                   \
-        READY(name, #without_throwing);                                                            \
+        READY(name, true);                                                                         \
         if (!form.is_direct || passes_unsampled(size))                                             \
             return form.next(size, b, c);                                                          \
         return sampled_new(&form, size, b, c);                                                     \
@@ -77,14 +69,13 @@ NOT_INLINED void *sampled_new(const struct form *form, size_t size, uintptr_t b,
 
 #define DELETE(name)                                                                               \
     EXPORTED void name(void *block, uintptr_t b, uintptr_t c) {                                    \
-        READY(name, NULL);                                                                         \
+        READY(name, false);                                                                        \
         if (form.is_direct && may_be_sampled(block))                                               \
             note_free(block);                                                                      \
         form.next((uintptr_t)block, b, c);                                                         \
     }
 
-#define BOTH_NEWS(name)                                                                            \
-    NEW(name, name##RKSt9nothrow_t) NEW(name##RKSt9nothrow_t, name##RKSt9nothrow_t)
+#define BOTH_NEWS(name) NEW(name) NEW(name##RKSt9nothrow_t)
 
 #define ALL_DELETES(name)                                                                          \
     DELETE(name)                                                                                   \

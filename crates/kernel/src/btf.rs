@@ -1,7 +1,7 @@
 //! The kernel's own description of its functions and types.
 
 use libbpf_rs::btf::{Btf, BtfType, ReferencesType, types};
-use rootward_elf::{Signature, ValueKind};
+use rootward_elf::{Parameter, Signature, ValueKind};
 
 /// The types of vmlinux, without its modules'.
 pub struct KernelTypes(Btf<'static>);
@@ -51,7 +51,7 @@ impl KernelTypes {
         };
         let parameters = prototype.iter().filter_map(|it| {
             let name = it.name.unwrap_or_default().to_string_lossy();
-            Some((name.into_owned(), kind(it.ty)?))
+            Some(Parameter::new(name.into_owned(), kind(it.ty)?))
         });
         Some(Signature {
             parameters: parameters.collect(),

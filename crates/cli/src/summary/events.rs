@@ -40,7 +40,9 @@ pub fn heap_rows(text: &mut String, heap: &Heap) {
         size(heap.peak_bytes),
         heap.peak_seconds
     );
-    row(text, "Peak", &peak);
+    if heap.peak_bytes > 0 {
+        row(text, "Peak", &peak);
+    }
     row(
         text,
         "Allocated",

@@ -200,6 +200,13 @@ fn a_busy_process_is_probed_in_bursts_and_has_no_false_leak() {
 }
 
 #[test]
+fn the_library_upsets_no_loader_or_handler_and_is_found_by_handle() {
+    let run = exactly(&[&program("delicate"), &program("delicate.so")]);
+    assert!(run.output.status.success(), "{}", run.stderr());
+    assert_as_named(&run, 3, true);
+}
+
+#[test]
 fn a_program_that_the_library_cannot_see_is_named() {
     let workdir = Workdir::with(&["allocating-static", "allocating-jemalloc-static"]);
     let script = "#!/bin/sh\ncd ${0%/*}; for each in ./alloc*; do $each after; done";

@@ -2,7 +2,7 @@
 
 use rootward_profile::Label;
 
-use crate::harness::{MAIN, Run, program, rootward};
+use crate::harness::{MAIN, Run, program, refusal, rootward};
 use crate::times::json;
 
 /// `@` in a word stands for the program's path.
@@ -93,6 +93,26 @@ fn values_have_their_names_widths_and_signs() {
         ],
     );
     assert_eq!(hits_by(&run, "arg0"), "-100=1 -99=1");
+}
+
+#[test]
+fn parameters_are_read_where_the_compiler_put_them() {
+    for name in ["rearranged", "rearranged-dwarf4"] {
+        let run = trace(
+            name,
+            &["uprobe:@:drops", "uprobe:@:returns", "--by", "args.first"],
+        );
+        assert_eq!(hits_by(&run, "args.first"), "22=2 5=1");
+    }
+    let (path, by) = (program("rearranged"), "--by=args.unused");
+    let error = refusal(
+        &["trace", &format!("uprobe:{path}:drops"), by, "--", &path],
+        1,
+    );
+    assert!(
+        error.contains("args.unused has been optimised away"),
+        "{error}"
+    );
 }
 
 #[test]

@@ -15,7 +15,7 @@ const UNITS_LIMIT: usize = 4 << 20;
 /// No unit header is longer.
 const HEADER_SIZE: u64 = 48;
 /// In the order of [`Sections`].
-const SECTION_NAMES: [&str; 9] = [
+const SECTION_NAMES: [&str; 11] = [
     "info",
     "abbrev",
     "line",
@@ -25,6 +25,8 @@ const SECTION_NAMES: [&str; 9] = [
     "addr",
     "ranges",
     "rnglists",
+    "loc",
+    "loclists",
 ];
 
 /// The index of the image of the debug file itself.
@@ -78,6 +80,8 @@ pub(super) struct Sections {
     pub addr: Window,
     pub ranges: Window,
     pub rnglists: Window,
+    pub loc: Window,
+    pub loclists: Window,
 }
 
 impl Sections {
@@ -95,6 +99,8 @@ impl Sections {
             addr,
             ranges,
             rnglists,
+            loc,
+            loclists,
         ] = names.map(|name| Window::of_section(elf, &name));
         Ok(Self {
             info: info?,
@@ -106,6 +112,8 @@ impl Sections {
             addr: addr?,
             ranges: ranges?,
             rnglists: rnglists?,
+            loc: loc?,
+            loclists: loclists?,
         })
     }
 }

@@ -1,11 +1,11 @@
 //! A function's parameters and result.
 
-use gimli::{AttributeValue as Value, DebugInfo, DwTag, LittleEndian, UnitOffset};
-use rootward_elf::{Signature, ValueKind};
+use gimli::{AttributeValue as Value, DebugInfo, DwTag, LittleEndian, Operation, UnitOffset};
+use rootward_elf::{Location, Parameter, Signature, ValueKind};
 
-use super::Dwarf;
 use super::image::Place;
 use super::unit::Unit;
+use super::{Dwarf, Slice};
 
 /// The most references that are followed from one entry. They can form a loop.
 const CHAIN_LIMIT: usize = 16;
@@ -16,6 +16,9 @@ const MOST_CHILDREN: usize = 256;
 /// What matters here of one entry.
 #[derive(Default)]
 struct Entry {
+    place: Option<Place>,
+    /// `None` if it has no such attribute.
+    location: Option<Location>,
     tag: Option<DwTag>,
     name: Option<Place>,
     kind: Option<Place>,
@@ -32,6 +35,8 @@ struct Entry {
 /// Reads single entries, and keeps the bytes of the last unit.
 struct Reader<'a> {
     dwarf: &'a Dwarf,
+    /// The function's first instruction.
+    address: u64,
     unit: Option<((u16, usize), Vec<u8>)>,
 }
 
@@ -45,14 +50,14 @@ impl Dwarf {
         let outermost = std::iter::successors(innermost, |it| it.caller.map(scope)).last()?;
         let mut reader = Reader {
             dwarf: self,
+            address,
             unit: None,
         };
         let (parameters, result, is_altered) = reader.function(outermost.function?)?;
-        let named = |(name, kind): (Option<Place>, _)| {
-            (
-                name.and_then(|at| self.string(at)).unwrap_or_default(),
-                kind,
-            )
+        let named = |(name, kind, location): (Option<Place>, _, _)| Parameter {
+            name: name.and_then(|at| self.string(at)).unwrap_or_default(),
+            kind,
+            location,
         };
         Some(Signature {
             parameters: parameters.into_iter().map(named).collect(),
@@ -62,7 +67,7 @@ impl Dwarf {
     }
 }
 
-type Parameters = Vec<(Option<Place>, ValueKind)>;
+type Parameters = Vec<(Option<Place>, ValueKind, Location)>;
 
 impl Reader<'_> {
     /// An inlinable function's parameters are listed whole only in its abstract entry.
@@ -75,7 +80,16 @@ impl Reader<'_> {
         let result = [Some(main), declared.as_ref(), results];
         let result = result.into_iter().flatten().find_map(|it| it.kind);
         let inputs = main.parameters.iter().filter(|it| !it.is_result);
-        let inputs = inputs.map(|it| (it.name, self.kind(it.kind).unwrap_or(ValueKind::Compound)));
+        let inputs = inputs.map(|it| {
+            let mut own = concrete.parameters.iter();
+            let own = own.find(|own| own.origin.or(own.place) == it.place);
+            let location = own.and_then(|own| own.location).unwrap_or(Location::Gone);
+            (
+                it.name,
+                self.kind(it.kind).unwrap_or(ValueKind::Compound),
+                location,
+            )
+        });
         let inputs = inputs.collect();
         Some((
             inputs,
@@ -136,7 +150,7 @@ impl Reader<'_> {
             Unit::new(&self.dwarf.images, place.image, start, header, &table, None).ok()?;
         let within = UnitOffset((u64::from(place.offset) - start) as usize);
         unit.entries = unit.header.entries_raw(&table, Some(within)).ok()?;
-        let mut entry = read_entry(&mut unit)?;
+        let mut entry = read_entry(&mut unit, self.address)?;
         let children = if entry.tag == Some(gimli::DW_TAG_subprogram) {
             MOST_CHILDREN
         } else {
@@ -147,7 +161,7 @@ impl Reader<'_> {
             if depth < 1 || entry.parameters.len() == MOST_PARAMETERS {
                 break;
             }
-            let child = read_entry(&mut unit)?;
+            let child = read_entry(&mut unit, self.address)?;
             if depth == 1 && child.tag == Some(gimli::DW_TAG_formal_parameter) {
                 entry.parameters.push(child);
             }
@@ -156,7 +170,8 @@ impl Reader<'_> {
     }
 }
 
-fn read_entry(unit: &mut Unit<'_>) -> Option<Entry> {
+fn read_entry(unit: &mut Unit<'_>, address: u64) -> Option<Entry> {
+    let place = unit.place(unit.entries.next_offset().0);
     let Some(abbreviation) = unit.entries.read_abbreviation().ok()? else {
         return Some(Entry::default());
     };
@@ -164,6 +179,7 @@ fn read_entry(unit: &mut Unit<'_>) -> Option<Entry> {
         .spend(abbreviation.attributes().len() as u64)
         .ok()?;
     let mut entry = Entry {
+        place,
         tag: Some(abbreviation.tag()),
         ..Entry::default()
     };
@@ -174,6 +190,9 @@ fn read_entry(unit: &mut Unit<'_>) -> Option<Entry> {
             (gimli::DW_AT_type, value) => entry.kind = unit.reference(value),
             (gimli::DW_AT_abstract_origin, value) => entry.origin = unit.reference(value),
             (gimli::DW_AT_specification, value) => entry.specification = unit.reference(value),
+            (gimli::DW_AT_location, value) if entry.tag == Some(gimli::DW_TAG_formal_parameter) => {
+                entry.location = Some(location(unit, value, address));
+            }
             (gimli::DW_AT_byte_size, value) => entry.size = value.udata_value(),
             (_, Value::Encoding(encoding)) => entry.encoding = Some(encoding),
             (gimli::DW_AT_variable_parameter, Value::Flag(flag)) => entry.is_result = flag,
@@ -182,4 +201,21 @@ fn read_entry(unit: &mut Unit<'_>) -> Option<Entry> {
         }
     }
     Some(entry)
+}
+
+fn location<'a>(unit: &Unit<'a>, value: Value<Slice<'a>>, address: u64) -> Location {
+    let mut steps = match unit.location_at(value, address) {
+        Ok(Some(expression)) => expression.operations(unit.header.encoding()),
+        Ok(None) => return Location::Gone,
+        Err(_) => return Location::Unstated,
+    };
+    match (steps.next(), steps.next()) {
+        (Ok(Some(Operation::Register { register })), Ok(None | Some(Operation::Piece { .. }))) => {
+            Location::Register(register.0)
+        }
+        // It comes on the stack, or the prologue has yet to put it there.
+        (Ok(Some(Operation::FrameOffset { .. } | Operation::RegisterOffset { .. })), Ok(None))
+        | (Ok(Some(Operation::CallFrameCFA)), Ok(None)) => Location::Unstated,
+        _ => Location::Gone,
+    }
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use gimli::{
-    Abbreviations, Attribute, AttributeValue as Value, DebugAddr, DebugAddrBase, DebugRngListsBase,
-    DebugStrOffsets, DebugStrOffsetsBase, DwarfFileType, EntriesRaw, RangeLists, RangeListsOffset,
-    UnitHeader, UnitType,
+    Abbreviations, Attribute, AttributeValue as Value, DebugAddr, DebugAddrBase, DebugLocListsBase,
+    DebugRngListsBase, DebugStrOffsets, DebugStrOffsetsBase, DwarfFileType, EntriesRaw, Expression,
+    LocationLists, RangeLists, RangeListsOffset, UnitHeader, UnitType,
 };
 
 use super::image::{Image, MAIN, Place, SHARED, SectionId};
@@ -58,6 +58,7 @@ pub(super) struct Unit<'a> {
     main: &'a Image,
     str_offsets_base: DebugStrOffsetsBase,
     rnglists_base: DebugRngListsBase,
+    loclists_base: DebugLocListsBase,
 }
 
 impl<'a> Unit<'a> {
@@ -84,6 +85,7 @@ impl<'a> Unit<'a> {
             extent: Extent::default(),
             main: &images[usize::from(MAIN)],
             str_offsets_base: DebugStrOffsetsBase::default_for_encoding_and_file(encoding, file),
+            loclists_base: DebugLocListsBase::default_for_encoding_and_file(encoding, file),
             rnglists_base: DebugRngListsBase::default_for_encoding_and_file(encoding, file),
         };
         unit.read_root()?;
@@ -116,6 +118,7 @@ impl<'a> Unit<'a> {
                     self.root.split_ranges_base = base.0;
                 }
                 (_, Value::DebugRngListsBase(base)) => self.rnglists_base = base,
+                (_, Value::DebugLocListsBase(base)) => self.loclists_base = base,
                 (_, Value::DebugStrOffsetsBase(base)) => self.str_offsets_base = base,
                 (_, Value::DebugAddrBase(base)) => self.root.addr_base = base.0,
                 (_, Value::DebugLineRef(at)) => self.root.line_program = Some(at.0 as u64),
@@ -177,6 +180,44 @@ impl<'a> Unit<'a> {
             }
             _ => None,
         }
+    }
+
+    /// The expression that a location attribute has for `address`, if it has one.
+    pub fn location_at(
+        &self,
+        value: Value<Slice<'a>>,
+        address: u64,
+    ) -> Result<Option<Expression<Slice<'a>>>, Error> {
+        if let Value::Exprloc(expression) = value {
+            return Ok(Some(expression));
+        }
+        let (encoding, sections) = (self.header.encoding(), &self.image.sections);
+        let lists = LocationLists::new(
+            slice(sections.loc.whole()?).into(),
+            slice(sections.loclists.whole()?).into(),
+        );
+        let offset = match value {
+            // A split unit's lists need its skeleton.
+            _ if self.image_id > SHARED => return Err(Error::OutOfBounds),
+            Value::LocationListsRef(at) => at,
+            Value::DebugLocListsIndex(index) if is_sane(index.0) => {
+                lists.get_offset(encoding, self.loclists_base, index)?
+            }
+            _ => return Err(Error::OutOfBounds),
+        };
+        let addresses = DebugAddr::from(slice(self.main.sections.addr.whole()?));
+        let base = DebugAddrBase(self.root.addr_base);
+        let mut entries = lists.locations(offset, encoding, self.root.low_pc, &addresses, base)?;
+        while let Some(raw) = entries.next_raw()? {
+            self.image.spend(4)?;
+            let entry = entries.convert_raw(raw)?;
+            if let Some(entry) =
+                entry.filter(|it| (it.range.begin..it.range.end).contains(&address))
+            {
+                return Ok(Some(entry.data));
+            }
+        }
+        Ok(None)
     }
 
     /// Calls `each` with the address ranges of an entry.

@@ -53,6 +53,14 @@ pub(crate) const RETURN_ADDRESS: Operand = Operand::at(SP, 0);
 /// How much higher the stack pointer is in a kretprobe than at the function's entry.
 pub(crate) const POPPED_BY_RETURN: u64 = 8;
 
+/// The integer register that has this number in DWARF.
+pub(crate) fn dwarf_register(number: u16) -> Option<Operand> {
+    const R15_TO_R12: [u32; 4] = [0, R14, 2 * 8, 3 * 8];
+    let low = [RAX, RDX, RCX, RBX, RSI, RDI, 4 * 8, SP, R8, R9, R10, R11];
+    let mut all = low.into_iter().chain(R15_TO_R12.into_iter().rev());
+    all.nth(number.into()).map(Operand::Word)
+}
+
 /// The argument that comes this many after those in registers.
 pub(crate) fn stack_argument(index: usize) -> Operand {
     Operand::at(SP, 8 + 8 * index as i64)

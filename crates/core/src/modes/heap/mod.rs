@@ -89,7 +89,8 @@ impl Allocations {
                 Ok((library, site)) => {
                     (mode.plan).add_uprobe(&library.file, site, 0, &allocators::note_steps().0);
                     mode.plan.heap_interval = Some(0);
-                    mode.library = Some(mode.files.push_mut(library.path).clone());
+                    mode.files.push(library.path.clone());
+                    mode.library = Some(library.path);
                     return Ok(mode);
                 }
                 Err(error) => mode.warnings.push(format!(
@@ -207,7 +208,8 @@ impl Mode for Allocations {
         warnings.extend((self.library.is_some() && !unwatched.is_empty()).then(|| {
             format!(
                 "allocations are missing for {unwatched}, which had an allocator of its own, was \
-                 static or set-user-ID, or ran without LD_PRELOAD: record it as the command, or with -p"
+                 static or set-user-ID, or ran without LD_PRELOAD: if it has a malloc, record it \
+                 as the command or with -p"
             )
         }));
         warnings.extend((self.covered_share < 1.0).then(|| {

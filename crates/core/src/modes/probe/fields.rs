@@ -1,12 +1,13 @@
 //! The values that an expression can name at each kind of probe.
 
-use rootward_elf::{Signature, ValueKind};
+use rootward_elf::{Location, Parameter, Signature, ValueKind};
 use rootward_kernel::probe_abi::Operation;
 use rootward_kernel::{EventField, KernelTypes};
 
 use crate::arch::Operand;
 use crate::arch::arguments::{
-    ARGUMENTS, GO_ARGUMENTS, RESULT, SYSCALL_ARGUMENTS, stack_argument, usdt_operand,
+    ARGUMENTS, GO_ARGUMENTS, RESULT, SYSCALL_ARGUMENTS, dwarf_register, stack_argument,
+    usdt_operand,
 };
 use crate::support::suggestions;
 
@@ -88,13 +89,13 @@ impl Scope {
         // In C, a large result's address may be a hidden first argument.
         let is_shifted =
             !is_go && signature.is_some_and(|it| it.result == Some(ValueKind::Compound));
-        scope.add_arguments(&places, signature.filter(|_| !is_shifted));
+        scope.add_arguments(&places, signature, is_shifted);
         scope.with_result_of(signature)
     }
 
     pub(super) fn of_kprobe(probe: &str, signature: Option<&Signature>) -> Self {
         let mut scope = Self::new(probe, Some(Calls::Kprobe), true);
-        scope.add_arguments(&ARGUMENTS.map(Operand::Word), signature);
+        scope.add_arguments(&ARGUMENTS.map(Operand::Word), signature, false);
         scope.with_result_of(signature)
     }
 
@@ -107,7 +108,7 @@ impl Scope {
         let mut scope = Self::new(probe, calls, true);
         let count = signature.map_or(ARGUMENTS.len(), |it| it.parameters.len()) as u32;
         let places = Vec::from_iter((0..count).map(|index| Operand::Word(8 * index)));
-        scope.add_arguments(&places, signature);
+        scope.add_arguments(&places, signature, false);
         if let Some(result @ Some(_)) = signature.map(|it| it.result).filter(|_| calls.is_some()) {
             scope.add_result(8 * count, result);
         }
@@ -126,13 +127,17 @@ impl Scope {
             // The record gives each argument eight bytes, so only its spelling tells its type.
             let parameters = declared.iter().map(|it| {
                 let kind = types.and_then(|types| types.spelt(&it.spelling));
-                (it.name.clone(), kind.unwrap_or(ValueKind::integer(8, true)))
+                Parameter::new(it.name.clone(), kind.unwrap_or(ValueKind::integer(8, true)))
             });
             let signature = Signature {
                 parameters: parameters.collect(),
                 ..Signature::default()
             };
-            scope.add_arguments(&SYSCALL_ARGUMENTS.map(Operand::Word), Some(&signature));
+            scope.add_arguments(
+                &SYSCALL_ARGUMENTS.map(Operand::Word),
+                Some(&signature),
+                false,
+            );
         }
         scope.add_result(RESULT, Some(ValueKind::integer(8, true)));
         scope
@@ -215,38 +220,39 @@ impl Scope {
     }
 
     fn add(&mut self, name: String, source: Source, kind: Option<ValueKind>) -> &mut Field {
-        self.fields.push_mut(Field {
+        let index = self.fields.len();
+        self.fields.push(Field {
             name,
             source,
             kind,
             is_result: false,
-        })
+        });
+        &mut self.fields[index]
     }
 
-    /// `argN` is the Nth integer or pointer. A parameter's place is unknown after a struct.
-    fn add_arguments(&mut self, places: &[Operand], signature: Option<&Signature>) {
-        let (mut kinds, mut is_lost) = (Vec::new(), false);
-        let mut named = Vec::new();
-        for (name, kind) in signature.iter().flat_map(|it| &it.parameters) {
-            let source = match (kind, places.get(kinds.len())) {
-                (ValueKind::Float | ValueKind::Compound, _) => Source::Unavailable(NO_INTEGER),
-                (_, Some(&place)) if !is_lost => {
-                    kinds.push(*kind);
-                    Source::Operand(place)
-                }
-                _ => Source::Unavailable("has no known place: name its register, as in arg3"),
-            };
-            is_lost |= *kind == ValueKind::Compound;
-            named.extend((!name.is_empty()).then(|| (format!("args.{name}"), source, *kind)));
-        }
-        for (name, source, kind) in named {
-            self.add(name, source, Some(kind));
+    /// `argN` is the Nth of `places`, which are those of integers and pointers.
+    fn add_arguments(
+        &mut self,
+        places: &[Operand],
+        signature: Option<&Signature>,
+        is_shifted: bool,
+    ) {
+        let parameters = signature.map_or(&[][..], |it| &it.parameters);
+        let sources = sources_of(parameters, if is_shifted { &[] } else { places });
+        let placed = || parameters.iter().zip(sources.iter().copied());
+        for (parameter, source) in placed().filter(|it| !it.0.name.is_empty()) {
+            self.add(
+                format!("args.{}", parameter.name),
+                source,
+                Some(parameter.kind),
+            );
         }
         for (index, &place) in places.iter().enumerate() {
+            let there = placed().find(|it| matches!(it.1, Source::Operand(at) if at == place));
             self.add(
                 format!("arg{index}"),
                 Source::Operand(place),
-                kinds.get(index).copied(),
+                there.map(|it| it.0.kind),
             );
         }
     }
@@ -283,4 +289,35 @@ impl Scope {
         }
         self
     }
+}
+
+/// A parameter is in the register that its description gives. With none, it takes the next of
+/// `places`, unless it follows a struct or the description of another shows that they are not used
+/// in order.
+fn sources_of(parameters: &[Parameter], places: &[Operand]) -> Vec<Source> {
+    let mut places = places.iter().copied();
+    let in_order = Vec::from_iter(parameters.iter().map(|it| match it.kind {
+        ValueKind::Float => None,
+        ValueKind::Compound => places.by_ref().last().and(None),
+        _ => places.next(),
+    }));
+    let stated = |it: &Parameter| match it.location {
+        Location::Register(number) => dwarf_register(number),
+        _ => None,
+    };
+    let pairs = || parameters.iter().zip(in_order.iter().copied());
+    let is_in_order = pairs().all(|(it, place)| {
+        stated(it)
+            .zip(place)
+            .is_none_or(|(one, other)| one == other)
+    });
+    let sources = pairs().map(|(it, place)| match (it.kind, it.location) {
+        (ValueKind::Float | ValueKind::Compound, _) => Source::Unavailable(NO_INTEGER),
+        (_, Location::Gone) => Source::Unavailable("has been optimised away"),
+        _ => stated(it).or(place.filter(|_| is_in_order)).map_or(
+            Source::Unavailable("has no known place: name its register, as in arg3"),
+            Source::Operand,
+        ),
+    });
+    sources.collect()
 }

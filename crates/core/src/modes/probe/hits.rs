@@ -95,7 +95,8 @@ impl Hits {
         let calls = (calls > 0).then(|| {
             format!(
                 "{calls} calls were not seen to return, and are not counted: they were under way at \
-                 the end, or were left by an exception, longjmp, exit or a jump through a pointer"
+                 the end, or were left by an exception, longjmp, exit, a jump through a pointer \
+                 or a tail call back into the function"
             )
         });
         let values = (values > 0).then(|| {

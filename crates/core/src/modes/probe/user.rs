@@ -87,7 +87,10 @@ impl ProbedFile {
     pub fn function(&self, name: &str, names: &mut FileNames) -> Result<Function, Error> {
         // Profiles show functions that the linker merged as `decode or encode`. Accept that form.
         let name = name.split(" or ").next().unwrap_or(name);
-        let is_named = |each: &Defined| each.name == name || each.system_name == name;
+        let is_named = |each: &Defined| {
+            let rest = each.name.strip_prefix(name);
+            rest.is_some_and(is_abi_tags) || each.system_name == name
+        };
         let mut found = Vec::from_iter(entries(names).filter(is_named));
         if found.is_empty() {
             return Err(self.no_such_function(name, names));
@@ -284,4 +287,9 @@ fn too_many(count: usize) -> Error {
         "that names {count} places, and the most is {MOST_SITES}: narrow the wildcard, or give one \
          mangled name"
     ))
+}
+
+/// Whether it is only tags such as `[abi:cxx11]`, which no source spells, or nothing.
+fn is_abi_tags(text: &str) -> bool {
+    (text.split_inclusive(']')).all(|it| it.starts_with("[abi:") && it.ends_with(']'))
 }

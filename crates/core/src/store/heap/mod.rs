@@ -238,7 +238,11 @@ impl ProcessHeap {
     /// Frees the pages of a range. A mapping stays one object while any of it is left. Returns
     /// whether any were counted.
     fn unmap(&mut self, start: u64, size: u64, totals: &mut HeapTotals, time_ns: u64) -> bool {
-        let size = size.checked_next_multiple_of(rustix::param::page_size() as u64);
+        let page = rustix::param::page_size() as u64;
+        // The kernel refuses any other start.
+        let size = size
+            .checked_next_multiple_of(page)
+            .filter(|_| start.is_multiple_of(page));
         let end = start.saturating_add(size.unwrap_or(0));
         let below = self
             .mappings

@@ -12,7 +12,8 @@ pub(crate) struct Steps(pub(crate) Vec<Step>);
 impl Steps {
     /// `to = a OPERATION constant`, on unsigned words.
     pub(crate) fn with(&mut self, operation: Operation, to: u8, a: u8, constant: u64) -> &mut Step {
-        self.0.push_mut(Step {
+        let index = self.0.len();
+        self.0.push(Step {
             constant,
             operation,
             to,
@@ -22,7 +23,8 @@ impl Steps {
             is_signed: 0,
             flags: 0,
             padding: 0,
-        })
+        });
+        &mut self.0[index]
     }
 
     /// `to = to OPERATION b`.
