@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::builder::PossibleValuesParser;
 use clap::{ArgGroup, Args};
-use rootward::{Download, Locator, Mode, Naming, Recorder, Runtimes, Target, User, printable};
+use rootward::{
+    Download, Engine, Locator, Mode, Naming, Recorder, Runtimes, Target, User, printable,
+};
 
 use crate::signals::Interruptions;
 use crate::{signals, terminal, times};
@@ -93,6 +95,30 @@ pub struct Names {
     /// The most time that debuginfod downloads may take together
     #[arg(long, value_name = "TIME", value_parser = times::positive, default_value = "90s")]
     download_time_limit: Duration,
+}
+
+#[derive(Args)]
+pub struct Sourcing {
+    /// How samples are taken: by BPF where that is allowed and safe, and else by perf; or by one alone
+    #[arg(long, value_enum, default_value = "auto", ignore_case = true)]
+    engine: EngineName,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum EngineName {
+    Auto,
+    Bpf,
+    Perf,
+}
+
+impl Sourcing {
+    pub fn apply(&self, recorder: Recorder) -> Recorder {
+        recorder.engine(match self.engine {
+            EngineName::Auto => Engine::Auto,
+            EngineName::Bpf => Engine::Bpf,
+            EngineName::Perf => Engine::Perf,
+        })
+    }
 }
 
 impl Waiting {

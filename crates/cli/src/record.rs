@@ -11,7 +11,7 @@ use clap::Args;
 use rootward::{Mode, Probe, Recorder, User, printable};
 
 use crate::following::{Following, follow};
-use crate::options::{TargetChoice, Waiting, Walking};
+use crate::options::{Sourcing, TargetChoice, Waiting, Walking};
 use crate::output::Outputs;
 use crate::signals::Interruptions;
 use crate::viewer::Viewing;
@@ -41,6 +41,8 @@ pub struct Record {
     heap_interval: Option<u64>,
     #[command(flatten)]
     waiting: Waiting,
+    #[command(flatten)]
+    sourcing: Sourcing,
     #[command(flatten)]
     session: Session,
 }
@@ -94,7 +96,7 @@ struct Session {
 
 pub fn record(options: Record) -> anyhow::Result<ExitCode> {
     let recorder = Recorder::new().branch_records(options.branches);
-    let mut recorder = options.waiting.apply(recorder);
+    let mut recorder = options.waiting.apply(options.sourcing.apply(recorder));
     if let Some(event) = &options.event {
         recorder = recorder.event(event);
     }
@@ -179,6 +181,9 @@ fn run(recorder: Recorder, options: &Session, by: Option<&str>) -> anyhow::Resul
 
     interruptions.catch()?;
     let mut recording = recorder.start(options.target.target())?;
+    if let Some(line) = recording.fallback().filter(|_| !is_quiet) {
+        terminal::say(&format!("rootward: {line}\n"));
+    }
     let end = follow(&mut recording, &options.following, &interruptions)?;
 
     let (mut profile, mut summary) = recording.finish()?;

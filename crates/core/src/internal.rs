@@ -21,3 +21,6 @@ pub use crate::support::{spawn, suggestions};
 // For the doctor.
 pub use crate::api::own_mapping;
 pub use crate::summary::share;
+
+// For `report`.
+pub use crate::assemble::perf_data::PerfSurroundings;

@@ -48,8 +48,8 @@ pub use modes::probe::{Expression, Probe};
 pub use pipeline::Progress;
 pub use runtimes::{Locator, Runtimes};
 pub use summary::{
-    Finished, Frames, Heap, HotFunction, Overhead, Party, Reason, Sampling, Summary, UnnamedFile,
-    Wait, Waits,
+    Engine, Finished, Frames, Heap, HotFunction, Overhead, Party, Reason, Sampling, Summary,
+    UnnamedFile, Wait, Waits,
 };
 pub use support::{Error, ErrorKind};
 use support::{lock, monotonic_ns, spawn};

@@ -3,6 +3,21 @@
 use rootward_profile as model;
 use serde::Serialize;
 
+/// How events are taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Engine {
+    /// BPF where that is allowed and safe, and else perf. No [`Summary`] has this.
+    Auto,
+    /// Stacks are walked in the kernel.
+    #[default]
+    Bpf,
+    /// perf copies registers and stacks, which are walked in user space. It needs no privilege for
+    /// a command or the user's own processes, and records neither probes, heaps nor wakers.
+    Perf,
+}
+
 /// How good a recording is, and what stands out in it. Shares run from 0 to 1.
 ///
 /// Its text comes from the target: pass it through [`printable`](crate::printable) for a terminal.
@@ -13,6 +28,8 @@ pub struct Summary {
     pub target: String,
     /// What made an event, such as `cpu-clock at 999 Hz`.
     pub event: String,
+    /// What took the events.
+    pub engine: Engine,
     /// How long the recording ran.
     pub seconds: f64,
     /// How many events needed a stack, lost ones included.

@@ -57,6 +57,27 @@ pub enum Error {
          kernel built with CONFIG_DEBUG_INFO_BTF, as Debian's and Ubuntu's are"
     )]
     NoBtf,
+    /// The user may not even sample their own processes.
+    #[error(
+        "kernel.perf_event_paranoid is {level}, so only root may sample: run the same command with \
+         sudo, or allow users their own processes with `sudo sysctl kernel.perf_event_paranoid=2`"
+    )]
+    Paranoid {
+        /// The setting's value.
+        level: i32,
+    },
+    /// Something other than that setting forbids perf.
+    #[error(
+        "perf_event_open is forbidden here, as by a container's seccomp filter: allow it \
+         (docker run --cap-add PERFMON), or run rootward outside"
+    )]
+    NoPerf,
+    /// perf's rings count as locked memory.
+    #[error(
+        "perf's rings need more locked memory than is left: end this user's other recordings, or \
+         raise `ulimit -l` or kernel.perf_event_mlock_kb"
+    )]
+    NoLockedMemory,
     /// The programs did not load.
     #[error("the kernel refused rootward's BPF programs; please report this, with `uname -a`: {0}")]
     Refused(String),

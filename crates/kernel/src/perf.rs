@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use perf_event_open_sys::bindings::{self, perf_event_attr, perf_event_mmap_page};
+use rootward_perf::{Bytes, Header};
 use rustix::param::page_size;
 
 use crate::error::{During, Error};
@@ -78,6 +79,14 @@ pub(crate) fn open(
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
 }
 
+pub(crate) fn enable(event: BorrowedFd<'_>) -> Result<(), Error> {
+    // SAFETY: the request takes its argument by value.
+    match unsafe { perf_event_open_sys::ioctls::ENABLE(event.as_raw_fd(), 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()).during("start sampling"),
+    }
+}
+
 /// Whether an event did not open because its CPU is offline, or its thread has ended.
 pub(crate) fn is_gone(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::ENODEV | libc::ESRCH))
@@ -117,10 +126,9 @@ impl Ring {
         }
     }
 
-    /// Replaces `bytes` with all the pending records. Returns whether the ring was so full that
-    /// the kernel may have dropped some. The kernel itself reports that only when it next
-    /// writes a record.
-    pub(crate) fn take(&mut self, bytes: &mut Vec<u8>) -> bool {
+    /// Passes each pending record to `visit`. Returns whether the ring was so full that the kernel
+    /// may have dropped some. The kernel itself reports that only when it next writes a record.
+    pub(crate) fn drain(&mut self, mut visit: impl FnMut(Header, Bytes)) -> bool {
         let head = self
             .memory
             .word(offset_of!(perf_event_mmap_page, data_head));
@@ -130,13 +138,27 @@ impl Ring {
         let (end, start) = (head.load(Acquire), tail.load(Relaxed));
         let (offset, length) = (start as usize % self.size, (end - start) as usize);
         let before_wrap = length.min(self.size - offset);
-        bytes.clear();
-        for (offset, length) in [(offset, before_wrap), (0, length - before_wrap)] {
-            // SAFETY: the range is inside the ring, and the kernel leaves it until the tail moves.
-            bytes.extend_from_slice(unsafe {
-                std::slice::from_raw_parts(self.memory.start().add(page_size() + offset), length)
-            });
+        let parts = [(offset, before_wrap), (0, length - before_wrap)];
+        // SAFETY: the ranges are inside the ring, and the kernel leaves them until the tail moves.
+        let [mut first, mut second] = parts.map(|(offset, length)| unsafe {
+            Bytes(std::slice::from_raw_parts(
+                self.memory.start().add(page_size() + offset),
+                length,
+            ))
+        });
+        let mut visit_all = |bytes: &mut Bytes| {
+            while let Ok(Some((header, body))) = bytes.record() {
+                visit(header, body);
+            }
+        };
+        visit_all(&mut first);
+        // Records are aligned to eight bytes, so the one that wraps has its header in one piece.
+        if let Ok(header) = Header::parse(&mut first.clone()) {
+            let missing = (Header::BYTES + header.body_bytes).saturating_sub(first.0.len() as u64);
+            let joined = [first.0, second.take(missing).unwrap_or_default()].concat();
+            visit_all(&mut Bytes(&joined));
         }
+        visit_all(&mut second);
         tail.store(end, Release);
         length + RECORD_ROOM_BYTES > self.size
     }

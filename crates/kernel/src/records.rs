@@ -18,11 +18,8 @@ use crate::error::{During, Error};
 use crate::probe_abi::{HeapRecord, RECORD_HEAP};
 use crate::sample_abi::SampleRecord;
 
-/// Values from here up mark a change of context in a perf call chain, and are not frames.
-const FIRST_CONTEXT_MARKER: u64 = -4095i64 as u64;
-
 /// A user stack, as far as BPF walked it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct UserStack {
     /// Whose it is, and under which key.
     pub header: UserRecord,
@@ -132,7 +129,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Option<Record> {
         RECORD_HEAP => HeapRecord::read_from_bytes(bytes).ok().map(Record::Heap),
         RECORD_KERNEL => {
             let (header, frames) = KernelRecord::read_from_prefix(bytes).ok()?;
-            let frames = words(frames).filter(|&address| address < FIRST_CONTEXT_MARKER);
+            let frames = words(frames).filter(|&address| address < rootward_perf::FIRST_MARKER);
             Some(Record::Kernel(header, frames.collect()))
         }
         RECORD_SAMPLE => {

@@ -248,10 +248,9 @@ fn open_on_cpus(
 }
 
 fn enable(events: &[(u32, OwnedFd)]) -> Result<(), Error> {
-    events.iter().try_for_each(|(_, event)| {
-        // SAFETY: the request takes its argument by value.
-        checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) }).during("start sampling")
-    })
+    events
+        .iter()
+        .try_for_each(|(_, event)| perf::enable(event.as_fd()))
 }
 
 fn disable<'a>(events: impl IntoIterator<Item = &'a (u32, OwnedFd)>) {

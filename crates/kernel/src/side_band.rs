@@ -16,6 +16,8 @@ use crate::error::{During, Error};
 use crate::perf::{self, Ring, Scope, WideScope};
 
 const RING_BYTES: usize = 256 << 10;
+/// A user may lock little memory, and the samples need most of it.
+const OWN_RING_BYTES: usize = 64 << 10;
 const SAMPLE_TYPE: u64 = (bindings::PERF_SAMPLE_TID | bindings::PERF_SAMPLE_TIME) as u64;
 
 /// Whose changes to report, or whose events to sample.
@@ -92,17 +94,26 @@ pub struct SideBand {
     rings: Vec<(u32, Ring)>,
     events: Vec<OwnedFd>,
     wide: Option<WideScope>,
-    buffer: Vec<u8>,
+    is_unprivileged: bool,
 }
 
 impl SideBand {
     /// Makes the rings. Nothing is watched yet.
     pub fn new() -> Result<Self, Error> {
+        Self::with(false)
+    }
+
+    /// The same for the user's own threads alone, which takes no privilege.
+    pub fn for_own_threads() -> Result<Self, Error> {
+        Self::with(true)
+    }
+
+    fn with(is_unprivileged: bool) -> Result<Self, Error> {
         let mut side_band = Self {
             rings: Vec::new(),
             events: Vec::new(),
             wide: None,
-            buffer: Vec::new(),
+            is_unprivileged,
         };
         perf::possible_cpus()?.try_for_each(|cpu| side_band.add_ring(cpu))?;
         // The system's first per-task perf event waits for an RCU grace period. Open one now, so
@@ -137,11 +148,18 @@ impl SideBand {
     /// report a hang-up once that target exited.
     fn add_ring(&mut self, cpu: u32) -> Result<(), Error> {
         const ACTION: &str = "make a ring for mapping records";
-        let owner = match perf::open(&silent_event(), Scope::Everyone, cpu) {
+        let (scope, bytes) = match self.is_unprivileged {
+            true => (Scope::Thread(std::process::id()), OWN_RING_BYTES),
+            false => (Scope::Everyone, RING_BYTES),
+        };
+        let owner = match perf::open(&silent_event(), scope, cpu) {
             Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(()),
             opened => opened.during(ACTION)?,
         };
-        let ring = Ring::new(owner, RING_BYTES).during(ACTION)?;
+        let ring = match Ring::new(owner, bytes) {
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => Err(Error::NoLockedMemory),
+            ring => ring.during(ACTION),
+        }?;
         self.rings.push((cpu, ring));
         Ok(())
     }
@@ -160,11 +178,7 @@ impl SideBand {
     pub fn take(&mut self) -> Vec<SideBandEvent> {
         let mut events = Vec::new();
         for (_, ring) in &mut self.rings {
-            let overflowed = ring.take(&mut self.buffer);
-            let mut rest = Bytes(&self.buffer);
-            while let Ok(Some((header, body))) = rest.record() {
-                events.extend(event_of(header, body));
-            }
+            let overflowed = ring.drain(|header, body| events.extend(event_of(header, body)));
             if let Some(last) = events.last().filter(|_| overflowed) {
                 events.push(SideBandEvent {
                     time_ns: last.time_ns,
@@ -195,10 +209,12 @@ fn report_into((cpu, ring): &(u32, Ring), scope: Scope<'_>) -> Result<Option<Own
     Ok(Some(event))
 }
 
-fn silent_event() -> perf_event_attr {
+pub(crate) fn silent_event() -> perf_event_attr {
     let mut attributes = perf::software_event(bindings::PERF_COUNT_SW_DUMMY);
     attributes.sample_type = SAMPLE_TYPE;
     attributes.set_sample_id_all(1);
+    // A user may open no other. It does not affect these records.
+    attributes.set_exclude_kernel(1);
     attributes.set_use_clockid(1);
     attributes.clockid = libc::CLOCK_MONOTONIC;
     // Wake the reader for every record, so that it can open a file before a short-lived

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rootward_perf::{Bytes, Record};
+use rootward_perf::{Bytes, Header, Record};
 
 use crate::perf::Ring;
 
@@ -80,32 +80,35 @@ impl Drop for Throttling {
 
 fn total_ns(rings: &Mutex<Rings>) -> u64 {
     let Rings { by_cpu, pauses } = &mut *rings.lock().unwrap_or_else(PoisonError::into_inner);
-    let mut records = Vec::new();
     for ring in by_cpu.values_mut() {
-        ring.take(&mut records);
-        pauses.read(&records);
+        ring.drain(|header, body| pauses.add(header, body));
     }
     pauses.total_ns
 }
 
 impl Pauses {
+    fn add(&mut self, header: Header, body: Bytes) {
+        let Ok(Some(Record::Throttle {
+            time_ns,
+            stream_id,
+            is_stopped,
+        })) = Record::parse(header, body)
+        else {
+            return;
+        };
+        if is_stopped {
+            self.open.insert(stream_id, time_ns);
+        } else {
+            let since_ns = self.open.remove(&stream_id).unwrap_or(time_ns);
+            self.total_ns += time_ns.saturating_sub(since_ns).min(LONGEST_TICK_NS);
+        }
+    }
+
+    #[cfg(any(test, fuzzing))]
     fn read(&mut self, records: &[u8]) {
         let mut rest = Bytes(records);
         while let Ok(Some((header, body))) = rest.record() {
-            let Ok(Some(Record::Throttle {
-                time_ns,
-                stream_id,
-                is_stopped,
-            })) = Record::parse(header, body)
-            else {
-                continue;
-            };
-            if is_stopped {
-                self.open.insert(stream_id, time_ns);
-            } else {
-                let since_ns = self.open.remove(&stream_id).unwrap_or(time_ns);
-                self.total_ns += time_ns.saturating_sub(since_ns).min(LONGEST_TICK_NS);
-            }
+            self.add(header, body);
         }
     }
 }

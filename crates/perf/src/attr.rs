@@ -1,6 +1,6 @@
 //! An event's `perf_event_attr`, which decides how its samples are laid out.
 
-use crate::{Bytes, Damaged};
+use crate::{Bytes, Damaged, UserState};
 
 const IP: u64 = 1 << 0;
 const TID: u64 = 1 << 1;
@@ -14,6 +14,8 @@ const PERIOD: u64 = 1 << 8;
 const STREAM_ID: u64 = 1 << 9;
 const RAW: u64 = 1 << 10;
 const BRANCH_STACK: u64 = 1 << 11;
+const REGS_USER: u64 = 1 << 12;
+const STACK_USER: u64 = 1 << 13;
 const IDENTIFIER: u64 = 1 << 16;
 
 const READ_TIMES: u64 = 0b11;
@@ -27,6 +29,11 @@ const EXCLUDE_CALLCHAIN_USER: u64 = 1 << 22;
 
 const BRANCH_CALL_STACK: u64 = 1 << 11;
 const BRANCH_HW_INDEX: u64 = 1 << 17;
+const BRANCH_COUNTERS: u64 = 1 << 19;
+const ABI_64: u64 = 2;
+
+/// Entries of a call chain from here up are `PERF_CONTEXT_*` markers, and no frames.
+pub const FIRST_MARKER: u64 = -4095i64 as u64;
 
 /// The size of a `perf_branch_entry`.
 const BRANCH_BYTES: u64 = 24;
@@ -53,6 +60,8 @@ pub struct Sample<'a> {
     pub raw: Bytes<'a>,
     /// Its `perf_branch_entry`s, newest first.
     pub branches: &'a [u8],
+    /// A kernel thread has none.
+    pub user: Option<UserState<'a>>,
 }
 
 /// Where a sample's callers in user space are.
@@ -83,6 +92,7 @@ pub struct Attr {
     read_format: u64,
     flags: u64,
     branch_sample_type: u64,
+    user_registers: u64,
     max_stack: u16,
 }
 
@@ -105,6 +115,7 @@ impl Attr {
             read_format: at(32)?.u64()?,
             flags,
             branch_sample_type: at(72)?.u64()?,
+            user_registers: at(80)?.u64()?,
             max_stack: Some(at(108)?.u16()?)
                 .filter(|&most| most > 0)
                 .unwrap_or(DEFAULT_MAX_STACK),
@@ -117,6 +128,14 @@ impl Attr {
             sample_type,
             flags: SAMPLE_ID_ALL,
             ..Self::default()
+        }
+    }
+
+    /// That of such an event whose samples have these user registers.
+    pub fn copying(sample_type: u64, user_registers: u64) -> Self {
+        Self {
+            user_registers,
+            ..Self::side_band(sample_type)
         }
     }
 
@@ -152,6 +171,12 @@ impl Attr {
         self.trailing(body, TIME, ID | STREAM_ID | CPU | IDENTIFIER)
     }
 
+    /// The process and the thread at the end of a record that is no sample.
+    pub fn trailing_task(&self, body: Bytes) -> Option<(u32, u32)> {
+        let task = self.trailing(body, TID, TIME | ID | STREAM_ID | CPU | IDENTIFIER)?;
+        Some((task as u32, (task >> 32) as u32))
+    }
+
     fn trailing(&self, body: Bytes, field: u64, later_fields: u64) -> Option<u64> {
         let offset = (body.0.len() as u64).checked_sub(self.size(field | later_fields));
         let offset = offset.filter(|_| self.flags & SAMPLE_ID_ALL != 0 && self.has(field))?;
@@ -185,6 +210,10 @@ impl Attr {
         if entries > 0 && self.branch_sample_type & BRANCH_HW_INDEX != 0 {
             body.u64()?;
         }
+        let branches = body.take(entries.saturating_mul(BRANCH_BYTES))?;
+        if self.branch_sample_type & BRANCH_COUNTERS != 0 {
+            body.take(entries.saturating_mul(8))?;
+        }
         Ok(Sample {
             ip,
             pid: task as u32,
@@ -193,8 +222,26 @@ impl Attr {
             period,
             chain,
             raw,
-            branches: body.take(entries.saturating_mul(BRANCH_BYTES))?,
+            branches,
+            user: self.user_state(body)?,
         })
+    }
+
+    fn user_state<'a>(&self, mut body: Bytes<'a>) -> Result<Option<UserState<'a>>, Damaged> {
+        let abi = if self.has(REGS_USER) { body.u64()? } else { 0 };
+        if abi == 0 {
+            return Ok(None);
+        }
+        let values = Bytes(body.take(8 * words_in(self.user_registers))?);
+        let size = if self.has(STACK_USER) { body.u64()? } else { 0 };
+        let room = body.take(size)?;
+        let copied = if size > 0 { body.u64()? } else { 0 };
+        Ok(Some(UserState {
+            is_64_bit: abi & ABI_64 != 0,
+            stack: Bytes(room).take(copied)?,
+            mask: self.user_registers,
+            values,
+        }))
     }
 
     /// Where its samples have their callers.

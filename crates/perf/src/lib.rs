@@ -7,10 +7,12 @@ mod address_space;
 mod attr;
 mod bytes;
 mod record;
+mod registers;
 mod tracker;
 
 pub use address_space::{AddressSpace, Mapping};
-pub use attr::{Attr, Callers, Sample};
+pub use attr::{Attr, Callers, FIRST_MARKER, Sample};
 pub use bytes::{Bytes, Damaged};
 pub use record::{FileId, FileNumbers, Header, IN_KERNEL, IN_USER, Mmap, Record, Task};
+pub use registers::{SAMPLED_REGISTERS, UserState};
 pub use tracker::{Process, Tracker};

@@ -14,6 +14,7 @@ const FORK: u32 = 7;
 const SAMPLE: u32 = 9;
 const MMAP2: u32 = 10;
 const LOST_SAMPLES: u32 = 13;
+const SWITCH: u32 = 14;
 const KSYMBOL: u32 = 17;
 
 const CPU_MODE: u16 = 7;
@@ -25,6 +26,8 @@ pub const IN_USER: u16 = 2;
 /// `_COMM_EXEC` and `_FORK_EXEC` (the process starts with no mappings).
 const DATA_OR_EXEC: u16 = 1 << 13;
 const HAS_BUILD_ID: u16 = 1 << 14;
+const SWITCHED_OUT: u16 = 1 << 13;
+const PREEMPTED: u16 = 1 << 14;
 const FILTERED_OUT: u16 = 1 << 15;
 const UNREGISTER: u16 = 1;
 
@@ -142,6 +145,11 @@ pub enum Record<'a> {
         shares_code: bool,
     },
     Exit(Task),
+    /// The thread at the record's end gets a CPU, or leaves it.
+    Switch {
+        is_out: bool,
+        is_preempted: bool,
+    },
     /// The kernel has made a function, such as a BPF program.
     Ksymbol {
         range: Range<u64>,
@@ -179,6 +187,10 @@ impl<'a> Record<'a> {
                 shares_code: !is_marked,
             },
             EXIT => Self::Exit(task(body)?),
+            SWITCH => Self::Switch {
+                is_out: header.misc & SWITCHED_OUT != 0,
+                is_preempted: header.misc & PREEMPTED != 0,
+            },
             KSYMBOL if body.after(14)?.u16()? & UNREGISTER == 0 => {
                 let (start, size) = (body.u64()?, body.u32()?);
                 Self::Ksymbol {

@@ -35,6 +35,8 @@ pub enum FoldedWeights {
 pub struct ReadOptions<'a> {
     /// Makes up for the build IDs that perf leaves out.
     pub identify: Identify<'a>,
+    /// Without them, perf's stack copies are not walked.
+    pub surroundings: Option<&'a dyn crate::Surroundings>,
     /// If `None`, it is guessed from the first lines.
     pub folded_weights: Option<FoldedWeights>,
 }
@@ -44,6 +46,7 @@ impl Profile {
     pub fn read(input: &mut dyn Read) -> Result<Profile, Error> {
         let options = ReadOptions {
             identify: &|_| None,
+            surroundings: None,
             folded_weights: None,
         };
         Self::read_with(input, options)
@@ -103,7 +106,7 @@ impl Sort {
         let mut whole = BufReader::with_capacity(1 << 18, whole);
         match self {
             Self::Pprof => pprof::read(read_all(whole, Error::Read)?),
-            Self::Perf => perf::read(&mut whole, options.identify),
+            Self::Perf => perf::read(&mut whole, options),
             Self::Text => read_text(head, &mut whole, options),
             Self::Utf16(unit) => {
                 let bytes = read_all(whole, Error::Read)?;

@@ -31,7 +31,10 @@ pub use format::Format;
 pub use frames::DisplayFrame;
 pub use input::{FoldedWeights, Identify, ReadOptions};
 pub use model::*;
-pub use perf::{MappedFile, PerfSample, perf_samples};
+pub use perf::{
+    MappedCode, MappedFile, PerfSample, StackCopy, Surroundings, Walked, listed_build_ids,
+    perf_samples,
+};
 pub use printable::printable;
 pub use prune::Pruning;
 pub use time::{Occurrence, Process, State, Timeline, Times};

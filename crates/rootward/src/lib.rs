@@ -34,11 +34,13 @@ pub use rootward_branches::{
     BranchHistory, BranchPath, BranchQuery, BranchRecorder, BranchSource, BranchStep, BranchTrace,
     CodePlace, Gap, ReturnCondition, TakenBranch,
 };
+#[doc(hidden)]
+pub use rootward_core::internal::PerfSurroundings;
 pub use rootward_core::{
-    Download, Error, ErrorKind, Expression, Finished, Format, Frame, FrameKind, Frames, Heap,
-    HotFunction, Locator, Mode, Named, Naming, Overhead, Party, Probe, Profile, Progress, Reason,
-    Recording, Runtimes, Sampling, SourceTree, Stack, StackKeys, Summary, Target, UnnamedFile,
-    User, Wait, Waits, printable,
+    Download, Engine, Error, ErrorKind, Expression, Finished, Format, Frame, FrameKind, Frames,
+    Heap, HotFunction, Locator, Mode, Named, Naming, Overhead, Party, Probe, Profile, Progress,
+    Reason, Recording, Runtimes, Sampling, SourceTree, Stack, StackKeys, Summary, Target,
+    UnnamedFile, User, Wait, Waits, printable,
 };
 
 // Users move these between threads, so no new field may prevent it.

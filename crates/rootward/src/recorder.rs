@@ -45,6 +45,12 @@ impl Recorder {
         self
     }
 
+    /// Takes events this way. The default is [`Engine::Auto`](crate::Engine::Auto).
+    pub fn engine(mut self, engine: crate::Engine) -> Self {
+        self.options.engine = engine;
+        self
+    }
+
     /// Where waits are recorded, adds the stack that ended each.
     pub fn wakers(mut self, wanted: bool) -> Self {
         self.options.wakers = wanted;

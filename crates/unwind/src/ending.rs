@@ -50,6 +50,10 @@ pub enum Ending {
     OverBudget,
     /// The return address is zero, or follows no call. That is normal only at a fiber's root.
     NoCaller,
+    /// A runtime's memory could not be read while its thread stood where perf had sampled it.
+    RanOn,
+    /// Without BPF, a waiting thread's stack can be read only while it is blocked.
+    WaitUnread,
 }
 
 impl Ending {
@@ -79,6 +83,8 @@ impl Ending {
             Self::RuntimeUnready => "runtime not ready",
             Self::RuntimeLost => "runtime's stack not understood",
             Self::OverBudget => "step budget spent",
+            Self::RanOn => "thread ran on before its runtime was read",
+            Self::WaitUnread => "wait ended before its stack was read",
             Self::NoCaller => "return address was overwritten",
         })
     }

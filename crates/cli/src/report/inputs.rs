@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use rootward_profile::{FoldedWeights, Format, Merger, Profile, ReadOptions};
+use rootward::{Naming, PerfSurroundings};
+use rootward_profile::{
+    FoldedWeights, Format, MappedFile, Merger, Profile, ReadOptions, listed_build_ids,
+};
 
 use super::Options;
 use super::build_ids::identify;
@@ -78,6 +81,7 @@ pub fn read(
     paths: &[PathBuf],
     span: Span,
     options: &Options,
+    naming: &Naming,
     forms: &mut Forms,
 ) -> anyhow::Result<(Profile, usize)> {
     if let (Some(since), Some(until)) = (span.since, span.until) {
@@ -107,7 +111,7 @@ pub fn read(
                 opened => opened,
             };
             let read = || {
-                let profile = read_file(opened?, options.folded_weights)?;
+                let profile = read_file(file, opened?, options.folded_weights, naming)?;
                 anyhow::Ok(span.meets(&profile)?.then_some(profile))
             };
             let Some(mut profile) = read().with_context(|| cannot_read(file))? else {
@@ -173,10 +177,22 @@ fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-fn read_file(mut file: File, folded_weights: Option<FoldedWeights>) -> anyhow::Result<Profile> {
-    let status = file.metadata()?;
+fn read_file(
+    path: &Path,
+    mut file: File,
+    folded_weights: Option<FoldedWeights>,
+    naming: &Naming,
+) -> anyhow::Result<Profile> {
+    let (status, listed) = (file.metadata()?, listed_build_ids(&mut file));
+    let identities = |mapped: &MappedFile, is_alone: bool| {
+        (Some(mapped.build_id.clone()).filter(|it| !it.is_empty()))
+            .or_else(|| listed.get(&mapped.path).filter(|_| is_alone).cloned())
+            .or_else(|| identify(mapped, &status))
+    };
+    let surroundings = PerfSurroundings::new(naming, &identities, path.parent());
     let options = ReadOptions {
         identify: &|mapped| identify(mapped, &status),
+        surroundings: Some(&surroundings),
         folded_weights,
     };
     Ok(Profile::read_with(&mut file, options)?)

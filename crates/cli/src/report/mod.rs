@@ -44,7 +44,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let (since, until) = (options.choice.since, options.choice.until);
     let (mut advice, mut forms) = (String::new(), Forms::default());
     let mut read = |paths, span| {
-        let (profile, files) = inputs::read(paths, span, options, &mut forms)?;
+        let (profile, files) = inputs::read(paths, span, options, &naming, &mut forms)?;
         anyhow::Ok((named(profile, &naming, &mut advice), files))
     };
     let (mut profile, new_runs) = read(&options.files, Span { since, until })?;

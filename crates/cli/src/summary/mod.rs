@@ -90,8 +90,13 @@ pub fn of_recording(
         "{} in BPF at once, {} after paging in, {} from snapshots",
         finished.in_bpf, finished.deferred, finished.snapshot
     );
-    row(&mut text, "Walks", &ways);
-    row(&mut text, "Overhead", &overhead(&summary.overhead));
+    let is_bpf = summary.engine == rootward::Engine::Bpf;
+    if is_bpf {
+        row(&mut text, "Walks", &ways);
+    }
+    if is_bpf || summary.overhead.walks > 0 {
+        row(&mut text, "Overhead", &overhead(&summary.overhead));
+    }
     if finished.deferred > 0
         || summary
             .cut

@@ -21,7 +21,7 @@ use self::history::History;
 use self::rows::{Listing, Scope};
 use self::screen::Screen;
 use crate::following::{Following, UnderWay, follow};
-use crate::options::{TargetChoice, Waiting, Walking, row_limit};
+use crate::options::{Sourcing, TargetChoice, Waiting, Walking, row_limit};
 use crate::output::Outputs;
 use crate::signals::Interruptions;
 use crate::{terminal, times};
@@ -47,6 +47,8 @@ pub struct Options {
     duration: Option<Duration>,
     #[command(flatten)]
     waiting: Waiting,
+    #[command(flatten)]
+    sourcing: Sourcing,
     #[command(flatten)]
     walking: Walking,
     #[command(flatten)]
@@ -91,9 +93,11 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         .continuous(true)
         .times(true)
         .frequency(options.frequency.unwrap_or(199));
-    let recorder = options
-        .walking
-        .apply(options.waiting.apply(recorder), true, &interruptions)?;
+    let recorder = options.walking.apply(
+        options.waiting.apply(options.sourcing.apply(recorder)),
+        true,
+        &interruptions,
+    )?;
     for path in &options.output {
         rootward::Format::of_path(path)
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -108,6 +112,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
 
     interruptions.catch()?;
     let recording = recorder.start(target)?;
+    if let Some(line) = recording.fallback() {
+        terminal::say(&format!("rootward: {line}\n"));
+    }
     let mut log = log
         .map(tempfile::NamedTempFile::keep)
         .transpose()?

@@ -87,7 +87,8 @@ impl Client {
 
     /// Starts a [`Target::Command`]. Other targets are followed already.
     pub fn start(&mut self) -> Result<(), Error> {
-        self.target.start(&self.engine.bpf, self.user.as_ref())
+        self.target
+            .start(Some(&self.engine.bpf), self.user.as_ref())
     }
 
     /// As [`Recording::wait`](crate::Recording::wait).

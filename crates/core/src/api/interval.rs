@@ -3,9 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::Options;
+use super::backend::Stats;
 use crate::modes::Mode;
 use crate::pipeline::Batch;
-use crate::source::bpf::sampling::SamplerStats;
 use crate::{Profile, Summary, lock};
 
 pub(super) struct Interval {
@@ -18,7 +18,7 @@ pub(super) struct Interval {
 pub(super) fn describe(
     options: &Options,
     mode: &dyn Mode,
-    sampled: Option<SamplerStats>,
+    stats: &Stats,
     mut batch: Batch,
     title: &str,
     Interval {
@@ -30,13 +30,10 @@ pub(super) fn describe(
     batch
         .events
         .sort_unstable_by_key(|it| (it.event.place.thread.tid, it.event.place.stack));
-    let (mut profile, mut summary) =
-        mode.lay_out(&batch, sampled.as_ref().map(|stats| &stats.plan));
+    let (mut profile, mut summary) = mode.lay_out(&batch, stats.plan(mode));
     summary.overhead = batch.overhead;
     summary.weigh_overhead();
-    if let Some(stats) = &sampled {
-        stats.add_to(&mut summary);
-    }
+    stats.add_to(&mut summary, mode);
     if let Some(process_labels) = batch.process_labels {
         for labels in &mut profile.label_sets {
             lock(&process_labels).label(labels);

@@ -83,7 +83,7 @@ impl StackKeys {
     /// Starts a [`Target::Command`]. Other targets are followed already.
     pub fn start(&mut self) -> Result<(), Error> {
         self.target
-            .start(&self.engine.bpf, self.options.user.as_ref())
+            .start(Some(&self.engine.bpf), self.options.user.as_ref())
     }
 
     /// As [`Recording::wait`](crate::Recording::wait). It starts the command first, if need be.

@@ -1,5 +1,6 @@
 //! What users of the library call. It hands each inner layer only its own settings.
 
+mod backend;
 mod client;
 mod interval;
 mod keys;

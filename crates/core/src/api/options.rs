@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rootward_kernel::event::Choice;
-use rootward_kernel::{Bpf, Deferral, Follow, ProbePlan, Settings};
+use rootward_kernel::event::{Choice, Pmus};
+use rootward_kernel::{Bpf, Deferral, Follow, OwnThreads, ProbePlan, Settings};
 
 use crate::config::{default_cache_dir, is_forced};
 use crate::modes::cpu::Cpu;
@@ -14,8 +14,9 @@ use crate::modes::probe::{Hits, Query};
 use crate::pipeline::PipelineOptions;
 use crate::runtimes::{RuntimeOptions, RuntimeSet};
 use crate::source::bpf::sampling::plan_here;
+use crate::source::perf::WaitSettings;
 use crate::target::OpenTarget;
-use crate::{Error, Locator, Naming, Probe, Runtimes, User, modes};
+use crate::{Engine, Error, Locator, Naming, Probe, Runtimes, User, modes};
 
 /// What a recording weighs its stacks by.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +40,7 @@ pub enum Mode {
 #[allow(missing_docs, reason = "the builder's methods describe the fields")]
 pub struct Options {
     pub mode: Mode,
+    pub engine: Engine,
     pub wakers: bool,
     pub min_wait: Duration,
     pub more_probes: Vec<Probe>,
@@ -61,6 +63,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             mode: Mode::Cpu,
+            engine: Engine::Auto,
             wakers: false,
             min_wait: Duration::from_micros(50),
             more_probes: Vec::new(),
@@ -142,33 +145,63 @@ impl Options {
         })
     }
 
-    /// Finds what the mode is to attach to.
-    pub(super) fn open_mode(&self, target: &OpenTarget) -> Result<Box<dyn modes::Mode>, Error> {
+    /// The first thing asked for that perf cannot do.
+    pub(super) fn need_of_bpf(&self, target: &OpenTarget) -> Option<&'static str> {
+        Some(match (&self.mode, target) {
+            (Mode::Trace(_), _) => "tracing",
+            (Mode::Heap, _) => "recording a heap",
+            (_, OpenTarget::Cgroup { .. }) => "recording a cgroup",
+            (_, OpenTarget::Machine) => "recording the whole machine",
+            (Mode::OffCpu | Mode::Wall, _) if self.wakers => "finding wakers",
+            _ if self.sampling.branches => "keeping branch records",
+            _ if !self.locators.is_empty() => "a stack locator",
+            _ => return None,
+        })
+    }
+
+    /// What to sample, if the mode takes samples.
+    fn sampled(&self) -> Result<Option<Choice>, Error> {
         if self.mode != Mode::Cpu && (self.sampling.event.is_some() || self.sampling.branches) {
             return Err(Error::input(
                 "an event or branch records can be chosen only where CPU samples alone are recorded",
             ));
         }
+        Ok(matches!(self.mode, Mode::Cpu | Mode::Wall).then(|| self.sampling.clone()))
+    }
+
+    /// The mode for perf's own samples, and the waits that it needs.
+    pub(super) fn open_perf_mode(
+        &self,
+        rights: &OwnThreads,
+    ) -> Result<(Box<dyn modes::Mode>, Option<WaitSettings>), Error> {
+        let plan = self.sampled()?.map(|it| it.plan(rights, &Pmus::here()));
+        Ok(match plan.transpose()? {
+            Some(plan) if self.mode == Mode::Cpu => (Box::new(Cpu(plan)), None),
+            clock => {
+                let waits = WaitSettings {
+                    for_cpu: clock.is_some(),
+                    shortest: self.min_wait,
+                };
+                (Box::new(OffCpu::without_hooks(clock)), Some(waits))
+            }
+        })
+    }
+
+    /// Finds what the mode is to attach to.
+    pub(super) fn open_mode(&self, target: &OpenTarget) -> Result<Box<dyn modes::Mode>, Error> {
+        let plan = self.sampled()?.as_ref().map(plan_here).transpose()?;
         let waits = WaitOptions {
             wakers: self.wakers,
             shortest: self.min_wait,
         };
         let naming = self.naming.clone().unwrap_or_default();
-        Ok(match &self.mode {
-            Mode::Cpu => Box::new(Cpu(plan_here(&self.sampling)?)),
-            Mode::OffCpu => Box::new(OffCpu::new(waits, None, self.page_in)?),
-            Mode::Wall => {
-                let clock = plan_here(&Choice {
-                    event: Some("cpu-clock".into()),
-                    ..self.sampling.clone()
-                })?;
-                Box::new(OffCpu::new(waits, Some(clock), self.page_in)?)
-            }
-            Mode::Trace(probe) => {
+        Ok(match (&self.mode, plan) {
+            (Mode::Cpu, Some(plan)) => Box::new(Cpu(plan)),
+            (Mode::Trace(probe), _) => {
                 let probes = [std::slice::from_ref(probe), &self.more_probes].concat();
                 Box::new(Hits::new(&probes, &self.query, target, &naming)?)
             }
-            Mode::Heap => {
+            (Mode::Heap, _) => {
                 let runtimes = RuntimeSet::new(&self.pipeline().runtimes);
                 Box::new(Allocations::new(
                     self.heap_interval,
@@ -177,6 +210,7 @@ impl Options {
                     &runtimes,
                 )?)
             }
+            (_, clock) => Box::new(OffCpu::new(waits, clock, self.page_in)?),
         })
     }
 

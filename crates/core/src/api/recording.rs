@@ -3,23 +3,19 @@
 use std::process::ExitStatus;
 use std::time::{Duration, Instant, SystemTime};
 
-use rootward_kernel::event::Plan;
-use rootward_kernel::{Bpf, Sampler};
+use rootward_kernel::Bpf;
 
 use super::Options;
+use super::backend::Backend;
 use super::interval::{Interval, describe};
 use crate::modes::Mode;
-use crate::pipeline::PipelineOptions;
-use crate::source::bpf::sampling::{self, SamplerStats};
-use crate::source::bpf::{Engine, Walkers};
 use crate::target::OpenTarget;
 use crate::{Error, Profile, Progress, Summary, Target, monotonic_ns};
 
 /// A recording under way. Dropping it stops the recording, and leaves the target running.
 pub struct Recording {
-    sampler: Option<Sampler>,
     mode: Box<dyn Mode>,
-    engine: Engine,
+    backend: Backend,
     target: OpenTarget,
     title: String,
     options: Options,
@@ -36,40 +32,15 @@ impl Recording {
         if options.is_continuous {
             target.outlast_emptiness();
         }
-        let mut settings = options.settings(target.follow())?;
-        let mut mode = options.open_mode(&target)?;
-        let plan = mode.sampled_event();
-        settings.frequency = plan.map(Plan::frequency);
-        settings.any_event = plan.is_some_and(|plan| !plan.is_plain_clock());
-        settings.thins = plan.is_some_and(Plan::is_paced);
-        settings.has_uprobes = false;
-        settings.keeps_times = options.keeps_times();
-        mode.configure(&mut settings);
-
-        let mut engine = Engine::start(
-            &PipelineOptions {
-                lists_processes: options.keeps_times(),
-                ..options.pipeline()
-            },
-            settings,
-            Walkers::Own,
-            &target,
-            mode.expected_files(),
-        )?;
-        mode.attach(&mut engine, &target)?;
-        let (started, last_cut) = (Instant::now(), (SystemTime::now(), monotonic_ns()));
-        let sampler = mode
-            .sampled_event()
-            .map(|plan| sampling::start(plan, &engine, &target, None))
-            .transpose()?;
+        let (backend, mode, last_cut) = Backend::start(options, &target)?;
+        let started = Instant::now();
         if let (OpenTarget::Command(launch), Some(library)) = (&mut target, mode.preload()) {
             launch.preload(library);
         }
-        target.start(&engine.bpf, options.user.as_ref())?;
+        target.start(backend.bpf(), options.user.as_ref())?;
         Ok(Self {
-            sampler,
             mode,
-            engine,
+            backend,
             target,
             title,
             options: options.clone(),
@@ -86,7 +57,18 @@ impl Recording {
 
     /// How far the recording has come.
     pub fn progress(&self) -> Progress {
-        self.engine.pipeline.progress(self.started.elapsed())
+        self.backend.pipeline().progress(self.started.elapsed())
+    }
+
+    /// Why perf's samples are used and what is lost by that, in one line, if [`Engine::Auto`]
+    /// chose them.
+    ///
+    /// [`Engine::Auto`]: crate::Engine::Auto
+    pub fn fallback(&self) -> Option<&str> {
+        match &self.backend {
+            Backend::Perf(_, notice) => notice.as_deref(),
+            Backend::Bpf(..) => None,
+        }
     }
 
     /// The process ID of a [`Target::Command`].
@@ -110,51 +92,21 @@ impl Recording {
                 "a heap's profile comes whole, when its recording is finished",
             ));
         }
-        let (mut batch, until_ns) = self.engine.flush()?;
+        let (mut batch, stats, until_ns) = self.backend.flush()?;
         batch.warnings.extend(self.mode.warning());
         let span = advance(&mut self.last_cut, until_ns);
-        let sampled = self.sampler.as_mut().map(|sampler| {
-            let stats = SamplerStats::of(sampler, &self.engine.bpf);
-            sampler.account_anew(&self.engine.bpf);
-            stats
-        });
-        let finished = describe(
-            &self.options,
-            &*self.mode,
-            sampled,
-            batch,
-            &self.title,
-            span,
-        );
-        self.engine.release(&self.mode.held_keys()?)?;
+        let finished = describe(&self.options, &*self.mode, &stats, batch, &self.title, span);
+        self.backend.release(&self.mode.held_keys()?)?;
         Ok(finished)
     }
 
     /// Stops recording, and returns the profile since the start or the last [flush](Self::cut). A
     /// target that still runs is left running.
     pub fn finish(mut self) -> Result<(Profile, Summary), Error> {
-        let sampled = self.sampler.take().map(|sampler| {
-            sampler.stop();
-            SamplerStats::of(&sampler, &self.engine.bpf)
-        });
-        let span = advance(&mut self.last_cut, monotonic_ns());
-        let left_out = self.mode.warning();
-        let unended = self.mode.detach(&self.engine);
-        self.engine
-            .pipeline
-            .count(unended.as_deref().unwrap_or_default());
-        let mut batch = self.engine.stop();
-        batch
-            .warnings
-            .extend(left_out.into_iter().chain(unended.err()));
-        let (profile, mut summary) = describe(
-            &self.options,
-            &*self.mode,
-            sampled,
-            batch,
-            &self.title,
-            span,
-        );
+        let (batch, stats, until_ns) = self.backend.stop(&mut *self.mode);
+        let span = advance(&mut self.last_cut, until_ns);
+        let (profile, mut summary) =
+            describe(&self.options, &*self.mode, &stats, batch, &self.title, span);
         let used = self
             .target
             .launch()
@@ -165,8 +117,8 @@ impl Recording {
     }
 
     #[doc(hidden)]
-    pub fn bpf(&self) -> &Bpf {
-        &self.engine.bpf
+    pub fn bpf(&self) -> Option<&Bpf> {
+        self.backend.bpf().map(|it| &**it)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod generated;
 mod locations;
+pub(crate) mod perf_data;
 mod runtimes;
 mod samples;
 mod splice;

@@ -47,7 +47,8 @@ pub(crate) struct WaitOptions {
 }
 
 pub(crate) struct OffCpu {
-    settings: WaitSettings,
+    /// `None` if the waits come from perf.
+    settings: Option<WaitSettings>,
     /// For wall time, the clock that samples running threads.
     clock: Option<Plan>,
     hooks: Option<WaitHooks>,
@@ -61,11 +62,20 @@ impl OffCpu {
         page_in: bool,
     ) -> Result<Self, Error> {
         Ok(Self {
-            settings: settings(options, clock.is_some())?,
+            settings: Some(settings(options, clock.is_some())?),
             clock,
             hooks: None,
             page_in,
         })
+    }
+
+    pub(crate) fn without_hooks(clock: Option<Plan>) -> Self {
+        Self {
+            settings: None,
+            clock,
+            hooks: None,
+            page_in: false,
+        }
     }
 }
 
@@ -75,11 +85,12 @@ impl Mode for OffCpu {
     }
 
     fn configure(&self, settings: &mut Settings) {
-        settings.waits = Some(self.settings.clone());
+        settings.waits.clone_from(&self.settings);
     }
 
     fn attach(&mut self, engine: &mut Engine, _target: &OpenTarget) -> Result<(), Error> {
-        self.hooks = Some(WaitHooks::start(engine.bpf.clone(), &self.settings)?);
+        let start = |settings| WaitHooks::start(engine.bpf.clone(), settings);
+        self.hooks = self.settings.as_ref().map(start).transpose()?;
         Ok(())
     }
 
@@ -118,7 +129,11 @@ impl Mode for OffCpu {
             Some(plan) => format!("wall time, with {plan} while running"),
             None => "blocked time".into(),
         };
-        if self.settings.interrupt_entries.is_some() {
+        if self
+            .settings
+            .as_ref()
+            .is_some_and(|it| it.interrupt_entries.is_some())
+        {
             summary.event.push_str(", with wakers");
         }
         (profile, summary)

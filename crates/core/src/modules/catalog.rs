@@ -179,6 +179,17 @@ impl Catalog {
         opened.contents.get_or_init(identify).clone()
     }
 
+    /// A file that was found by its identity, for a recording that another program made.
+    pub(crate) fn found(&self, path: &Path, identity: Identity, elf: ElfFile) -> Arc<ModuleFile> {
+        let changed = match elf.source() {
+            Source::File(file) => changed_at(file),
+            _ => None,
+        };
+        let contents = lock(&self.entries).add(path, Some((identity, elf)), None);
+        *lock(&contents.intact_at) = changed;
+        contents
+    }
+
     /// Stands for a file that could not be opened, or is no ELF file.
     pub(crate) fn unusable(&self, path: &Path) -> Arc<ModuleFile> {
         let mut entries = lock(&self.entries);

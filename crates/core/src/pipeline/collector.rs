@@ -10,11 +10,11 @@ use rootward_unwind::Ending;
 use rustc_hash::FxHashMap;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::Source;
 use super::deferred::{DeferredWalks, PATIENCE_NS};
 use super::locate::Unlocated;
 use super::snapshot::{Snapshot, Stillness};
 use super::unwinder::{Job, Queue};
+use super::{Copied, Source};
 use crate::modules::Opener;
 use crate::process::{Pages, ProcessLabels, ProcessTable, Processes};
 use crate::runtimes::{Programs, Question};
@@ -45,6 +45,7 @@ pub(crate) enum Request {
 enum Timed {
     Change(SideBandEvent),
     Snapshot(Box<UserStack>, Pages),
+    Copy(Copied),
     Sample(Unlocated),
     Question(QuestionRecord, Vec<u8>),
 }
@@ -54,6 +55,7 @@ impl Timed {
         match self {
             Self::Change(event) => event.time_ns,
             Self::Snapshot(begun, _) => begun.header.time_ns,
+            Self::Copy(copied) => copied.begun.header.time_ns,
             Self::Sample(sample) => sample.record.time_ns,
             Self::Question(record, _) => record.time_ns,
         }
@@ -111,7 +113,8 @@ impl Collector {
                 () => next_turn,
             };
             let until = until.min(self.waiting.questions_until_ns.unwrap_or(u64::MAX));
-            self.wait(bell, until.saturating_sub(monotonic_ns()))?;
+            let left_ns = until.saturating_sub(monotonic_ns());
+            self.wait(bell, left_ns.min(self.source.patience_ns()))?;
             let now = monotonic_ns();
             self.waiting
                 .questions_until_ns
@@ -194,6 +197,9 @@ impl Collector {
         for record in records {
             self.accept(record);
         }
+        self.waiting
+            .timed
+            .extend(self.source.take_copies().into_iter().map(Timed::Copy));
         let changes = self.source.take_changes().into_iter().map(Timed::Change);
         self.waiting.timed.extend(changes);
         self.waiting.timed.sort_by_key(Timed::time_ns);
@@ -223,6 +229,7 @@ impl Collector {
                 Timed::Snapshot(begun, _) => {
                     self.keep(*begun, Ending::SnapshotDropped, FinishedBy::Snapshot)
                 }
+                Timed::Copy(copied) => self.pass_on_copy(copied),
                 Timed::Sample(sample) => {
                     sample.pass_on(&mut self.processes, &self.unwinder, &self.stacks)
                 }
@@ -298,6 +305,33 @@ impl Collector {
             pages,
             space,
             stillness,
+            unkeyed: None,
+        });
+    }
+
+    fn pass_on_copy(
+        &mut self,
+        Copied {
+            mut begun,
+            mut pages,
+            unkeyed,
+        }: Copied,
+    ) {
+        if !self.unwinder.has_room_for(&pages) {
+            (begun.ending, pages) = (Ending::SnapshotDropped, Pages::default());
+            if !self.unwinder.has_room_for_a_leaf() {
+                let half = UserFrames::new([].into(), begun.ending, FinishedBy::Snapshot);
+                return unkeyed.count(&begun, half, &self.stacks, &self.weights);
+            }
+        }
+        self.unwinder.finish(Snapshot {
+            space: self
+                .processes
+                .space_of(&begun.header, begun.cursor.address()),
+            begun,
+            pages,
+            stillness: None,
+            unkeyed: Some(unkeyed),
         });
     }
 

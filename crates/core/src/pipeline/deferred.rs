@@ -61,6 +61,7 @@ impl DeferredWalks {
                         pages,
                         space,
                         stillness: None,
+                        unkeyed: None,
                     });
                 }
             }

@@ -1,6 +1,8 @@
 //! The threads and queues between a source of events and the store.
 
+mod capture;
 mod collector;
+mod copied;
 mod deferred;
 mod flush;
 mod locate;
@@ -20,8 +22,10 @@ use rootward_profile::Process;
 use rootward_unwind::{TableCache, Walker};
 use rustix::event::{EventfdFlags, eventfd};
 
+pub(crate) use self::capture::{Capturer, Sighting};
 pub(crate) use self::collector::Request;
 use self::collector::{Collector, SLOW_TURN_NS, TURN_NS};
+pub(crate) use self::copied::{Copied, Unkeyed};
 use self::deferred::DeferredWalks;
 pub(crate) use self::snapshot::Stillness;
 pub(crate) use self::source::{RuleSink, Source};
@@ -122,6 +126,7 @@ pub(crate) struct Batch {
 pub(crate) struct Pipeline {
     pub(crate) resolver: Resolver,
     pub(crate) files: KnownFiles,
+    pub(crate) capturer: Capturer,
     weights: Arc<Mutex<Weights>>,
     heap: Arc<Mutex<HeapLedger>>,
     /// Keeps the expected files open, since BPF's key for a file is valid only while it is open.
@@ -174,6 +179,8 @@ impl Pipeline {
             runtimes,
             programs,
         };
+        let weights = Arc::<Mutex<Weights>>::default();
+        let capturer = Capturer::new(files.clone(), resolver.clone(), options.page_in);
         let mut unwinder = Unwinder {
             known_files: files.clone(),
             sink: source.rule_sink(),
@@ -181,6 +188,8 @@ impl Pipeline {
             backlog: Arc::default(),
             eager: workload.is_narrow && !options.is_continuous,
             walker: Walker::default(),
+            capturer: capturer.clone(),
+            weights: weights.clone(),
             trouble: None,
         };
         let (jobs, queue) = mpsc::channel();
@@ -192,7 +201,6 @@ impl Pipeline {
             backlog_limit: MemoryBudget::snapshots(),
         };
 
-        let weights = Arc::<Mutex<Weights>>::default();
         let heap = Arc::<Mutex<HeapLedger>>::default();
         let process_labels = options.is_continuous.then(Arc::default);
         let process_table = (options.lists_processes).then(|| {
@@ -229,6 +237,7 @@ impl Pipeline {
             })?,
             resolver,
             files,
+            capturer,
             weights,
             heap,
             _prepared: prepared,

@@ -10,7 +10,7 @@ use rootward_kernel::abi::{QuestionRecord, RECORD_QUESTION, UserRecord};
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{Code, CodeFile, Ending, Process, Steps};
 
-use super::Resolver;
+use super::{Resolver, Unkeyed};
 use crate::process::live_stack::LiveMemory;
 use crate::process::{AddressSpace, KnownFiles, Mapping, Moment, Owner, Pages};
 use crate::runtimes::Question;
@@ -29,6 +29,8 @@ pub(super) struct Snapshot {
     pub(super) pages: Pages,
     pub(super) space: Arc<AddressSpace>,
     pub(super) stillness: Option<Stillness>,
+    /// Its event, if BPF has not counted that under a key.
+    pub(super) unkeyed: Option<Box<Unkeyed>>,
 }
 
 impl Snapshot {
@@ -137,6 +139,10 @@ impl Process for SnapshotView<'_, '_> {
             self.has_missed = has_missed;
             Ok(())
         })
+    }
+
+    fn has_red_zone(&self) -> bool {
+        self.snapshot.pages.has_red_zone()
     }
 
     fn code_at(&mut self, address: u64) -> Result<Code, Ending> {

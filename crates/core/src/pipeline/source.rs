@@ -7,6 +7,7 @@ use rootward_kernel::{Error, Parking, Record, SideBandEvent};
 use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, FileRules};
 
+use super::Copied;
 use crate::modules::Locate;
 use crate::process::{Mapping, Owner};
 
@@ -18,6 +19,17 @@ pub(crate) trait Source: Send + 'static {
 
     /// Up to `limit` records in the order sent, and whether more may wait.
     fn take_records(&mut self, limit: usize) -> (Vec<Record>, bool);
+
+    /// The events that come with a copy of their stack. None may be older than a change that
+    /// [`take_changes`](Self::take_changes) has given.
+    fn take_copies(&mut self) -> Vec<Copied> {
+        Vec::new()
+    }
+
+    /// How long the collector may sleep while no descriptor is readable.
+    fn patience_ns(&self) -> u64 {
+        u64::MAX
+    }
 
     /// The mappings, forks, execs and exits since the last call, in any order.
     fn take_changes(&mut self) -> Vec<SideBandEvent>;

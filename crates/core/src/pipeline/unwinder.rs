@@ -1,19 +1,19 @@
 //! The thread that builds tables and finishes snapshots. It may lag; the collector may not.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::sync::{Arc, Mutex};
 
 use rootward_kernel::abi::MAPPING_VDSO;
 use rootward_unwind::{Ending, FileId, Frame, Walker};
 
 use super::locate::Unlocated;
 use super::snapshot::{Snapshot, SnapshotView};
-use super::{Resolver, RuleSink};
+use super::{Capturer, Resolver, RuleSink, Unkeyed};
 use crate::modules::{ModuleFile, OpenedFile};
 use crate::process::{AddressSpace, KnownFiles, Pages};
-use crate::store::{FinishedBy, UserFrames};
+use crate::store::{FinishedBy, UserFrames, Weights};
 
 pub(super) enum Job {
     /// A target has mapped this file.
@@ -76,6 +76,8 @@ pub(super) struct Unwinder {
     /// Whether a file gets its table when it is mapped, not only when it is sampled.
     pub(super) eager: bool,
     pub(super) walker: Walker,
+    pub(super) capturer: Capturer,
+    pub(super) weights: Arc<Mutex<Weights>>,
     /// The first failure to give BPF a table. Stacks stay correct, since BPF then sends snapshots.
     pub(super) trouble: Option<rootward_kernel::Error>,
 }
@@ -102,7 +104,13 @@ impl Unwinder {
                         unprepared.push_back(file);
                     }
                 }
-                Some(Job::Finish(snapshot)) => self.finish(&snapshot),
+                Some(Job::Finish(snapshot)) => {
+                    match &snapshot.unkeyed {
+                        Some(unkeyed) => self.walk_copy(&snapshot, unkeyed),
+                        None => self.finish(&snapshot),
+                    }
+                    self.backlog.fetch_sub(snapshot.size(), Relaxed);
+                }
                 Some(Job::Locate(sample, space)) => self.locate(&sample, &space),
                 Some(Job::Mark(done)) => drop(done),
                 Some(Job::Withdraw(files, done)) => {
@@ -171,6 +179,37 @@ impl Unwinder {
         };
         let half = UserFrames::new(frames, ending, FinishedBy::Snapshot);
         self.resolver.stacks.add_user(&begun.header, half);
-        self.backlog.fetch_sub(snapshot.size(), Relaxed);
+    }
+
+    fn walk_copy(&mut self, snapshot: &Snapshot, unkeyed: &Unkeyed) {
+        let Snapshot {
+            begun,
+            pages,
+            space,
+            ..
+        } = snapshot;
+        let (mut frames, mut ending) = (Vec::new(), begun.ending);
+        // Any other ending says why there is nothing to walk.
+        if matches!(ending, Ending::PageAbsent | Ending::SnapshotDropped) {
+            let mut view = SnapshotView::new(snapshot, &self.known_files, &self.resolver);
+            let stack = self.walker.walk(&mut view, begun.cursor, &[]);
+            let is_uncaptured = stack.is_in_runtime && view.has_missed && !pages.has_blocks();
+            let needed_more = view.has_missed && stack.ending != Ending::Whole;
+            self.capturer
+                .note(begun, space, view.claims.as_deref(), needed_more);
+            frames.extend(stack.frames.into_iter().map(Frame::pack));
+            ending = match stack.ending {
+                Ending::BeyondSnapshot if ending == Ending::SnapshotDropped => ending,
+                Ending::BeyondSnapshot | Ending::RuntimeLost | Ending::PageAbsent
+                    if is_uncaptured =>
+                {
+                    Ending::RanOn
+                }
+                other => other,
+            };
+            self.resolver.programs.take_ended();
+        }
+        let half = UserFrames::new(frames.into(), ending, FinishedBy::Snapshot);
+        unkeyed.count(begun, half, &self.resolver.stacks, &self.weights);
     }
 }

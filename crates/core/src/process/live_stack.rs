@@ -7,7 +7,7 @@ use rootward_kernel::UserStack;
 use rootward_kernel::abi::UserRecord;
 use rootward_unwind::Ending;
 use rootward_unwind::state::{BLOCK_SIZE, Cursor, RED_ZONE, REGISTER_SP};
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::monotonic_ns;
 use crate::process::Pages;
@@ -81,6 +81,15 @@ impl LiveMemory {
             .as_ref()
             .filter(|_| self.page_map.as_ref().is_none_or(is_present))?;
         memory.read_exact_at(into, address).ok()
+    }
+
+    /// A thread's thread pointer, if it is glibc's. Only ptrace would tell any other's.
+    pub(crate) fn thread_pointer(&self, tid: u32) -> Option<u64> {
+        let list = rootward_kernel::robust_list(tid)?;
+        let mut before = [0u64; 128];
+        let start = list.checked_sub(size_of_val(&before) as u64)?;
+        self.read(start, before.as_mut_bytes())?;
+        crate::arch::tls::thread_pointer_among(&before, start)
     }
 }
 

@@ -2,16 +2,60 @@
 
 use std::collections::BTreeMap;
 
-use rootward_unwind::state::{BLOCK_SIZE, LINE_SIZE};
+use rootward_unwind::state::{BLOCK_SIZE, LINE_SIZE, RED_ZONE};
+
+use super::live_stack::LiveMemory;
+
+/// This much of the top of a stack shows whether its thread has run on.
+const TOP_BYTES: usize = 512;
 
 /// The parts of memory that were present, by address.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Pages {
+    /// perf's copy of the stack, after a stand-in for the red zone, and where that starts.
+    copy: (u64, Vec<u8>),
     blocks: BTreeMap<u64, Vec<u8>>,
     lines: BTreeMap<u64, Vec<u8>>,
 }
 
 impl Pages {
+    /// `stack` is perf's copy, from `sp` up. The red zone reads as the frame pointer `fp`: the walker
+    /// reads ahead there, and a runtime's steps look there only for one that was just popped.
+    pub(crate) fn of_copy(sp: u64, fp: u64, stack: &[u8]) -> Self {
+        let red_zone = [fp.to_ne_bytes(); RED_ZONE as usize / 8];
+        let bytes = [red_zone.as_flattened(), stack].concat();
+        Self {
+            copy: (sp.wrapping_sub(RED_ZONE), bytes),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn has_red_zone(&self) -> bool {
+        self.copy.1.is_empty()
+    }
+
+    /// Whether the top of perf's copy is still what the process has there.
+    pub(crate) fn is_top_as_in(&self, memory: &LiveMemory) -> bool {
+        let (start, bytes) = &self.copy;
+        let copied = bytes.get(RED_ZONE as usize..).unwrap_or_default();
+        let (top, mut now) = (&copied[..copied.len().min(TOP_BYTES)], [0; TOP_BYTES]);
+        let now = &mut now[..top.len()];
+        !top.is_empty() && memory.read(start.wrapping_add(RED_ZONE), now).is_some() && now == top
+    }
+
+    pub(crate) fn keep_only_the_copy(&mut self) {
+        self.blocks.clear();
+    }
+
+    /// Whether it has more than perf's copy.
+    pub(crate) fn has_blocks(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        self.blocks.append(&mut other.blocks);
+    }
+
     /// Adds a whole block or line, or patches a few bytes of a block that is already here.
     pub(crate) fn add(&mut self, address: u64, bytes: Vec<u8>) {
         let within = address as usize % BLOCK_SIZE;
@@ -27,7 +71,7 @@ impl Pages {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.blocks.len() * BLOCK_SIZE + self.lines.len() * LINE_SIZE
+        self.copy.1.len() + self.blocks.len() * BLOCK_SIZE + self.lines.len() * LINE_SIZE
     }
 
     /// Whether a runtime has captured anything.
@@ -38,9 +82,15 @@ impl Pages {
     pub(crate) fn read(&self, mut address: u64, mut into: &mut [u8]) -> Option<()> {
         while !into.is_empty() {
             let kinds = [(&self.blocks, BLOCK_SIZE), (&self.lines, LINE_SIZE)];
-            let held = kinds.into_iter().find_map(|(parts, size)| {
-                let within = address as usize % size;
-                Some(&parts.get(&(address - within as u64))?[within..])
+            let copied = self
+                .copy
+                .1
+                .get(address.wrapping_sub(self.copy.0) as usize..);
+            let held = copied.filter(|it| !it.is_empty()).or_else(|| {
+                kinds.into_iter().find_map(|(parts, size)| {
+                    let within = address as usize % size;
+                    Some(&parts.get(&(address - within as u64))?[within..])
+                })
             })?;
             let part = into.split_off_mut(..into.len().min(held.len()))?;
             part.copy_from_slice(&held[..part.len()]);

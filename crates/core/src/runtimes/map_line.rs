@@ -1,7 +1,7 @@
 //! A line in the format of perf's maps: `START SIZE NAME`, with the numbers in hex.
 
 /// A line's start, size and name.
-pub(super) fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
+pub(crate) fn parse_line(line: &[u8]) -> Option<(u64, u64, &[u8])> {
     let mut rest = line
         .strip_prefix("\u{feff}".as_bytes())
         .unwrap_or(line)

@@ -48,6 +48,7 @@ pub(crate) use self::choice::RuntimeOptions;
 pub use self::choice::Runtimes;
 pub(crate) use self::contract::*;
 pub use self::locator::Locator;
+pub(crate) use self::map_line::parse_line as parse_map_line;
 pub(crate) use self::programs::{Program, Programs, Question};
 pub(crate) use self::set::RuntimeSet;
 pub(crate) use self::symbols::{Symbols, mentions};

@@ -149,6 +149,12 @@ impl RuntimeSet {
         opened
     }
 
+    /// Whether the file is a runtime's whose steps need the heap as it was at the sample.
+    pub(crate) fn reads_memory_of(&self, file: &ModuleFile) -> bool {
+        self.file(file)
+            .is_some_and(|it| self.steps_of(it.0).is_some())
+    }
+
     pub(super) fn open(&self, path: &Path, elf: &ElfFile) -> Option<Opened> {
         // Nearly every runtime looks there.
         let _held = elf.dynamic_names();

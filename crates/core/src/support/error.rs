@@ -9,6 +9,7 @@ use std::io;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    obstacle_to_bpf: Option<&'static str>,
 }
 
 /// The broad cause of an [`Error`].
@@ -38,7 +39,11 @@ impl Error {
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         let message = message.to_string();
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            obstacle_to_bpf: None,
+        }
     }
 
     #[doc(hidden)]
@@ -54,6 +59,11 @@ impl Error {
         )
     }
 
+    /// Why BPF cannot be used at all, in a few words, if that is what this says.
+    pub(crate) fn obstacle_to_bpf(&self) -> Option<&'static str> {
+        self.obstacle_to_bpf
+    }
+
     pub(crate) fn system(action: &str, cause: impl Into<io::Error>) -> Self {
         Self::new(
             ErrorKind::System,
@@ -67,9 +77,11 @@ impl From<rootward_kernel::Error> for Error {
     fn from(error: rootward_kernel::Error) -> Self {
         use rootward_kernel::Error as Kernel;
         let kind = match &error {
-            Kernel::NoPrivilege | Kernel::NoCapabilities | Kernel::InUserNamespace => {
-                ErrorKind::Permission
-            }
+            Kernel::NoPrivilege
+            | Kernel::NoCapabilities
+            | Kernel::InUserNamespace
+            | Kernel::Paranoid { .. }
+            | Kernel::NoPerf => ErrorKind::Permission,
             Kernel::KernelFreezes { .. } | Kernel::LockedDown | Kernel::NoMapleTree => {
                 ErrorKind::Unsupported
             }
@@ -87,8 +99,21 @@ impl From<rootward_kernel::Error> for Error {
             Kernel::Call { source, .. } if source.kind() == io::ErrorKind::PermissionDenied => {
                 ErrorKind::Permission
             }
-            Kernel::Call { .. } | Kernel::LowMemory { .. } => ErrorKind::System,
+            Kernel::Call { .. } | Kernel::LowMemory { .. } | Kernel::NoLockedMemory => {
+                ErrorKind::System
+            }
         };
-        Self::new(kind, error)
+        let obstacle_to_bpf = match &error {
+            Kernel::NoPrivilege => Some("BPF needs root"),
+            Kernel::KernelFreezes { .. } => Some("BPF can freeze this kernel"),
+            Kernel::LockedDown => Some("the kernel is locked down"),
+            Kernel::NoMapleTree => Some("BPF needs Linux 6.1"),
+            Kernel::NoBtf => Some("the kernel has no BTF"),
+            _ => (kind == ErrorKind::Permission).then_some("BPF is not allowed here"),
+        };
+        Self {
+            obstacle_to_bpf,
+            ..Self::new(kind, error)
+        }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct Launch {
     /// The limit on open files before the recording raised it, which the command gets.
     open_files: Rlimit,
     pub(crate) parent_tid: u32,
-    orders: Sender<(Command, Arc<Bpf>)>,
+    orders: Sender<(Command, Option<Arc<Bpf>>)>,
     started: Receiver<Result<u32, Error>>,
     exits: Receiver<Exit>,
     pub(crate) pid: Option<u32>,
@@ -100,7 +100,11 @@ impl Launch {
     }
 
     /// Starts the command, if it has not been.
-    pub(crate) fn start(&mut self, bpf: &Arc<Bpf>, user: Option<&User>) -> Result<(), Error> {
+    pub(crate) fn start(
+        &mut self,
+        bpf: Option<&Arc<Bpf>>,
+        user: Option<&User>,
+    ) -> Result<(), Error> {
         let Some(mut command) = self.command.take() else {
             return Ok(());
         };
@@ -112,7 +116,7 @@ impl Launch {
         if let Some(user) = user {
             user.set_environment(&mut command);
         }
-        let _ = self.orders.send((*command, bpf.clone()));
+        let _ = self.orders.send((*command, bpf.cloned()));
         let started = self.started.recv().map_err(|_| Error::thread_failed())?;
         self.pid = Some(started.map_err(|error| match (error.kind(), user) {
             (kind @ ErrorKind::CommandFailed, Some(user)) => Error::new(
@@ -132,8 +136,8 @@ impl Launch {
     }
 }
 
-fn start(mut command: Command, bpf: Arc<Bpf>) -> Result<Child, Error> {
-    bpf.mark_next_child()?;
+fn start(mut command: Command, bpf: Option<Arc<Bpf>>) -> Result<Child, Error> {
+    bpf.map(|it| it.mark_next_child()).transpose()?;
     command.spawn().map_err(|cause| {
         let program = command.get_program().to_string_lossy();
         if cause.kind() != io::ErrorKind::NotFound {

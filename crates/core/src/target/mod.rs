@@ -11,6 +11,8 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use procfs::process::Stat;
+use procfs::{FromRead, ProcError};
 use rootward_kernel::{Bpf, Follow};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -67,7 +69,7 @@ impl Target {
 /// A target that has been found to exist.
 pub(crate) enum OpenTarget {
     Command(Launch),
-    /// Those that have not ended, each with its pidfd.
+    /// Those that have not ended, each with its pidfd, or before Linux 5.3 its `/proc/PID/stat`.
     Processes(Vec<(u32, OwnedFd)>),
     Cgroup {
         directory: File,
@@ -123,7 +125,11 @@ impl OpenTarget {
     }
 
     /// Starts a command that has not been started.
-    pub(crate) fn start(&mut self, bpf: &Arc<Bpf>, user: Option<&User>) -> Result<(), Error> {
+    pub(crate) fn start(
+        &mut self,
+        bpf: Option<&Arc<Bpf>>,
+        user: Option<&User>,
+    ) -> Result<(), Error> {
         match self {
             Self::Command(launch) => launch.start(bpf, user),
             _ => Ok(()),
@@ -153,8 +159,12 @@ impl OpenTarget {
         match self {
             Self::Command(launch) => Ok(launch.wait(timeout)),
             Self::Processes(running) => {
-                if let Some((_, last)) = running.last() {
-                    wait(&mut [PollFd::new(last, PollFlags::IN)])?;
+                match running.last() {
+                    Some((_, last)) if stat_of(last).is_none() => {
+                        _ = wait(&mut [PollFd::new(last, PollFlags::IN)])?
+                    }
+                    Some(_) => std::thread::sleep(timeout.min(Duration::from_millis(20))),
+                    None => {}
                 }
                 while running.pop_if(|(_, pidfd)| has_ended(pidfd)).is_some() {}
                 Ok(running.is_empty())
@@ -187,7 +197,20 @@ impl OpenTarget {
     }
 }
 
+/// What a `/proc/PID/stat` says now, which is nothing once its process is gone. `None` for a pidfd.
+fn stat_of(handle: &OwnedFd) -> Option<Result<Stat, ProcError>> {
+    let is_in_proc = rustix::fs::fstatfs(handle).ok()?.f_type == rustix::fs::PROC_SUPER_MAGIC;
+    is_in_proc.then(|| {
+        let mut text = [0; 2048];
+        let size = rustix::io::pread(handle, &mut text, 0).unwrap_or(0);
+        Stat::from_read(&text[..size])
+    })
+}
+
 fn has_ended(pidfd: &OwnedFd) -> bool {
+    if let Some(stat) = stat_of(pidfd) {
+        return stat.map_or(true, |it| it.state == 'Z' && it.num_threads <= 1);
+    }
     let at_once = Timespec::default();
     poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&at_once)) == Ok(1)
 }
@@ -199,7 +222,16 @@ fn is_populated(events: &File) -> bool {
 
 fn open_process(pid: u32) -> Result<OwnedFd, Error> {
     let number = i32::try_from(pid).ok().and_then(Pid::from_raw);
-    let opened = number.map_or(Err(Errno::SRCH), |pid| pidfd_open(pid, PidfdFlags::empty()));
+    let opened = match number.map_or(Err(Errno::SRCH), |pid| pidfd_open(pid, PidfdFlags::empty())) {
+        Ok(_) if crate::config::is_forced("no-pidfd") => Err(Errno::NOSYS),
+        opened => opened,
+    };
+    let opened = opened.or_else(|error| match error {
+        Errno::NOSYS => File::open(format!("/proc/{pid}/stat"))
+            .map(OwnedFd::from)
+            .map_err(|_| Errno::SRCH),
+        _ => Err(error),
+    });
     opened.map_err(|error| {
         let status = procfs::process::Process::new(pid as i32).and_then(|task| task.status());
         match (error, status) {

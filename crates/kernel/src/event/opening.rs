@@ -41,10 +41,12 @@ impl Choice {
     /// The best way to sample it on this machine.
     pub fn plan(&self, machine: &dyn Counters, pmus: &Pmus) -> Result<Plan, Error> {
         let plan = |spelling: &str| -> Result<Plan, Error> {
-            let event = spelling::parse(spelling, pmus).map_err(|why| Error::EventSpelling {
-                spelling: spelling.chars().take(200).collect(),
-                why,
-            })?;
+            let mut event =
+                spelling::parse(spelling, pmus).map_err(|why| Error::EventSpelling {
+                    spelling: spelling.chars().take(200).collect(),
+                    why,
+                })?;
+            event.kernel &= machine.sees_kernel() || !event.user;
             let rate = checked_rate(&event, self.rate, machine.rate_limit())?;
             let slowed = is_clock(&event.counters[0]).then(|| ticks::slowed(rate, machine));
             let (lower, warning) = slowed.flatten().unzip();

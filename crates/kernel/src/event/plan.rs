@@ -135,6 +135,10 @@ pub trait Counters {
     fn rate_limit(&self) -> u32;
     /// How long a timer's interrupt takes when it has nothing to do.
     fn tick_cost(&self) -> Duration;
+    /// Whether events may count what happens in the kernel.
+    fn sees_kernel(&self) -> bool {
+        true
+    }
 }
 
 /// The running kernel.

@@ -38,6 +38,8 @@ pub(super) fn slowed(rate: Rate, machine: &dyn Counters) -> Option<(Rate, String
 pub(super) fn measure_cost() -> Duration {
     let mut attributes = perf::software_event(PERF_COUNT_SW_CPU_CLOCK);
     attributes.sample_period = TRIAL_PERIOD.as_nanos() as u64;
+    // The timer fires all the same, and a user may open no other.
+    attributes.set_exclude_kernel(1);
     let Ok(_clock) = perf::open(&attributes, Scope::Thread(0), perf::ANY_CPU) else {
         return TRIAL_PERIOD;
     };

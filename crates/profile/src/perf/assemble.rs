@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rootward_perf::{AddressSpace, Callers, IN_KERNEL, IN_USER, Mapping, Tracker};
+use rootward_perf::{AddressSpace, Callers, FIRST_MARKER, IN_KERNEL, IN_USER, Mapping, Tracker};
 
 use super::event::PerfSample;
 use super::facts::Facts;
 use super::held::Held;
 use super::mapped_file::MappedFile;
 use super::measures;
+use super::surroundings::{MappedCode, Surroundings, Walked};
 use crate::builder::intern;
 use crate::error::at_most;
 use crate::{
@@ -19,7 +20,6 @@ use crate::{
 };
 
 // `PERF_CONTEXT_*`: entries in a call chain that say whether kernel or user frames follow.
-const FIRST_MARKER: u64 = -4095i64 as u64;
 const KERNEL_FRAMES: u64 = -128i64 as u64;
 pub(super) const USER_FRAMES: u64 = -512i64 as u64;
 const USER_FRAMES_DEFERRED: u64 = -640i64 as u64;
@@ -29,7 +29,8 @@ const NO_FRAME_POINTER: &str = "no frame pointer";
 /// Bounds the work of copying mappings: a child shares its parent's until it maps something.
 const MAX_COPIED_MAPPINGS: usize = 32_000_000;
 
-pub(super) struct Assembler {
+pub(super) struct Assembler<'a> {
+    surroundings: Option<&'a dyn Surroundings>,
     builder: Builder,
     files: IndexSet<MappedFile>,
     /// By file, the mapping of it that has the lowest offset.
@@ -46,9 +47,10 @@ pub(super) struct Assembler {
     lost: u64,
 }
 
-impl Assembler {
-    pub fn new() -> Self {
+impl<'a> Assembler<'a> {
+    pub fn new(surroundings: Option<&'a dyn Surroundings>) -> Self {
         Self {
+            surroundings,
             builder: measures::builder(),
             files: IndexSet::default(),
             first_mappings: HashMap::new(),
@@ -211,11 +213,20 @@ impl Assembler {
             user.splice(..user.len().min(1), [sample.ip]);
         }
         let space = self.processes.get(sample.pid).map(|it| &it.space);
+        if let Some(Walked { frames, cut }) = self.walk_copy(sample) {
+            let frames = kernel.into_iter().map(Some).chain(frames);
+            let mut stack = Vec::from_iter(frames.map(|frame| match frame {
+                Some(address) => self.location(sample.pid, address),
+                None => self.builder.marker("[recursion]"),
+            }));
+            stack.extend(cut.map(|reason| self.incomplete(reason)));
+            return stack;
+        }
         let mut cut = match sample.callers {
             Callers::NotRecorded => Some("recorded without -g"),
             Callers::InStackCopy => space
                 .filter(|space| space.count() > 0)
-                .map(|_| "perf's stack copies are not walked"),
+                .map(|_| "perf copied no 64-bit stack"),
             Callers::InBranches => {
                 let calls = sample
                     .branches
@@ -245,8 +256,39 @@ impl Assembler {
                 .chain(&user)
                 .map(|&address| self.location(sample.pid, address)),
         );
-        stack.extend(cut.map(|reason| self.builder.marker(&format!("[incomplete: {reason}]"))));
+        stack.extend(cut.map(|reason| self.incomplete(reason)));
         stack
+    }
+
+    fn incomplete(&mut self, reason: &str) -> u32 {
+        self.builder.marker(&format!("[incomplete: {reason}]"))
+    }
+
+    fn walk_copy(&self, sample: &PerfSample) -> Option<Walked> {
+        let copy = sample
+            .copy
+            .as_ref()
+            .filter(|_| matches!(sample.callers, Callers::InStackCopy))?;
+        let code = MappedCode {
+            space: &self.processes.get(sample.pid)?.space,
+            files: &self.files,
+        };
+        let mut walked = self.surroundings?.walk(copy, &code);
+        if walked.frames.is_empty() && sample.cpu_mode == IN_USER {
+            walked.frames.push(Some(sample.ip));
+        }
+        Some(walked)
+    }
+
+    /// Stands for the generated function at an address, if a perf map names one.
+    fn generated_function(&mut self, file: u32, pid: u32, address: u64) -> Option<u32> {
+        let file = Some(&self.files[file as usize]).filter(|it| it.kind == CodeKind::Jit)?;
+        let function = Some(self.surroundings?.generated_name(pid, address)?);
+        let named = MappedFile {
+            function,
+            ..file.clone()
+        };
+        Some(intern(&mut self.files, named))
     }
 
     fn location(&mut self, pid: u32, address: u64) -> u32 {
@@ -259,6 +301,7 @@ impl Assembler {
             }
             None => (None, address),
         };
+        let file = file.map(|it| self.generated_function(it, pid, address).unwrap_or(it));
         *self
             .locations
             .entry(file)
@@ -278,6 +321,18 @@ impl Assembler {
                         });
                         lines.push(Line { function, line: 0 });
                     }
+                    // A perf map's functions share one module.
+                    let whole = MappedFile {
+                        function: None,
+                        ..file.clone()
+                    };
+                    let index = match file.kind {
+                        CodeKind::Jit => self
+                            .files
+                            .get_index_of(&whole)
+                            .map_or(index, |it| it as u32),
+                        _ => index,
+                    };
                     self.modules.insert(index);
                     // Build IDs come last in perf.data. This placeholder keeps files of
                     // one path apart.

@@ -3,7 +3,7 @@
 use rootward_perf::{Attr, Bytes, Callers, IN_USER, Sample};
 
 use super::assemble::USER_FRAMES;
-use crate::{Branch, Error};
+use crate::{Branch, Error, StackCopy};
 
 const TYPE_SOFTWARE: u32 = 1;
 const SOFTWARE_TASK_CLOCK: u64 = 1;
@@ -28,6 +28,7 @@ pub struct PerfSample {
     /// Leaf first, with the kernel's context markers.
     pub(super) chain: Vec<u64>,
     pub(super) callers: Callers,
+    pub(super) copy: Option<Box<StackCopy>>,
 }
 
 #[derive(Default)]
@@ -80,6 +81,10 @@ impl Event {
             period: sample.period,
             chain: sample.chain.words().collect(),
             callers: self.attr.callers(),
+            copy: sample
+                .user
+                .filter(|it| it.is_64_bit)
+                .map(|it| StackCopy::of(it).into()),
         })
     }
 }
@@ -100,6 +105,7 @@ fn wait(event: usize, mut raw: Bytes) -> Option<PerfSample> {
         tid,
         period,
         chain,
+        copy: None,
         callers: Callers::InChain {
             most: OFF_CPU_MAX_STACK,
         },

@@ -10,7 +10,7 @@ use super::mapped_file::kernel_module;
 use crate::Error;
 use crate::error::at_most;
 
-const BUILD_IDS: u64 = 2;
+pub(super) const BUILD_IDS: u64 = 2;
 const COMMAND: u64 = 11;
 const EVENT_NAMES: u64 = 12;
 const DIRECTORY: u64 = 24;

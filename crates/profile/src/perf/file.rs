@@ -15,7 +15,7 @@ use crate::input::{MAX_BYTES, read_all};
 
 pub(crate) const MAGIC: &[u8] = b"PERFILE2";
 const PIPE_HEADER_BYTES: u64 = 16;
-const FILE_HEADER_BYTES: u64 = 104;
+pub(super) const FILE_HEADER_BYTES: u64 = 104;
 const SECTION_BYTES: u64 = 16;
 
 // The records that perf adds to the kernel's.

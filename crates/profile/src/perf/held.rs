@@ -76,7 +76,10 @@ impl Held {
         size_of::<Self>()
             + match self {
                 Self::Sample(sample, _) => {
-                    8 * sample.chain.len() + size_of::<Branch>() * sample.branches.len()
+                    let copy = sample.copy.as_ref();
+                    copy.map_or(0, |it| it.stack.len() + size_of_val(&it.registers[..]))
+                        + 8 * sample.chain.len()
+                        + size_of::<Branch>() * sample.branches.len()
                 }
                 Self::Map(_, mapping) => {
                     let MappedFile { path, function, .. } = &*mapping.memory;

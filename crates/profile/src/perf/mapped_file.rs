@@ -11,7 +11,7 @@ pub struct MappedFile {
     pub inode: u64,
     pub(super) kind: CodeKind,
     /// Empty, unless it came with the mapping.
-    pub(super) build_id: String,
+    pub build_id: String,
     /// The name of a BPF program, which is one function.
     pub(super) function: Option<String>,
 }

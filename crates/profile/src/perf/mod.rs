@@ -12,6 +12,7 @@ mod measures;
 mod packed;
 mod script;
 mod script_lines;
+mod surroundings;
 
 use std::io::Read;
 
@@ -20,13 +21,14 @@ pub(crate) use file::MAGIC;
 pub use mapped_file::MappedFile;
 pub(crate) use script::read_script;
 pub(crate) use script_lines::{bare_script, is_script};
+pub use surroundings::{MappedCode, StackCopy, Surroundings, Walked, listed_build_ids};
 
-use crate::{Error, Identify, Profile};
+use crate::{Error, Profile, ReadOptions};
 
-pub(crate) fn read(input: &mut dyn Read, identify: Identify) -> Result<Profile, Error> {
-    let mut assembler = assemble::Assembler::new();
+pub(crate) fn read(input: &mut dyn Read, options: ReadOptions<'_>) -> Result<Profile, Error> {
+    let mut assembler = assemble::Assembler::new(options.surroundings);
     let facts = file::read(input, &mut |record| assembler.add(record))?;
-    assembler.finish(&facts, identify)
+    assembler.finish(&facts, options.identify)
 }
 
 /// Passes each sample of a perf.data file to `visit` as it was recorded, in the order of time.

@@ -48,9 +48,13 @@ pub fn diagnose(recorder: &Recorder) -> Vec<Check> {
     let mut checks = vec![check("kernel", Ok(format!("Linux {release}")))];
     let mut verified = Vec::new();
     let mut record = |mode, checks: &mut Vec<Check>| {
-        let recorder = recorder.clone().naming(None).mode(mode);
+        let recorder = recorder
+            .clone()
+            .naming(None)
+            .mode(mode)
+            .engine(crate::Engine::Bpf);
         let recording = recorder.start(Target::Processes(vec![std::process::id()]))?;
-        verified.push(recording.bpf().most_verified_instructions());
+        verified.extend(recording.bpf().map(|it| it.most_verified_instructions()));
         checks.extend([mapping_lookup(&recording), absent_pages(), kernel_probes()]);
         let begun = Instant::now();
         while begun.elapsed() < TRIAL {}
@@ -106,7 +110,7 @@ fn programs(verified: &[u32]) -> Option<Check> {
 }
 
 fn mapping_lookup(recording: &Recording) -> Check {
-    let finding = match recording.bpf().finds_mappings() {
+    let finding = match recording.bpf().is_some_and(|it| it.finds_mappings()) {
         true => Ok("BPF reads each process's own mappings".into()),
         false => {
             Err("it failed its self-test, so every walk is a snapshot: report this kernel".into())

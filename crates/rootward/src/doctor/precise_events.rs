@@ -107,13 +107,20 @@ fn can_open(event: &str, branches: bool) -> Result<(), Error> {
 impl Trial {
     fn run(recorder: Recorder) -> Result<Self, Error> {
         let pid = std::process::id();
-        let recorder = recorder.mode(Mode::Cpu).naming(None).frequency(499);
+        let recorder = recorder
+            .mode(Mode::Cpu)
+            .naming(None)
+            .frequency(499)
+            .engine(crate::Engine::Bpf);
         let recording = recorder.start(Target::Processes(vec![pid]))?;
         let begun = Instant::now();
         while recording.progress().events < ENOUGH_SAMPLES && begun.elapsed() < LONGEST_TRIAL {
             caller();
         }
-        let verified = recording.bpf().most_verified_instructions();
+        let verified = recording
+            .bpf()
+            .map(|it| it.most_verified_instructions())
+            .unwrap_or_default();
         let (profile, summary) = recording.finish()?;
 
         let addresses = [callee as *const (), caller as *const ()].map(|it| it.addr() as u64);

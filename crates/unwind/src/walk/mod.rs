@@ -9,8 +9,8 @@ use rootward_elf::FileOffset;
 use zerocopy::FromZeros;
 
 use crate::state::{
-    CURSOR_AT_INSTRUCTION, CURSOR_IN_RUNTIME, Cursor, Descriptor, FRAME_CAPACITY, REGISTER_COUNT,
-    REGISTER_PC, REGISTER_SP, STEP_LIMIT, Walk,
+    CURSOR_AT_INSTRUCTION, CURSOR_IN_RUNTIME, Cursor, Descriptor, FRAME_CAPACITY, RED_ZONE,
+    REGISTER_COUNT, REGISTER_PC, REGISTER_SP, STEP_LIMIT, Walk,
 };
 use crate::{Ending, FileId, FileRules, Frame};
 use environment::Environment;
@@ -24,6 +24,11 @@ pub trait Process {
     /// The same for memory that seldom changes, which may be read as it is now.
     fn read_late(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending> {
         self.read(address, into)
+    }
+
+    /// Whether what lies just below the stack pointer can be read. perf does not copy it.
+    fn has_red_zone(&self) -> bool {
+        true
     }
 
     /// The executable mapping that holds `address`. With none, the error is `OutsideCode`.
@@ -99,6 +104,14 @@ impl Cursor {
         }
     }
 
+    /// The same, where only some registers are known.
+    pub fn of_some(registers: [Option<u64>; REGISTER_COUNT]) -> Self {
+        Self {
+            flags: CURSOR_AT_INSTRUCTION,
+            ..moved(Self::at_instruction([0; REGISTER_COUNT]), registers)
+        }
+    }
+
     /// The address of the frame at the cursor. A caller's lies inside its call instruction.
     pub fn address(&self) -> u64 {
         let is_return = self.flags & CURSOR_AT_INSTRUCTION == 0;
@@ -141,8 +154,12 @@ impl Walker {
 
 fn run(walk: &mut Walk, environment: &mut Environment<'_>) -> Ending {
     let mut steps_left = STEP_LIMIT;
+    let has_red_zone = environment.process.has_red_zone();
+    let mut first = (!has_red_zone)
+        .then(|| leave_epilogue(walk, environment))
+        .flatten();
     loop {
-        let ending = environment.run(walk, &mut steps_left);
+        let ending = (first.take()).unwrap_or_else(|| environment.run(walk, &mut steps_left));
         steps_left = steps_left.saturating_sub(1);
         let caller = match ending {
             // A runtime has declined code that has no CFI. The next lookup derives a rule for it.
@@ -159,6 +176,24 @@ fn run(walk: &mut Walk, environment: &mut Environment<'_>) -> Ending {
             (Err(ending), Ending::Stepped) | (_, ending) => return ending,
         }
     }
+}
+
+/// Takes the first step, and gives its ending if the walk cannot simply go on. In an epilogue, CFI
+/// still places the registers that have been popped in their slots, which now lie below the stack
+/// pointer. Their values are the registers' own.
+fn leave_epilogue(walk: &mut Walk, environment: &mut Environment<'_>) -> Option<Ending> {
+    let leaf = walk.cursor;
+    let ending = environment.run(walk, &mut 1);
+    let cursor = &mut walk.cursor;
+    for number in 0..REGISTER_COUNT {
+        let depth = leaf.registers[REGISTER_SP].wrapping_sub(cursor.registers[number]);
+        if cursor.in_memory >> number & 1 != 0 && (1..=RED_ZONE).contains(&depth) {
+            cursor.registers[number] = leaf.registers[number];
+            cursor.in_memory &= !(1 << number);
+            cursor.known &= leaf.known | !(1 << number);
+        }
+    }
+    (ending != Ending::TooDeep).then_some(ending)
 }
 
 type Registers = [Option<u64>; REGISTER_COUNT];

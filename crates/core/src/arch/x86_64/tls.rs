@@ -15,3 +15,10 @@ pub(crate) fn executable_block(segment: &Segment) -> Option<i64> {
     let end = end.checked_next_multiple_of(segment.align.max(1))?;
     Some(start.wrapping_sub(end).cast_signed())
 }
+
+/// The thread pointer, given the words of a thread's descriptor from `start` on. It is the address
+/// of glibc's `tcbhead_t`, whose first and third words point to itself.
+pub(crate) fn thread_pointer_among(words: &[u64], start: u64) -> Option<u64> {
+    let mut places = words.windows(3).zip((0..).map(|index| start + 8 * index));
+    places.find_map(|(head, at)| (head[0] == at && head[2] == at).then_some(at))
+}

@@ -32,10 +32,26 @@ struct go_state {
 #define go_state(walk) rw_state_as(struct go_state, walk)
 #define go_layout(walk) rw_constants_as(GoLayout, walk)
 
+#ifndef __bpf__
+// Without BPF, only glibc's threads have a known thread pointer. Go code keeps `g` in a register
+// too, which assembly may have put to other uses, so its `m` must lead back to it.
+RW_INLINE uint64_t go_machine_by_register(Walk *walk) {
+    uint64_t g = rw_register_or_zero(walk, GO_G_REGISTER), m = rw_guess(walk, g, GO_M);
+    if (!m ||
+        (rw_guess(walk, m, GO_M_G0) != g && rw_guess(walk, m, go_layout(walk)->m_current) != g))
+        rw_fail(walk, ENDING_RUNTIME_LOST);
+    return walk->room.failure ? 0 : m;
+}
+#endif
+
 // The thread's `m`, or 0 in a thread that C made.
 RW_FUNCTION uint64_t rw_go_machine(Walk *walk) {
     if (!walk)
         return 0;
+#ifndef __bpf__
+    if (!walk->cursor.thread_pointer)
+        return go_machine_by_register(walk);
+#endif
     uint64_t at = go_layout(walk)->g_offset_at;
     uint64_t offset =
         at ? rw_word_at(walk, at + walk->cursor.runtime.load_bias) : go_layout(walk)->g_offset;
@@ -103,6 +119,9 @@ RW_FUNCTION Ending rw_go_capture(Walk *walk) {
 RW_INLINE Ending go_leave_switch(Walk *walk, uint64_t index, const GoFunction *function,
                                  uint64_t offset) {
     uint64_t sp = walk->cursor.registers[REGISTER_SP], frame_size = function->frame_size;
+    // mcall makes its only call on g0's stack.
+    if (index == GO_MCALL && !rw_is_leaf(walk))
+        return rw_keep(walk, walk->cursor.runtime.frame) ?: ENDING_WHOLE;
     uint64_t m = rw_go_machine(walk), g = go_current(walk, m);
     bool on_goroutine =
         g && sp >= rw_word_at(walk, g + GO_STACK_LOW) && sp < rw_word_at(walk, g + GO_STACK_HIGH);

@@ -47,24 +47,16 @@ impl Engine {
         mut settings: Settings,
         walkers: Walkers,
         target: &OpenTarget,
-        mut expected_files: Vec<PathBuf>,
+        expected_files: Vec<PathBuf>,
     ) -> Result<Self, Error> {
-        check_proc()?;
+        super::check_proc()?;
         let new_cpus = Arc::<Mutex<NewCpus>>::default();
         let totals = Totals::new(new_cpus.clone());
         let making_side_band = spawn("rings", SideBand::new)?;
-        expected_files.extend(target.launch().iter().flat_map(|it| it.expected_files()));
         let runtimes = Arc::new(RuntimeSet::new(&options.runtimes));
-        // A runtime's stacks are truncated until it is ready, where native ones only cost more.
-        let mut behind = target
-            .launch()
-            .map(|it| it.files_behind())
-            .unwrap_or_default();
-        if !runtimes.expect(&mut behind).is_empty() {
-            expected_files.extend(behind);
-        }
+        let (expected_files, expected) = super::expected_files(target, &runtimes, expected_files);
         settings.runtimes = match walkers {
-            Walkers::Own => runtimes.expect(&mut expected_files),
+            Walkers::Own => expected,
             Walkers::Linked => runtimes.objects(),
         };
         let bpf = Arc::new(Bpf::load(&settings)?);
@@ -137,16 +129,4 @@ impl Engine {
         self.totals.add_to(&mut batch, &self.bpf);
         batch
     }
-}
-
-/// Files are found through `/proc/PID`, so `/proc` must belong to our PID namespace.
-fn check_proc() -> Result<(), Error> {
-    let ours = PathBuf::from(std::process::id().to_string());
-    if std::fs::read_link("/proc/self").is_ok_and(|shown| shown == ours) {
-        return Ok(());
-    }
-    Err(Error::new(
-        crate::ErrorKind::Unsupported,
-        "/proc is missing, or belongs to another PID namespace: mount it (`mount -t proc proc /proc`)",
-    ))
 }

@@ -7,6 +7,8 @@
 #define GO_RET 0xc3
 // Where nanotime1 and time.now keep the goroutine's stack pointer while they call the vDSO: r12.
 #define GO_KEPT_SP 12
+// Where Go code keeps `g`: r14.
+#define GO_G_REGISTER 14
 
 // Keeps the claimed frame, and goes on at a return address. No register but these two is known.
 RW_INLINE Ending go_resume(Walk *walk, uint64_t pc, uint64_t sp) {

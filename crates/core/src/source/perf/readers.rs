@@ -1,0 +1,268 @@
+//! A thread on each CPU, which empties that CPU's ring.
+//!
+//! perf copies only the top of the stack. A deep stack's rest and a runtime's heap must be read
+//! from the process, before the thread changes them. A sample wakes the reader on its own CPU, which
+//! takes that CPU from the thread, so the thread stands still while the reader captures.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use rootward_kernel::abi::Thread;
+use rootward_kernel::event::Plan;
+use rootward_kernel::{CopyRing, stand_by_on};
+use rootward_unwind::Walker;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+
+use super::records::{Happening, Sample, What};
+use crate::pipeline::{Capturer, Sighting};
+use crate::{Error, lock, monotonic_ns, spawn};
+
+/// The collector is woken once a reader holds this much.
+const BATCH_BYTES: usize = 256 << 10;
+/// Beyond this, a reader keeps no copies until the collector has come.
+const MOST_BYTES: usize = 32 << 20;
+const LONGEST_NAP: Duration = Duration::from_millis(20);
+/// After a capture, a CPU's samples are passed over for this many times as long as it took.
+const REST: u64 = 9;
+const LONGEST_REST_NS: u64 = 50_000_000;
+/// How long after a new mapping each sample goes to the unwinder at once, which may find a runtime.
+const ALERT_NS: u64 = 30_000_000;
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub(super) captures: AtomicU64,
+    pub(super) capturing_ns: AtomicU64,
+    pub(super) passed_over: AtomicU64,
+    pub(super) overflows: AtomicU64,
+    pub(super) throttles: AtomicU64,
+}
+
+/// A ring, and what has been taken out of it.
+struct Inbox {
+    ring: CopyRing,
+    taken: Vec<Happening>,
+    bytes: usize,
+}
+
+impl Inbox {
+    fn fill(&mut self, period: u64) {
+        self.ring.drain(|attr, header, body| {
+            let happening = Happening::parse(attr, header, body, period, self.bytes < MOST_BYTES);
+            self.bytes += happening.as_ref().map_or(0, Happening::size);
+            self.taken.extend(happening);
+        });
+    }
+}
+
+/// What the readers and the collector have in common.
+pub(super) struct Shared {
+    inboxes: Vec<Mutex<Inbox>>,
+    /// What the engine itself has to tell.
+    notices: Mutex<Vec<Happening>>,
+    /// That of the samples, or 0 if there are none, or they carry their own.
+    pub(super) period: u64,
+    frequency: u32,
+    /// Readable when the collector should come.
+    pub(super) bell: OwnedFd,
+    alert_until_ns: AtomicU64,
+    pub(super) capturer: OnceLock<Capturer>,
+    pub(super) counts: Counts,
+}
+
+fn new_bell() -> Result<OwnedFd, Error> {
+    let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+    eventfd(0, flags).map_err(|error| Error::system("make an eventfd", error))
+}
+
+pub(super) fn ring(bell: &OwnedFd) {
+    let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
+}
+
+impl Shared {
+    pub(super) fn new(rings: Vec<CopyRing>, plan: Option<&Plan>) -> Result<Self, Error> {
+        let inbox = |ring| Inbox {
+            ring,
+            taken: Vec::new(),
+            bytes: 0,
+        };
+        Ok(Self {
+            inboxes: rings.into_iter().map(inbox).map(Mutex::new).collect(),
+            notices: Mutex::default(),
+            period: plan.and_then(Plan::period).unwrap_or(0),
+            frequency: plan.map_or(1, Plan::frequency).max(1),
+            bell: new_bell()?,
+            alert_until_ns: 0.into(),
+            capturer: OnceLock::new(),
+            counts: Counts::default(),
+        })
+    }
+
+    pub(super) fn each_ring<E>(
+        &self,
+        mut act: impl FnMut(&CopyRing) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.inboxes.iter().try_for_each(|it| act(&lock(it).ring))
+    }
+
+    /// Tells of the threads that are there as the recording begins.
+    pub(super) fn begin(&self, threads: &[Thread]) {
+        let found = threads
+            .iter()
+            .map(|&it| Happening::now(it.pid, it.tid, What::Found(it)));
+        lock(&self.notices).extend(found);
+        self.alert();
+    }
+
+    pub(super) fn end(&self) {
+        lock(&self.notices).push(Happening::now(0, 0, What::End));
+    }
+
+    pub(super) fn alert(&self) {
+        self.alert_until_ns.store(monotonic_ns() + ALERT_NS, SeqCst);
+    }
+
+    /// Adds all that has happened so far, in no order.
+    pub(super) fn take(&self, all: &mut Vec<Happening>) {
+        let _ = rustix::io::read(&self.bell, &mut [0u8; 8]);
+        all.append(&mut lock(&self.notices));
+        for inbox in &self.inboxes {
+            let inbox = &mut *lock(inbox);
+            inbox.fill(self.period);
+            all.append(&mut inbox.taken);
+            inbox.bytes = 0;
+        }
+    }
+}
+
+/// Dropping it ends the threads.
+pub(super) struct Readers {
+    stop: Arc<OwnedFd>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Readers {
+    pub(super) fn start(shared: &Arc<Shared>, capturer: Capturer) -> Result<Self, Error> {
+        let capturer = shared.capturer.get_or_init(|| capturer);
+        let mut readers = Self {
+            stop: new_bell()?.into(),
+            threads: Vec::new(),
+        };
+        for (index, inbox) in shared.inboxes.iter().enumerate() {
+            let samples = lock(inbox).ring.bell();
+            let samples = samples.map_err(|error| Error::system("watch a ring", error))?;
+            let reader = Reader {
+                shared: shared.clone(),
+                capturer: capturer.clone(),
+                index,
+                walker: None,
+                rest_until_ns: 0,
+            };
+            let stop = readers.stop.clone();
+            readers
+                .threads
+                .push(spawn("reader", move || reader.run(&samples, &stop))?);
+        }
+        Ok(readers)
+    }
+
+    pub(super) fn stop(&mut self) {
+        ring(&self.stop);
+        self.threads.drain(..).for_each(|it| drop(it.join()));
+    }
+}
+
+impl Drop for Readers {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Reader {
+    shared: Arc<Shared>,
+    capturer: Capturer,
+    index: usize,
+    walker: Option<Walker>,
+    rest_until_ns: u64,
+}
+
+impl Reader {
+    fn run(mut self, samples: &OwnedFd, stop: &OwnedFd) {
+        let shared = self.shared.clone();
+        let inbox = &shared.inboxes[self.index];
+        let (cpu, capacity) = {
+            let ring = &lock(inbox).ring;
+            (ring.cpu, ring.capacity as u32)
+        };
+        stand_by_on(cpu);
+        let nap = (Duration::from_secs(1) * capacity / 3 / shared.frequency).min(LONGEST_NAP);
+        let (nap, mut may_nap) = (nap.try_into().ok(), false);
+        loop {
+            let mut both = [stop, samples].map(|it| PollFd::new(it, PollFlags::IN));
+            let _ = match may_nap {
+                true => poll(&mut both[..1], nap.as_ref()),
+                false => poll(&mut both, None),
+            };
+            if !both[0].revents().is_empty() {
+                return;
+            }
+            // The thread that owns the ring has ended, so polling it would never wait again.
+            let is_hung_up = both[1].revents().contains(PollFlags::HUP);
+            may_nap = self.read(&mut lock(inbox)) || is_hung_up;
+        }
+    }
+
+    /// Returns whether samples are coming that need no capture, and so can wait.
+    fn read(&mut self, inbox: &mut Inbox) -> bool {
+        let known = inbox.taken.len();
+        inbox.fill(self.shared.period);
+        let mut is_urgent = monotonic_ns() < self.shared.alert_until_ns.load(SeqCst);
+        let (mut has_samples, mut needs_memory) = (false, false);
+        for Happening {
+            pid, time_ns, what, ..
+        } in inbox.taken[known..].iter_mut().rev()
+        {
+            let What::Sample(sample) = what else {
+                continue;
+            };
+            let is_last = !std::mem::replace(&mut has_samples, true);
+            match self.capturer.sighting(*pid) {
+                Some(sighting) if sighting.needs_memory => {
+                    needs_memory = true;
+                    sample.is_passed_over = *time_ns < self.rest_until_ns;
+                    if is_last && !sample.is_passed_over {
+                        let before = sample.pages.size();
+                        is_urgent |= !self.capture(sample, &sighting);
+                        inbox.bytes += sample.pages.size() - before;
+                    }
+                }
+                Some(_) => {}
+                None => is_urgent = true,
+            }
+        }
+        if is_urgent || inbox.bytes > BATCH_BYTES {
+            ring(&self.shared.bell);
+        }
+        has_samples && !needs_memory && !is_urgent
+    }
+
+    /// Returns whether that gave a whole stack.
+    fn capture(&mut self, sample: &mut Sample, sighting: &Sighting) -> bool {
+        let Sample { begun, pages, .. } = sample;
+        let begun_ns = monotonic_ns();
+        // The scheduler may have let the thread run on before it let us run.
+        if !pages.is_top_as_in(self.capturer.memory(sighting, begun.header.tid)) {
+            return false;
+        }
+        let walker = self.walker.get_or_insert_default();
+        let is_whole = self.capturer.capture(walker, sighting, begun, pages);
+        sample.read_until_ns = monotonic_ns();
+        let took_ns = sample.read_until_ns - begun_ns;
+        self.rest_until_ns = sample.read_until_ns + (REST * took_ns).min(LONGEST_REST_NS);
+        self.shared.counts.captures.fetch_add(1, SeqCst);
+        self.shared.counts.capturing_ns.fetch_add(took_ns, SeqCst);
+        is_whole
+    }
+}
