@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Fetches Debian's stock kernels with an apt state of our own, leaving the system's alone.
 
-suites=(bookworm bookworm-backports trixie trixie-backports sid)
+suites=(bullseye bookworm bookworm-backports trixie trixie-backports sid)
 security_suites=(bookworm-security trixie-security)
 # Tests load these. Neither depends on another module.
 kernel_modules=(overlay loop)

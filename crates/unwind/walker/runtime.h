@@ -50,6 +50,11 @@ uint64_t rw_stack_word(Walk *walk, uint64_t address);
 // A register's value in the claimed frame, or 0 if it cannot be had.
 uint64_t rw_register_or_zero(Walk *walk, uint64_t number);
 
+#ifndef __bpf__
+// Its value where the walk began in user space, or 0.
+uint64_t rw_host_first_register(Walk *walk, uint32_t number);
+#endif
+
 // The length of a C string, up to 512.
 uint64_t rw_text_length(Walk *walk, uint64_t address);
 

@@ -8,4 +8,5 @@ mod identity;
 mod machine;
 mod mix;
 mod overload;
+mod paranoid;
 mod sweep;

@@ -18,6 +18,7 @@ pub mod program;
 mod run;
 mod stacks;
 mod told;
+mod unprivileged;
 mod workdir;
 
 pub use background::{Background, RECORDING, wait_until};
@@ -31,6 +32,7 @@ pub use program::{program, script};
 pub use run::{Run, Running, force, refusal, rootward, wrapped};
 pub use stacks::Stacks;
 pub use told::{Told, function, installed};
+pub use unprivileged::{NOBODY, PARANOID, as_nobody, record_unprivileged};
 pub use workdir::Workdir;
 
 pub fn in_guest() -> bool {

@@ -31,6 +31,7 @@ mod naming;
 mod outputs;
 mod overhead;
 mod own_programs;
+mod perf_source;
 mod postgres;
 mod probes;
 mod processes;

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use crate::harness::{Run, wrapped};
+use crate::harness::{Run, program, wrapped};
 
 /// What rootward says when it refuses to record under a shell command, which ends by running it.
 #[track_caller]
 fn refusal_under(script: &str) -> String {
-    let (command, _folder) = Run::prepare(&["record", "--", "true"]);
+    let (command, _folder) = Run::prepare(&["record", "--engine", "bpf", "--", "true"]);
     let output = wrapped(&["unshare", "-m", "sh", "-ec", script, "sh"], &command).output();
     let output = output.unwrap();
     assert_eq!(output.status.code(), Some(1), "{output:?}");
@@ -76,4 +76,18 @@ fn a_machine_that_is_nearly_out_of_memory_is_left_alone() {
         b"MemTotal: 1048576 kB\nMemAvailable: 98304 kB\n",
     );
     assert!(said.contains("only 32 MiB can be spared"), "{said}");
+}
+
+#[test]
+fn perf_stands_in_where_bpf_is_not_there_or_not_allowed() {
+    for (script, cause) in [
+        ("mount -t tmpfs none /sys/kernel/btf; exec", "the kernel has no BTF; BPF would add"),
+        ("exec unshare -r", "BPF is not allowed here; root would add"),
+    ] {
+        let (command, folder) = Run::prepare(&["record", "--", &program("far-down"), "nap"]);
+        let script = format!("{script} \"$@\"");
+        let output = wrapped(&["unshare", "-m", "sh", "-ec", &script, "sh"], &command).output();
+        let run = Run::read(folder, output.unwrap());
+        assert!(run.stderr().contains(cause) && run.stacks.with("main").total() > 0);
+    }
 }

@@ -71,8 +71,8 @@ fn perfs_samples_say_why_they_lack_callers_and_take_no_names_from_a_new_build() 
     let folded = || Stacks::parse(&report(&[&workdir.path("perf.data"), "-o", "-"]));
     for (how, marker) in [
         (
-            "--call-graph dwarf,64",
-            "[incomplete: perf's stack copies are not walked]",
+            "--call-graph dwarf,8",
+            "[incomplete: stack goes beyond perf's copy]",
         ),
         ("--no-buildid", "[incomplete: recorded without -g]"),
     ] {
@@ -88,6 +88,70 @@ fn perfs_samples_say_why_they_lack_callers_and_take_no_names_from_a_new_build() 
         folded().with("parse").total() + folded().with("render").total(),
         0
     );
+}
+
+/// For each sample of a perf.data, the functions in user space by `perf script`, root first.
+fn by_perf_script(path: &str) -> Stacks {
+    let mut script = std::process::Command::new("perf");
+    script.args(["script", "-i", path, "--no-inline", "--no-demangle", "--max-stack=1000", "-F", "comm,ip,sym"]);
+    let printed = String::from_utf8(script.output().unwrap().stdout).unwrap();
+    let folded = printed.split_terminator("\n\n").map(|sample| {
+        let (thread, frames) = sample.trim().split_once('\n').unwrap_or((sample.trim(), ""));
+        let names = frames.lines().rev().filter_map(|it| it.split_whitespace().nth(1));
+        format!("{};{} 1\n", thread.trim(), Vec::from_iter(names).join(";"))
+    });
+    Stacks::parse(&String::from_iter(folded))
+}
+
+#[test]
+fn stack_copies_agree_with_perf_script_and_are_whole_more_often() {
+    let workdir = Workdir::with(&["musl-work", "shares-1"]);
+    let both = "sh -c './shares-1 0.2 0.1; ./musl-work'";
+    workdir.run(&format!("perf record -N -e cpu-clock:u -F 299 --call-graph dwarf,65528 -o perf.data {both}"));
+    let (path, is_ours) = (workdir.path("perf.data"), |it: &[String]| it[0] != "sh");
+    let theirs = by_perf_script(&path).filter(is_ours);
+    // Elsewhere, its binaries are found by their build IDs.
+    workdir.run("mkdir elsewhere; mv musl-work shares-1 elsewhere");
+    let found = ["--debug-dir", &workdir.path("elsewhere")];
+    let ours = Stacks::parse(&report(&[&path, "-o", "-", found[0], found[1]])).filter(is_ours);
+    assert_eq!(ours.total(), theirs.total());
+
+    // The two choose differently among a function's aliases, so the depth stands for libraries'.
+    let shapes = |stacks: &Stacks| {
+        let mut counts = std::collections::BTreeMap::new();
+        for (frames, count) in &stacks.with("main").filter(|it| it[1] == "_start" || it[1].contains("start_main")).0 {
+            let real = Vec::from_iter(frames.iter().filter(|it| !it.ends_with("_[i]")));
+            let own = ["parse", "render", "main", "format", "snprintf"];
+            let places = own.map(|name| real.iter().position(|it| *it == name));
+            *counts.entry((real.len(), places)).or_insert(0) += count;
+        }
+        counts
+    };
+    let (our_shapes, their_shapes) = (shapes(&ours), shapes(&theirs));
+    for (shape, count) in &their_shapes {
+        assert!(our_shapes.get(shape) >= Some(count), "{shape:?}\n{ours}\n{theirs}");
+    }
+    let [we, they] = [our_shapes, their_shapes].map(|it| it.values().sum::<u64>());
+    assert!(they > 50 && we > they + 50, "{we} and {they} of {}", ours.total());
+
+    let lost = Stacks::parse(&report(&[&path, "-o", "-"]));
+    assert!(lost.with("[incomplete: file unavailable]").total() > 50, "{lost}");
+}
+
+#[test]
+fn generated_code_in_a_perf_data_is_named_from_the_map_beside_it() {
+    let workdir = Workdir::with(&[]);
+    let script = "function spin(n) { let s = 0; while (n--) s = (s + n) | 0; return s }
+        for (const end = Date.now() + 500; Date.now() < end;) spin(1e5)";
+    std::fs::write(workdir.path("spin.js"), script).unwrap();
+    workdir.run(
+        "perf record -N -e cpu-clock:u -F 299 --call-graph dwarf,16384 -o perf.data \
+         sh -c 'echo $$ >pid; exec node --perf-basic-prof spin.js'; mv /tmp/perf-$(cat pid).map .",
+    );
+    let stacks = Stacks::parse(&report(&[&workdir.path("perf.data"), "-o", "-"]));
+    let spinning = stacks.filter(|frames| frames.iter().any(|it| it.contains("spin ")));
+    assert!(spinning.total() > 30, "{stacks}");
+    spinning.assert_whole(0.9);
 }
 
 #[test]

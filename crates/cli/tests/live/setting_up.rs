@@ -28,7 +28,7 @@ fn works(script: &str) -> Run {
 }
 
 fn is_refused(script: &str) -> String {
-    let (mut command, folder) = Run::prepare(&["record", "--", "touch", "ran"]);
+    let (mut command, folder) = Run::prepare(&["record", "--engine", "bpf", "--", "touch", "ran"]);
     confine(&mut command, script);
     let output = command.output().unwrap();
     let said = String::from_utf8_lossy(&output.stderr).into_owned();

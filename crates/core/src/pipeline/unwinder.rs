@@ -122,11 +122,13 @@ impl Unwinder {
         }
     }
 
-    /// Gives BPF a file's table.
+    /// Builds a file's table, and gives it to BPF.
     pub(super) fn prepare(&mut self, file: &Arc<OpenedFile>) {
         let contents = self.known_files.catalog.contents(file);
-        if let Some(located) = file.located.filter(|_| contents.is_whole_program()) {
-            self.publish(located.vma.key, &contents);
+        match file.located {
+            _ if !contents.is_whole_program() => {}
+            Some(located) => self.publish(located.vma.key, &contents),
+            None => _ = self.known_files.rules(&contents),
         }
     }
 

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::{Code, Process, Steps};
 use crate::rule::{RULE_IS_CLAIMED, RULE_UNKNOWN, Rule};
 use crate::state::{
-    CURSOR_DECLINED, Descriptor, FRAME_ANONYMOUS, FRAME_OFFSET_BITS, Mapping, Walk,
+    CURSOR_DECLINED, Descriptor, FRAME_ANONYMOUS, FRAME_OFFSET_BITS, Mapping, REGISTER_COUNT, Walk,
 };
 use crate::{Ending, FileRules, Frame};
 
@@ -32,6 +32,8 @@ pub(super) struct Environment<'a> {
     mappings: Vec<Code>,
     /// The descriptors that have claimed frames. A handle is an index into this, plus one.
     descriptors: Vec<Descriptor>,
+    /// The registers that the walk began with.
+    first_registers: [u64; REGISTER_COUNT],
 }
 
 impl<'a> Environment<'a> {
@@ -40,7 +42,7 @@ impl<'a> Environment<'a> {
         Self {
             process,
             mappings: Vec::new(),
-            descriptors: Vec::new(),
+            descriptors: Vec::new(), first_registers: walk.cursor.registers,
         }
     }
 
@@ -278,4 +280,11 @@ unsafe extern "C" fn rw_env_ask(walk: *mut Walk, key: u64, size: u32) -> bool {
     let runtime = unsafe { (*walk).cursor.runtime.number };
     (environment.process).ask(runtime, key, &words.as_bytes()[..size as usize]);
     true
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_host_first_register(walk: *mut Walk, number: u32) -> u64 {
+    // SAFETY: the C passes its running walk.
+    let registers = &unsafe { parts(walk) }.0.first_registers;
+    registers.get(number as usize).copied().unwrap_or(0)
 }

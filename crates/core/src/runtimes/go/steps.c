@@ -36,7 +36,7 @@ struct go_state {
 // Without BPF, only glibc's threads have a known thread pointer. Go code keeps `g` in a register
 // too, which assembly may have put to other uses, so its `m` must lead back to it.
 RW_INLINE uint64_t go_machine_by_register(Walk *walk) {
-    uint64_t g = rw_register_or_zero(walk, GO_G_REGISTER), m = rw_guess(walk, g, GO_M);
+    uint64_t g = rw_host_first_register(walk, GO_G_REGISTER), m = rw_guess(walk, g, GO_M);
     if (!m ||
         (rw_guess(walk, m, GO_M_G0) != g && rw_guess(walk, m, go_layout(walk)->m_current) != g))
         rw_fail(walk, ENDING_RUNTIME_LOST);

@@ -105,7 +105,8 @@ fn void_overtaken_captures(in_order: &mut [Happening]) {
             What::Sample(sample) => {
                 let next_ns = next_run_ns.insert(*tid, *time_ns);
                 if next_ns.is_some_and(|it| it <= sample.read_until_ns) {
-                    sample.pages.keep_only_the_copy();
+                    sample.lacks_capture |= sample.pages.has_blocks();
+sample.pages.keep_only_the_copy();
                 }
             }
             What::SwitchedIn => _ = next_run_ns.insert(*tid, *time_ns),

@@ -27,9 +27,13 @@ const MOST_BYTES: usize = 32 << 20;
 const LONGEST_NAP: Duration = Duration::from_millis(20);
 /// After a capture, a CPU's samples are passed over for this many times as long as it took.
 const REST: u64 = 9;
-const LONGEST_REST_NS: u64 = 50_000_000;
+const LONGEST_REST_NS: u64 = 5_000_000;
 /// How long after a new mapping each sample goes to the unwinder at once, which may find a runtime.
 const ALERT_NS: u64 = 30_000_000;
+/// A stack of this size may soon outgrow its copy, or have an untouched page that ends the copy.
+const LARGE_STACK: usize = 16 << 10;
+/// How long a reader stays awake for each sample, after one that needed a capture.
+const WATCH_NS: u64 = 1_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Counts {
@@ -158,7 +162,7 @@ impl Readers {
                 capturer: capturer.clone(),
                 index,
                 walker: None,
-                rest_until_ns: 0,
+                rest_until_ns: 0, watch_until_ns: 0, usual_stop_ns: 0,
             };
             let stop = readers.stop.clone();
             readers
@@ -186,6 +190,9 @@ struct Reader {
     index: usize,
     walker: Option<Walker>,
     rest_until_ns: u64,
+    watch_until_ns: u64,
+    /// About the median time from a sample to its thread's leaving the CPU, or 0 at first.
+    usual_stop_ns: u64,
 }
 
 impl Reader {
@@ -219,46 +226,64 @@ impl Reader {
         let known = inbox.taken.len();
         inbox.fill(self.shared.period);
         let mut is_urgent = monotonic_ns() < self.shared.alert_until_ns.load(SeqCst);
-        let (mut has_samples, mut needs_memory) = (false, false);
-        for Happening {
-            pid, time_ns, what, ..
-        } in inbox.taken[known..].iter_mut().rev()
-        {
-            let What::Sample(sample) = what else {
-                continue;
+        let (mut has_samples, mut stop) = (false, None);
+        for Happening { pid, tid, time_ns, what } in inbox.taken[known..].iter_mut().rev() {
+            let sample = match what {
+                What::Sample(sample) => sample,
+                What::SwitchedOut { .. } => {
+                    stop = Some((*tid, *time_ns));
+                    continue;
+                }
+                _ => continue,
             };
             let is_last = !std::mem::replace(&mut has_samples, true);
-            match self.capturer.sighting(*pid) {
-                Some(sighting) if sighting.needs_memory => {
-                    needs_memory = true;
-                    sample.is_passed_over = *time_ns < self.rest_until_ns;
-                    if is_last && !sample.is_passed_over {
-                        let before = sample.pages.size();
-                        is_urgent |= !self.capture(sample, &sighting);
-                        inbox.bytes += sample.pages.size() - before;
-                    }
-                }
-                Some(_) => {}
-                None => is_urgent = true,
+            let Some(sighting) = self.capturer.sighting(*pid) else {
+                is_urgent = true;
+                continue;
+            };
+            if !sighting.needs_memory && sample.pages.size() < LARGE_STACK {
+                continue;
+            }
+            self.watch_until_ns = *time_ns + WATCH_NS;
+            sample.lacks_capture = sighting.needs_memory;
+            sample.is_passed_over = *time_ns < self.rest_until_ns;
+            let stop = stop.filter(|it| it.0 == *tid && is_last && !sample.is_passed_over);
+            if stop.is_some_and(|it| self.is_at_once(it.1.saturating_sub(*time_ns))) {
+                let before = sample.pages.size();
+                is_urgent |= !self.capture(sample, &sighting);
+                inbox.bytes += sample.pages.size() - before;
             }
         }
         if is_urgent || inbox.bytes > BATCH_BYTES {
             ring(&self.shared.bell);
         }
-        has_samples && !needs_memory && !is_urgent
+        has_samples && !is_urgent && monotonic_ns() > self.watch_until_ns
+    }
+
+    /// Whether a thread that left its CPU this long after its sample was preempted by the sample's
+    /// own interrupt. The scheduler may instead let it run on, until a later tick.
+    fn is_at_once(&mut self, delay_ns: u64) -> bool {
+        // Where it always does, the median says nothing. Only an emulator is slower than this.
+        const SLOWEST_NS: u64 = 250_000;
+        let usual = self.usual_stop_ns;
+        self.usual_stop_ns = match delay_ns {
+            _ if usual == 0 || delay_ns < usual / 2 => delay_ns.min(SLOWEST_NS),
+            _ if delay_ns < usual => usual - usual / 32,
+            _ => (usual + usual / 32).min(SLOWEST_NS),
+        };
+        delay_ns <= self.usual_stop_ns + self.usual_stop_ns / 5
     }
 
     /// Returns whether that gave a whole stack.
     fn capture(&mut self, sample: &mut Sample, sighting: &Sighting) -> bool {
         let Sample { begun, pages, .. } = sample;
         let begun_ns = monotonic_ns();
-        // The scheduler may have let the thread run on before it let us run.
         if !pages.is_top_as_in(self.capturer.memory(sighting, begun.header.tid)) {
             return false;
         }
         let walker = self.walker.get_or_insert_default();
         let is_whole = self.capturer.capture(walker, sighting, begun, pages);
-        sample.read_until_ns = monotonic_ns();
+        (sample.read_until_ns, sample.lacks_capture) = (monotonic_ns(), false);
         let took_ns = sample.read_until_ns - begun_ns;
         self.rest_until_ns = sample.read_until_ns + (REST * took_ns).min(LONGEST_REST_NS);
         self.shared.counts.captures.fetch_add(1, SeqCst);

@@ -49,6 +49,8 @@ pub(super) struct Sample {
     pub(super) read_until_ns: u64,
     /// Whether the thread's next sample is to carry its weight.
     pub(super) is_passed_over: bool,
+    /// Whether its walk will probably need memory that could not be read in time.
+    pub(super) lacks_capture: bool,
 }
 
 impl Happening {
@@ -132,7 +134,7 @@ impl Happening {
             kernel: chain.filter(|_| in_kernel).collect(),
             period: sample.period,
             read_until_ns: 0,
-            is_passed_over: false,
+            is_passed_over: false, lacks_capture: false,
         }));
         Some(Self {
             pid,

@@ -25,6 +25,9 @@ const LOOK_NS: u64 = 2_000_000;
 const SHORT_NS: u64 = 2 * LOOK_NS;
 /// A sleeper whose stack was not whole is read again after 4, 16, 64, 256 and 1,024 looks.
 const MOST_READINGS: u32 = 6;
+/// Whether the scheduler stops a thread in time does not depend on its stack, so its next sample
+/// can stand for one that was missed. After this many in a row, it is cut instead.
+const MOST_MISSES: u32 = 3;
 /// Reading sleepers must not keep the collector from its rings for longer than this.
 const LONGEST_LOOK_NS: u64 = 5_000_000;
 
@@ -54,6 +57,8 @@ struct Task {
     running_ns: u64,
     /// The weight of samples that were passed over.
     carried: Weight,
+    /// How many of those lacked their capture.
+    misses: u32,
     sleeper: Option<Sleeper>,
     readings: u32,
 }
@@ -194,12 +199,13 @@ impl Threads {
                 .since_ns
                 .max(header.time_ns.saturating_sub(sample.period));
         }
-        if sample.is_passed_over {
+        task.misses += u32::from(sample.lacks_capture && !sample.is_passed_over);
+        if sample.is_passed_over || sample.lacks_capture && task.misses <= MOST_MISSES {
             self.shared.counts.passed_over.fetch_add(1, SeqCst);
             return;
         }
         task.running_ns += header.time_ns.saturating_sub(task.since_ns);
-        task.since_ns = header.time_ns;
+        (task.since_ns, task.misses) = (header.time_ns, 0);
         let weight = Weight {
             running_ns: std::mem::take(&mut task.running_ns),
             ..std::mem::take(&mut task.carried)

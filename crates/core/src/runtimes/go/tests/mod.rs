@@ -124,3 +124,12 @@ fn so_are_those_of_other_versions() {
         labels_are_read_from_a_stripped_program(&installed(go));
     }
 }
+
+#[test]
+fn an_unprivileged_user_gets_whole_stacks() {
+    for build in ["@churning-go", "@switches-go"] {
+        let stacks = crate::harness::record_unprivileged(&[build]).stacks;
+        stacks.assert_whole(0.99);
+        stacks.assert_chain("runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack");
+    }
+}

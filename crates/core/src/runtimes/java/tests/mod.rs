@@ -85,6 +85,18 @@ fn assert_chains(java: &str, flags: &str, arguments: &str, cache: &Workdir) -> S
     stacks
 }
 
+#[test]
+fn an_unprivileged_user_gets_exact_chains() {
+    let folder = Workdir::with(&[]);
+    folder.run(&format!("cp -r {}/. .; chmod -R a+rX .", program("java-chains")));
+    let seconds = if crate::harness::in_guest() { "10" } else { "2" };
+    let (java, folder) = (std::fs::canonicalize("/usr/bin/java").unwrap(), folder.path(""));
+    let command = [java.to_str().unwrap(), "-Xmx128m", "-cp", &folder, "Chains", seconds];
+    let run = crate::harness::record_unprivileged(&command);
+    run.stacks.assert_whole(0.99);
+    Told::parse(&run.stdout(), &["Chains.java"]).assert_exact(&at_work(&run.stacks), 0.99);
+}
+
 fn chains_are_exact_in_each_tier(java: &str) {
     let cache = Workdir::with(&[]);
     for tier in TIERS {

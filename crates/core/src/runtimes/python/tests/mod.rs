@@ -104,6 +104,26 @@ fn assert_exact(stacks: &Stacks, chain: &[String], least_weight: u64) {
     );
 }
 
+#[test]
+fn an_unprivileged_user_gets_exact_chains() {
+    let script = "import time
+def work():
+    for turn in range(3000): turn * turn
+def left(): work()
+def right(): sorted([0], key=lambda _: work())
+end = time.process_time() + 4
+while time.process_time() < end: left(); right()";
+    let stacks = crate::harness::record_unprivileged(&[DEBIAN, "-BS", "-c", script]).stacks;
+    stacks.assert_whole(0.99);
+    let working = under(&stacks, "work");
+    assert!(stacks.share(&working) > 0.9, "{stacks}");
+    let wrong = working.filter(|frames| {
+        let names = Vec::from_iter(python_frames(frames).into_iter().map(function));
+        names != ["<module>", "left", "work"] && names != ["<module>", "right", "right.<locals>.<lambda>", "work"]
+    });
+    assert_eq!(wrong.total(), 0, "{wrong}");
+}
+
 fn threads_and_tasks_have_their_names(pythons: &[String]) {
     let cache = Workdir::with(&[]);
     for python in pythons {
