@@ -29,7 +29,7 @@ install_from_pypi() {
 missing_runtimes() {
     local folder folders=("${python_versions[@]/#/python}" "${dotnet_versions[@]}")
     [[ ${1:-} != --versions ]] || folders+=("${other_versions[@]}")
-    [[ ${1:-} != --bench ]] || folders=("${dotnet_versions[@]}" rbspy0.45)
+    [[ ${1:-} != --bench ]] || folders=("${dotnet_versions[@]}" rbspy0.45 samply0.13)
     for folder in "${folders[@]}"; do
         [[ -d $dev_tools/$folder/bin ]] || echo "$folder"
     done
@@ -68,7 +68,7 @@ install_runtimes() {
         dotnet*) wanted=("dotnet-runtime=$version.*") ;;
         go*) wanted=("go-nocgo=$version.*") ;;
         luajit*) wanted=("$folder") ;;
-        perl* | php* | ruby* | erlang* | rbspy*) wanted=("${folder%"$version"}=$version.*") ;;
+        perl* | php* | ruby* | erlang* | rbspy* | samply*) wanted=("${folder%"$version"}=$version.*") ;;
         node*) wanted=("nodejs=$version.*") ;;
         java*) wanted=(--no-deps "openjdk=$version.*") ;;
         python3.1[0-2]) wanted=(--no-deps "python=$version.*=*_cpython") ;;
