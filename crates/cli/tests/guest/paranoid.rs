@@ -12,5 +12,8 @@ fn the_error_gives_the_setting_and_the_command() {
     fs::write(PARANOID, "3").unwrap();
     let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
     let fix = "`sudo sysctl kernel.perf_event_paranoid=2`";
-    assert!(said.contains("kernel.perf_event_paranoid is 3") && said.contains(fix), "{said}");
+    assert!(
+        said.contains("kernel.perf_event_paranoid is 3") && said.contains(fix),
+        "{said}"
+    );
 }

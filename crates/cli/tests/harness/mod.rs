@@ -28,7 +28,7 @@ pub use interpreter::Interpreter;
 pub(crate) use interpreter::with_interpreters;
 pub use kernel_objects::KernelObjects;
 pub use ordeal::{Loaded, Ordeal};
-pub use program::{program, script};
+pub use program::{java_in_its_jdk, program, script};
 pub use run::{Run, Running, force, refusal, rootward, wrapped};
 pub use stacks::Stacks;
 pub use told::{Told, function, installed};

@@ -96,3 +96,10 @@ fn build(source: &Path, steps: &[String], output: &Path) {
         );
     }
 }
+
+/// Debian's `java`. A guest lacks the links that lead to it.
+pub fn java_in_its_jdk() -> String {
+    let jdks = std::fs::read_dir("/usr/lib/jvm").unwrap();
+    let mut all = jdks.map(|it| it.unwrap().path().join("bin/java"));
+    all.find(|it| it.exists()).unwrap().to_str().unwrap().into()
+}

@@ -6,7 +6,13 @@ use std::process::Command;
 
 use super::{Run, in_guest, program};
 
-pub const NOBODY: [&str; 5] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "--inh-caps=-all"];
+pub const NOBODY: [&str; 5] = [
+    "setpriv",
+    "--reuid=65534",
+    "--regid=65534",
+    "--clear-groups",
+    "--inh-caps=-all",
+];
 pub const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 
 impl Run {
@@ -33,7 +39,9 @@ pub fn as_nobody(words: &[&str]) -> (Command, tempfile::TempDir) {
         name
     };
     let mut command = Command::new(NOBODY[0]);
-    command.args(&NOBODY[1..]).arg(copy(root.get_program().to_str().unwrap()));
+    command
+        .args(&NOBODY[1..])
+        .arg(copy(root.get_program().to_str().unwrap()));
     command.args(root.get_args()).current_dir(&folder);
     command.args(words[1..].iter().map(|word| match word.strip_prefix('@') {
         Some(path) if path.starts_with('/') => copy(path),
@@ -52,4 +60,3 @@ pub fn record_unprivileged(command: &[&str]) -> Run {
     assert!(run.stacks.total() >= 100, "{}", run.stacks);
     run
 }
-

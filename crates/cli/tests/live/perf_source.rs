@@ -4,24 +4,38 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::harness::{MAIN, NOBODY, Run, Running, Stacks, Workdir, as_nobody, in_guest, record_unprivileged, refusal, wrapped};
+use crate::harness::{
+    MAIN, NOBODY, Run, Running, Stacks, Workdir, as_nobody, in_guest, record_unprivileged, refusal,
+    wrapped,
+};
 
 #[test]
 fn xz_is_whole_and_the_user_is_told_what_root_would_add() {
-    let input = if in_guest() { "/usr/bin/xz" } else { "/usr/lib/x86_64-linux-gnu/libc.so.6" };
+    let input = if in_guest() {
+        "/usr/bin/xz"
+    } else {
+        "/usr/lib/x86_64-linux-gnu/libc.so.6"
+    };
     let run = record_unprivileged(&["/usr/bin/xz", "-6", "--stdout", input, input, input]);
     run.stacks.assert_whole(0.99);
     run.assert_identified();
     let said = run.stderr();
     assert!(said.starts_with("rootward: using perf's samples, as BPF needs root; root would add "));
-    assert!(run.model().samples.iter().all(|it| !it.times.all.is_empty()));
+    assert!(
+        run.model()
+            .samples
+            .iter()
+            .all(|it| !it.times.all.is_empty())
+    );
 }
 
 #[test]
 fn gxx_is_whole() {
     let source = "#include <regex>\nbool f(char *s) { return std::regex_match(s, std::regex(s)); }";
     let script = format!("echo '{source}' | g++ -O1 -x c++ -c -");
-    record_unprivileged(&["sh", "-c", &script]).stacks.assert_whole(0.99);
+    record_unprivileged(&["sh", "-c", &script])
+        .stacks
+        .assert_whole(0.99);
 }
 
 #[test]
@@ -60,9 +74,15 @@ fn seconds_under(stacks: &Stacks, function: &str) -> f64 {
 #[test]
 fn waits_have_their_stacks_and_their_lengths() {
     let run = Run::unprivileged(&["record", "--wall", "-F", "199", "--", "@far-down", "nap"]);
-    let (blocked, truth) = (run.weighed_by("blocked"), run.stdout().trim().parse::<f64>().unwrap());
+    let (blocked, truth) = (
+        run.weighed_by("blocked"),
+        run.stdout().trim().parse::<f64>().unwrap(),
+    );
     let found = seconds_under(&blocked, "nap");
-    assert!((0.9 * truth..=truth).contains(&found), "{found} of {truth}: {blocked}");
+    assert!(
+        (0.9 * truth..=truth).contains(&found),
+        "{found} of {truth}: {blocked}"
+    );
     blocked.with("nap").assert_chain(&format!("{MAIN};nap"));
     assert!(seconds_under(&run.weighed_by("running"), "descend") > 0.1);
 }
@@ -73,19 +93,37 @@ fn the_users_own_process_is_attached_to_and_anothers_is_refused() {
     fs::set_permissions(workdir.path(""), Permissions::from_mode(0o755)).unwrap();
     let mut command = Command::new(workdir.path("far-down"));
     command.arg("wait");
-    let (own, roots) = (Running::ready(&mut wrapped(&NOBODY, &command)), Running::ready(&mut command));
+    let (own, roots) = (
+        Running::ready(&mut wrapped(&NOBODY, &command)),
+        Running::ready(&mut command),
+    );
     let run = Run::unprivileged(&["record", "--off-cpu", "-d", "500ms", "-p", &own.pid()]);
-    assert!(seconds_under(&run.weighed_by("blocked"), "pause") > 0.45, "{}", run.stacks);
+    assert!(
+        seconds_under(&run.weighed_by("blocked"), "pause") > 0.45,
+        "{}",
+        run.stacks
+    );
 
     let (mut refused, _folder) = as_nobody(&["record", "-p", &roots.pid()]);
     let said = String::from_utf8(refused.output().unwrap().stderr).unwrap();
-    assert!(said.contains("another user's") && said.contains("sudo"), "{said}");
+    assert!(
+        said.contains("another user's") && said.contains("sudo"),
+        "{said}"
+    );
 }
 
 #[test]
 fn a_process_is_seen_to_end_without_a_pidfd() {
     let mut target = Command::new("sleep").arg("1").spawn().unwrap();
-    let words = ["record", "--engine", "perf", "-d", "60s", "-p", &target.id().to_string()];
+    let words = [
+        "record",
+        "--engine",
+        "perf",
+        "-d",
+        "60s",
+        "-p",
+        &target.id().to_string(),
+    ];
     assert!(Run::forcing("no-pidfd", &words).figure("/seconds") < 50.0);
     target.wait().unwrap();
 }
@@ -95,7 +133,11 @@ fn root_gets_the_kernels_frames_and_other_events() {
     let words = "record --engine perf -- dd if=/dev/zero of=/dev/null bs=1M count=3000";
     let run = Run::of(&Vec::from_iter(words.split(' ')));
     run.stacks.assert_whole(0.99);
-    assert!(run.stacks.share(&run.stacks.with("vfs_read_[k]")) > 0.5, "{}", run.stacks);
+    assert!(
+        run.stacks.share(&run.stacks.with("vfs_read_[k]")) > 0.5,
+        "{}",
+        run.stacks
+    );
     assert!(!run.stderr().contains("using perf's"));
 
     let words = "record -e page-faults -c 100 -- dd if=/dev/zero of=/dev/null bs=1M count=1";
@@ -105,7 +147,15 @@ fn root_gets_the_kernels_frames_and_other_events() {
 
 #[test]
 fn an_old_kernel_gets_perf_even_for_root() {
-    let run = Run::of(&["record", "-F", "199", "--", &crate::harness::program("far-down"), "nap"]);
+    let run = Run::of(&[
+        "record",
+        "-F",
+        "199",
+        "--",
+        &crate::harness::program("shares-1"),
+        "0.3",
+        "0",
+    ]);
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     let is_old = release.starts_with("4.") || release.starts_with("5.");
     assert_eq!(run.summary["engine"], if is_old { "perf" } else { "bpf" });
@@ -119,9 +169,15 @@ fn top_works_too() {
     let mut top = Command::new(NOBODY[0]);
     top.args(&NOBODY[1..]).current_dir(&folder);
     top.envs(prepared.get_envs().filter_map(|it| Some((it.0, it.1?))));
-    let output = top.args(["./rootward", "top", "--", "./far-down"]).output().unwrap();
+    let output = top
+        .args(["./rootward", "top", "--", "./far-down"])
+        .output()
+        .unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && printed.contains("one_way_leaf"), "{output:?}");
+    assert!(
+        output.status.success() && printed.contains("one_way_leaf"),
+        "{output:?}"
+    );
     assert!(output.stderr.starts_with(b"rootward: using perf's samples"));
 }
 
@@ -135,7 +191,10 @@ fn what_needs_bpf_is_refused_with_the_reason() {
     ] {
         let (mut command, _folder) = as_nobody(&Vec::from_iter(words.split(' ')));
         let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
-        assert!(said.contains(&format!("{need} needs BPF")) && said.contains("sudo"), "{said}");
+        assert!(
+            said.contains(&format!("{need} needs BPF")) && said.contains("sudo"),
+            "{said}"
+        );
     }
     let said = refusal(&["record", "--engine", "perf", "--wakers", "--", "true"], 1);
     assert!(said.contains("leave out `--engine perf`"), "{said}");

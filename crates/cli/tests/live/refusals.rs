@@ -81,7 +81,10 @@ fn a_machine_that_is_nearly_out_of_memory_is_left_alone() {
 #[test]
 fn perf_stands_in_where_bpf_is_not_there_or_not_allowed() {
     for (script, cause) in [
-        ("mount -t tmpfs none /sys/kernel/btf; exec", "the kernel has no BTF; BPF would add"),
+        (
+            "mount -t tmpfs none /sys/kernel/btf; exec",
+            "the kernel has no BTF; BPF would add",
+        ),
         ("exec unshare -r", "BPF is not allowed here; root would add"),
     ] {
         let (command, folder) = Run::prepare(&["record", "--", &program("far-down"), "nap"]);

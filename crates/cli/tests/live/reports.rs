@@ -93,11 +93,26 @@ fn perfs_samples_say_why_they_lack_callers_and_take_no_names_from_a_new_build() 
 /// For each sample of a perf.data, the functions in user space by `perf script`, root first.
 fn by_perf_script(path: &str) -> Stacks {
     let mut script = std::process::Command::new("perf");
-    script.args(["script", "-i", path, "--no-inline", "--no-demangle", "--max-stack=1000", "-F", "comm,ip,sym"]);
+    script.args([
+        "script",
+        "-i",
+        path,
+        "--no-inline",
+        "--no-demangle",
+        "--max-stack=1000",
+        "-F",
+        "comm,ip,sym",
+    ]);
     let printed = String::from_utf8(script.output().unwrap().stdout).unwrap();
     let folded = printed.split_terminator("\n\n").map(|sample| {
-        let (thread, frames) = sample.trim().split_once('\n').unwrap_or((sample.trim(), ""));
-        let names = frames.lines().rev().filter_map(|it| it.split_whitespace().nth(1));
+        let (thread, frames) = sample
+            .trim()
+            .split_once('\n')
+            .unwrap_or((sample.trim(), ""));
+        let names = frames
+            .lines()
+            .rev()
+            .filter_map(|it| it.split_whitespace().nth(1));
         format!("{};{} 1\n", thread.trim(), Vec::from_iter(names).join(";"))
     });
     Stacks::parse(&String::from_iter(folded))
@@ -107,11 +122,13 @@ fn by_perf_script(path: &str) -> Stacks {
 fn stack_copies_agree_with_perf_script_and_are_whole_more_often() {
     let workdir = Workdir::with(&["musl-work", "shares-1"]);
     let both = "sh -c './shares-1 0.2 0.1; ./musl-work'";
-    workdir.run(&format!("perf record -N -e cpu-clock:u -F 299 --call-graph dwarf,65528 -o perf.data {both}"));
+    workdir.run(&format!(
+        "perf record -N -e cpu-clock:u -F 299 --call-graph dwarf,65528 -o perf.data {both}"
+    ));
     let (path, is_ours) = (workdir.path("perf.data"), |it: &[String]| it[0] != "sh");
     let theirs = by_perf_script(&path).filter(is_ours);
-    // Elsewhere, its binaries are found by their build IDs.
-    workdir.run("mkdir elsewhere; mv musl-work shares-1 elsewhere");
+    // A binary that is elsewhere is found by its build ID.
+    workdir.run("mkdir elsewhere; mv shares-1 elsewhere");
     let found = ["--debug-dir", &workdir.path("elsewhere")];
     let ours = Stacks::parse(&report(&[&path, "-o", "-", found[0], found[1]])).filter(is_ours);
     assert_eq!(ours.total(), theirs.total());
@@ -119,7 +136,7 @@ fn stack_copies_agree_with_perf_script_and_are_whole_more_often() {
     // The two choose differently among a function's aliases, so the depth stands for libraries'.
     let shapes = |stacks: &Stacks| {
         let mut counts = std::collections::BTreeMap::new();
-        for (frames, count) in &stacks.with("main").filter(|it| it[1] == "_start" || it[1].contains("start_main")).0 {
+        for (frames, count) in &stacks.with("main").with("_start").0 {
             let real = Vec::from_iter(frames.iter().filter(|it| !it.ends_with("_[i]")));
             let own = ["parse", "render", "main", "format", "snprintf"];
             let places = own.map(|name| real.iter().position(|it| *it == name));
@@ -129,13 +146,22 @@ fn stack_copies_agree_with_perf_script_and_are_whole_more_often() {
     };
     let (our_shapes, their_shapes) = (shapes(&ours), shapes(&theirs));
     for (shape, count) in &their_shapes {
-        assert!(our_shapes.get(shape) >= Some(count), "{shape:?}\n{ours}\n{theirs}");
+        assert!(
+            our_shapes.get(shape) >= Some(count),
+            "{shape:?}\n{ours}\n{theirs}"
+        );
     }
     let [we, they] = [our_shapes, their_shapes].map(|it| it.values().sum::<u64>());
-    assert!(they > 50 && we > they + 50, "{we} and {they} of {}", ours.total());
+    assert!(
+        they > 50 && we > they + 50,
+        "{we} and {they}:\n{ours}\n{theirs}"
+    );
 
     let lost = Stacks::parse(&report(&[&path, "-o", "-"]));
-    assert!(lost.with("[incomplete: file unavailable]").total() > 50, "{lost}");
+    assert!(
+        lost.with("[incomplete: file unavailable]").total() > 50,
+        "{lost}"
+    );
 }
 
 #[test]

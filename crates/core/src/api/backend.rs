@@ -96,7 +96,11 @@ impl Backend {
         let sampler = mode
             .sampled_event()
             .map(|plan| sampling::start(plan, &engine, target, None));
-        Ok((Self::Bpf(sampler.transpose()?.map(Box::new), engine), mode, begun))
+        Ok((
+            Self::Bpf(sampler.transpose()?.map(Box::new), engine),
+            mode,
+            begun,
+        ))
     }
 
     fn start_perf(

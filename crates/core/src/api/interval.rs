@@ -34,6 +34,10 @@ pub(super) fn describe(
     summary.overhead = batch.overhead;
     summary.weigh_overhead();
     stats.add_to(&mut summary, mode);
+    summary.paging_in = match stats {
+        Stats::Bpf(_) => options.describe_paging().into(),
+        Stats::Perf(_) => "off".into(),
+    };
     if let Some(process_labels) = batch.process_labels {
         for labels in &mut profile.label_sets {
             lock(&process_labels).label(labels);
@@ -49,7 +53,6 @@ pub(super) fn describe(
         }));
     }
     summary.target = title.into();
-    summary.paging_in = options.describe_paging().into();
     summary.seconds = duration.as_secs_f64();
     profile.start = Some(start);
     profile.duration = duration;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rootward_elf::FileOffset;
 use rootward_kernel::UserStack;
-use rootward_unwind::state::{BLOCK_SIZE, Descriptor};
+use rootward_unwind::state::{BLOCK_SIZE, Descriptor, RED_ZONE, REGISTER_SP};
 use rootward_unwind::{Code, CodeFile, Ending, Process, Steps, Walker};
 use rustc_hash::FxHashMap;
 
@@ -18,6 +18,7 @@ use crate::process::{AddressSpace, Backing, KnownFiles, Pages};
 
 /// The most that is read for one event: a thread's usual stack.
 const MOST_BYTES: usize = 8 << 20;
+const BLIND_BYTES: u64 = 192 << 10;
 
 /// What the unwinder has seen of a process.
 pub(crate) struct Sighting {
@@ -34,7 +35,7 @@ pub(crate) struct Sighting {
 pub(crate) struct Capturer {
     known_files: KnownFiles,
     resolver: Resolver,
-    pub(crate) page_in: bool,
+    page_in: bool,
     sightings: Arc<Mutex<FxHashMap<u32, Arc<Sighting>>>>,
 }
 
@@ -93,53 +94,83 @@ impl Capturer {
         lock(&self.sightings).retain(|&pid, _| is_running(pid));
     }
 
-    pub(crate) fn memory<'a>(&self, sighting: &'a Sighting, tid: u32) -> &'a LiveMemory {
-        (sighting.memory).get_or_init(|| LiveMemory::open(tid, self.page_in))
-    }
-
-    /// Adds to `pages` what a walk from `begun` reads, and returns whether that was whole.
+    /// Adds to `pages` what a walk from `begun` reads, and returns whether that was whole. `None`
+    /// if the stack is no longer that of the copy in `pages`.
     pub(crate) fn capture(
         &self,
         walker: &mut Walker,
-        sighting: &Sighting,
+        sighting: Option<&Sighting>,
         begun: &mut UserStack,
         pages: &mut Pages,
-    ) -> bool {
-        let thread = [begun.header.pid, begun.header.tid];
-        let memory = self.memory(sighting, thread[1]);
-        begun.cursor.thread_pointer = memory.thread_pointer(thread[1]).unwrap_or(0);
-        begun.cursor.address_space = sighting.address_space;
-        let mut trial = Trial {
-            capturer: self,
-            sighting,
-            thread,
-            pages,
-        };
-        walker.walk(&mut trial, begun.cursor, &[]).ending == Ending::Whole
+    ) -> Option<bool> {
+        let (thread, unsighted) = ([begun.header.pid, begun.header.tid], OnceLock::new());
+        let memory = sighting.map_or(&unsighted, |it| &it.memory);
+        let memory = memory.get_or_init(|| LiveMemory::open(thread[1], self.page_in));
+        pages.is_top_as_in(memory).then_some(())?;
+        let ending = sighting.map(|sighting| {
+            if sighting.needs_memory {
+                begun.cursor.thread_pointer = memory.thread_pointer(thread[1]).unwrap_or(0);
+            }
+            begun.cursor.address_space = sighting.address_space;
+            let mut trial = Trial {
+                capturer: self,
+                sighting,
+                memory,
+                thread,
+                pages,
+            };
+            walker.walk(&mut trial, begun.cursor, &[]).ending
+        });
+        // Without the mappings or their tables, the stack is read blindly.
+        if matches!(
+            ending,
+            None | Some(Ending::OutsideCode | Ending::FileUnavailable)
+        ) {
+            let start = begun.cursor.registers[REGISTER_SP].wrapping_sub(RED_ZONE);
+            let mut blocks = (0..BLIND_BYTES).step_by(BLOCK_SIZE);
+            blocks.all(|it| {
+                fetch(
+                    pages,
+                    memory,
+                    start.wrapping_add(it) | (BLOCK_SIZE as u64 - 1),
+                )
+            });
+        }
+        Some(ending == Some(Ending::Whole))
     }
+}
+
+/// Adds the block of an address to `pages`, unless they have that byte. Returns whether they do now.
+fn fetch(pages: &mut Pages, memory: &LiveMemory, address: u64) -> bool {
+    if pages.read(address, &mut [0]).is_some() {
+        return true;
+    }
+    let (start, mut block) = (address & !(BLOCK_SIZE as u64 - 1), vec![0; BLOCK_SIZE]);
+    let is_read = pages.size() < MOST_BYTES && memory.read(start, &mut block).is_some();
+    if is_read {
+        pages.add(start, block);
+    }
+    is_read
 }
 
 struct Trial<'a> {
     capturer: &'a Capturer,
     sighting: &'a Sighting,
+    memory: &'a LiveMemory,
     thread: [u32; 2],
     pages: &'a mut Pages,
 }
 
 impl Process for Trial<'_> {
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending> {
-        let memory = self.capturer.memory(self.sighting, self.thread[1]);
+        if self.pages.read(address, into).is_some() {
+            return Ok(());
+        }
         for end in [
             address,
             address.wrapping_add(into.len() as u64).wrapping_sub(1),
         ] {
-            if self.pages.read(address, into).is_some() {
-                return Ok(());
-            }
-            let (start, mut block) = (end & !(BLOCK_SIZE as u64 - 1), vec![0; BLOCK_SIZE]);
-            if self.pages.size() < MOST_BYTES && memory.read(start, &mut block).is_some() {
-                self.pages.add(start, block);
-            }
+            fetch(self.pages, self.memory, end);
         }
         self.pages.read(address, into).ok_or(Ending::BeyondSnapshot)
     }

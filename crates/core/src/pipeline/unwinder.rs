@@ -184,18 +184,13 @@ impl Unwinder {
     }
 
     fn walk_copy(&mut self, snapshot: &Snapshot, unkeyed: &Unkeyed) {
-        let Snapshot {
-            begun,
-            pages,
-            space,
-            ..
-        } = snapshot;
+        let Snapshot { begun, space, .. } = snapshot;
         let (mut frames, mut ending) = (Vec::new(), begun.ending);
         // Any other ending says why there is nothing to walk.
         if matches!(ending, Ending::PageAbsent | Ending::SnapshotDropped) {
             let mut view = SnapshotView::new(snapshot, &self.known_files, &self.resolver);
             let stack = self.walker.walk(&mut view, begun.cursor, &[]);
-            let is_uncaptured = stack.is_in_runtime && view.has_missed && !pages.has_blocks();
+            let is_uncaptured = stack.is_in_runtime && view.has_missed;
             let needed_more = view.has_missed && stack.ending != Ending::Whole;
             self.capturer
                 .note(begun, space, view.claims.as_deref(), needed_more);

@@ -34,13 +34,16 @@ impl Pages {
         self.copy.1.is_empty()
     }
 
-    /// Whether the top of perf's copy is still what the process has there.
+    /// Whether the top of perf's copy, if there is one, is still what the process has there.
     pub(crate) fn is_top_as_in(&self, memory: &LiveMemory) -> bool {
         let (start, bytes) = &self.copy;
         let copied = bytes.get(RED_ZONE as usize..).unwrap_or_default();
         let (top, mut now) = (&copied[..copied.len().min(TOP_BYTES)], [0; TOP_BYTES]);
         let now = &mut now[..top.len()];
-        !top.is_empty() && memory.read(start.wrapping_add(RED_ZONE), now).is_some() && now == top
+        match top {
+            [] => bytes.is_empty(),
+            _ => memory.read(start.wrapping_add(RED_ZONE), now).is_some() && now == top,
+        }
     }
 
     pub(crate) fn keep_only_the_copy(&mut self) {
@@ -50,10 +53,6 @@ impl Pages {
     /// Whether it has more than perf's copy.
     pub(crate) fn has_blocks(&self) -> bool {
         !self.blocks.is_empty()
-    }
-
-    pub(crate) fn merge(&mut self, mut other: Self) {
-        self.blocks.append(&mut other.blocks);
     }
 
     /// Adds a whole block or line, or patches a few bytes of a block that is already here.

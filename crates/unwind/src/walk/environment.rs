@@ -42,7 +42,8 @@ impl<'a> Environment<'a> {
         Self {
             process,
             mappings: Vec::new(),
-            descriptors: Vec::new(), first_registers: walk.cursor.registers,
+            descriptors: Vec::new(),
+            first_registers: walk.cursor.registers,
         }
     }
 

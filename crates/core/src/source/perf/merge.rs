@@ -106,7 +106,7 @@ fn void_overtaken_captures(in_order: &mut [Happening]) {
                 let next_ns = next_run_ns.insert(*tid, *time_ns);
                 if next_ns.is_some_and(|it| it <= sample.read_until_ns) {
                     sample.lacks_capture |= sample.pages.has_blocks();
-sample.pages.keep_only_the_copy();
+                    sample.pages.keep_only_the_copy();
                 }
             }
             What::SwitchedIn => _ = next_run_ns.insert(*tid, *time_ns),

@@ -27,13 +27,13 @@ const MOST_BYTES: usize = 32 << 20;
 const LONGEST_NAP: Duration = Duration::from_millis(20);
 /// After a capture, a CPU's samples are passed over for this many times as long as it took.
 const REST: u64 = 9;
-const LONGEST_REST_NS: u64 = 5_000_000;
+const MOST_RESTED_SAMPLES: u64 = 5;
 /// How long after a new mapping each sample goes to the unwinder at once, which may find a runtime.
 const ALERT_NS: u64 = 30_000_000;
 /// A stack of this size may soon outgrow its copy, or have an untouched page that ends the copy.
 const LARGE_STACK: usize = 16 << 10;
-/// How long a reader stays awake for each sample, after one that needed a capture.
-const WATCH_NS: u64 = 1_000_000_000;
+/// How long a reader stays awake for each sample, after one that may have needed a capture.
+const WATCH_NS: u64 = 200_000_000;
 
 #[derive(Default)]
 pub(super) struct Counts {
@@ -162,7 +162,9 @@ impl Readers {
                 capturer: capturer.clone(),
                 index,
                 walker: None,
-                rest_until_ns: 0, watch_until_ns: 0, usual_stop_ns: 0,
+                rest_until_ns: 0,
+                watch_until_ns: 0,
+                usual_stop_ns: 0,
             };
             let stop = readers.stop.clone();
             readers
@@ -227,7 +229,13 @@ impl Reader {
         inbox.fill(self.shared.period);
         let mut is_urgent = monotonic_ns() < self.shared.alert_until_ns.load(SeqCst);
         let (mut has_samples, mut stop) = (false, None);
-        for Happening { pid, tid, time_ns, what } in inbox.taken[known..].iter_mut().rev() {
+        for Happening {
+            pid,
+            tid,
+            time_ns,
+            what,
+        } in inbox.taken[known..].iter_mut().rev()
+        {
             let sample = match what {
                 What::Sample(sample) => sample,
                 What::SwitchedOut { .. } => {
@@ -237,27 +245,27 @@ impl Reader {
                 _ => continue,
             };
             let is_last = !std::mem::replace(&mut has_samples, true);
-            let Some(sighting) = self.capturer.sighting(*pid) else {
-                is_urgent = true;
-                continue;
-            };
-            if !sighting.needs_memory && sample.pages.size() < LARGE_STACK {
-                continue;
+            let sighting = self.capturer.sighting(*pid);
+            is_urgent |= sighting.is_none();
+            sample.lacks_capture = sighting.as_ref().is_some_and(|it| it.needs_memory);
+            if sample.lacks_capture || sample.pages.size() >= LARGE_STACK {
+                self.watch_until_ns = *time_ns + WATCH_NS;
+                sample.is_passed_over = *time_ns < self.rest_until_ns;
             }
-            self.watch_until_ns = *time_ns + WATCH_NS;
-            sample.lacks_capture = sighting.needs_memory;
-            sample.is_passed_over = *time_ns < self.rest_until_ns;
-            let stop = stop.filter(|it| it.0 == *tid && is_last && !sample.is_passed_over);
+            let stop = stop.filter(|it| it.0 == *tid && is_last && *time_ns >= self.rest_until_ns);
             if stop.is_some_and(|it| self.is_at_once(it.1.saturating_sub(*time_ns))) {
                 let before = sample.pages.size();
-                is_urgent |= !self.capture(sample, &sighting);
+                is_urgent |= !self.capture(sample, sighting.as_deref());
                 inbox.bytes += sample.pages.size() - before;
             }
+        }
+        if is_urgent {
+            self.watch_until_ns = monotonic_ns() + WATCH_NS;
         }
         if is_urgent || inbox.bytes > BATCH_BYTES {
             ring(&self.shared.bell);
         }
-        has_samples && !is_urgent && monotonic_ns() > self.watch_until_ns
+        has_samples && monotonic_ns() > self.watch_until_ns
     }
 
     /// Whether a thread that left its CPU this long after its sample was preempted by the sample's
@@ -275,17 +283,17 @@ impl Reader {
     }
 
     /// Returns whether that gave a whole stack.
-    fn capture(&mut self, sample: &mut Sample, sighting: &Sighting) -> bool {
+    fn capture(&mut self, sample: &mut Sample, sighting: Option<&Sighting>) -> bool {
         let Sample { begun, pages, .. } = sample;
         let begun_ns = monotonic_ns();
-        if !pages.is_top_as_in(self.capturer.memory(sighting, begun.header.tid)) {
-            return false;
-        }
         let walker = self.walker.get_or_insert_default();
-        let is_whole = self.capturer.capture(walker, sighting, begun, pages);
+        let Some(is_whole) = self.capturer.capture(walker, sighting, begun, pages) else {
+            return false;
+        };
         (sample.read_until_ns, sample.lacks_capture) = (monotonic_ns(), false);
         let took_ns = sample.read_until_ns - begun_ns;
-        self.rest_until_ns = sample.read_until_ns + (REST * took_ns).min(LONGEST_REST_NS);
+        let longest_ns = MOST_RESTED_SAMPLES * 1_000_000_000 / u64::from(self.shared.frequency);
+        self.rest_until_ns = sample.read_until_ns + (REST * took_ns).min(longest_ns);
         self.shared.counts.captures.fetch_add(1, SeqCst);
         self.shared.counts.capturing_ns.fetch_add(took_ns, SeqCst);
         is_whole

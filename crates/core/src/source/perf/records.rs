@@ -134,7 +134,8 @@ impl Happening {
             kernel: chain.filter(|_| in_kernel).collect(),
             period: sample.period,
             read_until_ns: 0,
-            is_passed_over: false, lacks_capture: false,
+            is_passed_over: false,
+            lacks_capture: false,
         }));
         Some(Self {
             pid,

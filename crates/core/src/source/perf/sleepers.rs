@@ -3,14 +3,11 @@
 
 use rootward_kernel::UserStack;
 use rootward_unwind::Walker;
-use rootward_unwind::state::{BLOCK_SIZE, Cursor, REGISTER_COUNT, REGISTER_PC, REGISTER_SP};
+use rootward_unwind::state::{Cursor, REGISTER_COUNT, REGISTER_PC, REGISTER_SP};
 
 use crate::monotonic_ns;
 use crate::pipeline::Capturer;
 use crate::process::{Pages, live_stack};
-
-/// How much of the stack is read while too little is known of the process for a trial walk.
-const UNGUIDED_BYTES: u64 = 16 * BLOCK_SIZE as u64;
 
 /// It holds only if the thread has not run by `read_until_ns`.
 pub(super) struct Sleeper {
@@ -33,14 +30,10 @@ pub(super) fn read(
     let mut number = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
     let mut registers = [None; REGISTER_COUNT];
     (registers[REGISTER_PC], registers[REGISTER_SP]) = (Some(number()?), Some(number()?));
-    let end = registers[REGISTER_SP]?.saturating_add(UNGUIDED_BYTES);
-    let mut begun = live_stack::begin(0, (pid, tid), Cursor::of_some(registers), end);
+    let mut begun = live_stack::begin(0, (pid, tid), Cursor::of_some(registers), 0);
 
     let (mut pages, sighting) = (Pages::default(), capturer.sighting(pid));
-    let is_whole = sighting.is_some_and(|it| capturer.capture(walker, &it, &mut begun, &mut pages));
-    if !is_whole {
-        pages.merge(live_stack::copy(&begun.header, capturer.page_in));
-    }
+    let is_whole = capturer.capture(walker, sighting.as_deref(), &mut begun, &mut pages)?;
     Some(Sleeper {
         begun,
         pages,

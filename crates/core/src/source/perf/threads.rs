@@ -27,7 +27,7 @@ const SHORT_NS: u64 = 2 * LOOK_NS;
 const MOST_READINGS: u32 = 6;
 /// Whether the scheduler stops a thread in time does not depend on its stack, so its next sample
 /// can stand for one that was missed. After this many in a row, it is cut instead.
-const MOST_MISSES: u32 = 3;
+const MOST_MISSES: u32 = 15;
 /// Reading sleepers must not keep the collector from its rings for longer than this.
 const LONGEST_LOOK_NS: u64 = 5_000_000;
 
@@ -254,13 +254,7 @@ impl Threads {
             record.event.place.stack = KEY_SHORT_WAIT;
             return self.stackless.push(record);
         }
-        let unread = || {
-            let Thread { pid, tid, .. } = record.event.place.thread;
-            let cursor = Cursor::of_some(Default::default());
-            let mut begun = live_stack::begin(0, (pid, tid), cursor, 0);
-            begun.ending = Ending::WaitUnread;
-            (begun, Pages::default())
-        };
+        let unread = || unwalked(record.event.place.thread, Ending::WaitUnread);
         let (mut begun, pages) = sleeper.map_or_else(unread, |it| (it.begun, it.pages));
         // The wait may end with the thread, whose mappings it still needs.
         begun.header.time_ns = record.time_ns - 1;
@@ -270,6 +264,14 @@ impl Threads {
     fn end(&mut self, tid: u32, time_ns: u64) {
         if let Some(thread) = self.tasks.get(&tid).map(|it| it.thread) {
             self.enter(thread.pid, tid, State::Unknown, time_ns);
+            // No sample is left to stand for these.
+            let task = self.task(thread.pid, tid);
+            if task.misses > 1 {
+                let record = record(thread, time_ns, task.carried);
+                let (mut begun, pages) = unwalked(thread, Ending::RanOn);
+                begun.header.time_ns = time_ns;
+                self.send(begun, pages, record, Vec::new());
+            }
         }
         let task = self.tasks.remove(&tid).filter(|it| it.running_ns > 0);
         if let Some(Task {
@@ -333,4 +335,11 @@ fn record(thread: Thread, time_ns: u64, weight: Weight) -> WeightRecord {
     };
     record.event.place.thread = thread;
     record
+}
+
+/// Stands for a stack that could not be read.
+fn unwalked(Thread { pid, tid, .. }: Thread, ending: Ending) -> (Box<UserStack>, Pages) {
+    let mut begun = live_stack::begin(0, (pid, tid), Cursor::of_some(Default::default()), 0);
+    begun.ending = ending;
+    (begun, Pages::default())
 }

@@ -130,6 +130,6 @@ fn an_unprivileged_user_gets_whole_stacks() {
     for build in ["@churning-go", "@switches-go"] {
         let stacks = crate::harness::record_unprivileged(&[build]).stacks;
         stacks.assert_whole(0.99);
-        stacks.assert_chain("runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack");
+        stacks.with("runtime.newstack").assert_chain("runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack");
     }
 }

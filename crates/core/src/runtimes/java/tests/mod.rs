@@ -90,8 +90,8 @@ fn an_unprivileged_user_gets_exact_chains() {
     let folder = Workdir::with(&[]);
     folder.run(&format!("cp -r {}/. .; chmod -R a+rX .", program("java-chains")));
     let seconds = if crate::harness::in_guest() { "10" } else { "2" };
-    let (java, folder) = (std::fs::canonicalize("/usr/bin/java").unwrap(), folder.path(""));
-    let command = [java.to_str().unwrap(), "-Xmx128m", "-cp", &folder, "Chains", seconds];
+    let (java, folder) = (crate::harness::java_in_its_jdk(), folder.path(""));
+    let command = [&java, "-Xmx128m", "-cp", &folder, "Chains", seconds];
     let run = crate::harness::record_unprivileged(&command);
     run.stacks.assert_whole(0.99);
     Told::parse(&run.stdout(), &["Chains.java"]).assert_exact(&at_work(&run.stacks), 0.99);

@@ -5,11 +5,7 @@ use crate::harness::{Told, program};
 
 #[test]
 fn java_is_walked_and_named() {
-    let jdks = std::fs::read_dir("/usr/lib/jvm").unwrap();
-    let java = jdks
-        .map(|it| it.unwrap().path().join("bin/java"))
-        .find(|it| it.exists());
-    let java = java.unwrap().into_os_string().into_string().unwrap();
+    let java = crate::harness::java_in_its_jdk();
     let command = [
         "--",
         &java,

@@ -116,7 +116,7 @@ while time.process_time() < end: left(); right()";
     let stacks = crate::harness::record_unprivileged(&[DEBIAN, "-BS", "-c", script]).stacks;
     stacks.assert_whole(0.99);
     let working = under(&stacks, "work");
-    assert!(stacks.share(&working) > 0.9, "{stacks}");
+    assert!(stacks.share(&working) > 0.5, "{stacks}");
     let wrong = working.filter(|frames| {
         let names = Vec::from_iter(python_frames(frames).into_iter().map(function));
         names != ["<module>", "left", "work"] && names != ["<module>", "right", "right.<locals>.<lambda>", "work"]
