@@ -40,7 +40,8 @@ fn gxx_is_whole() {
 
 #[test]
 fn code_with_no_cfi_is_whole() {
-    let stacks = record_unprivileged(&["@assembly", "gmp"]).stacks;
+    let script = "$0 gmp; $0 gmp; $0 gmp";
+let stacks = record_unprivileged(&["sh", "-c", script, "@assembly"]).stacks;
     stacks.assert_whole(0.99);
     let callers = stacks.with("__gmpz_fac_ui");
     callers.assert_chain(&format!("{MAIN};repeat;factorial;__gmpz_fac_ui"));

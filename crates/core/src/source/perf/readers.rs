@@ -34,6 +34,8 @@ const ALERT_NS: u64 = 30_000_000;
 const LARGE_STACK: usize = 16 << 10;
 /// How long a reader stays awake for each sample, after one that may have needed a capture.
 const WATCH_NS: u64 = 200_000_000;
+/// Even an emulator stops a thread this soon after its sample.
+const SLOWEST_STOP_NS: u64 = 200_000;
 
 #[derive(Default)]
 pub(super) struct Counts {
@@ -165,6 +167,7 @@ impl Readers {
                 rest_until_ns: 0,
                 watch_until_ns: 0,
                 usual_stop_ns: 0,
+                quickest_stop_ns: SLOWEST_STOP_NS,
             };
             let stop = readers.stop.clone();
             readers
@@ -195,6 +198,7 @@ struct Reader {
     watch_until_ns: u64,
     /// About the median time from a sample to its thread's leaving the CPU, or 0 at first.
     usual_stop_ns: u64,
+    quickest_stop_ns: u64,
 }
 
 impl Reader {
@@ -247,8 +251,9 @@ impl Reader {
             let is_last = !std::mem::replace(&mut has_samples, true);
             let sighting = self.capturer.sighting(*pid);
             is_urgent |= sighting.is_none();
-            sample.lacks_capture = sighting.as_ref().is_some_and(|it| it.needs_memory);
-            if sample.lacks_capture || sample.pages.size() >= LARGE_STACK {
+            sample.lacks_capture = sighting.as_ref().is_some_and(|it| it.needs_memory)
+                || sample.pages.size() >= LARGE_STACK;
+            if sample.lacks_capture {
                 self.watch_until_ns = *time_ns + WATCH_NS;
                 sample.is_passed_over = *time_ns < self.rest_until_ns;
             }
@@ -271,14 +276,14 @@ impl Reader {
     /// Whether a thread that left its CPU this long after its sample was preempted by the sample's
     /// own interrupt. The scheduler may instead let it run on, until a later tick.
     fn is_at_once(&mut self, delay_ns: u64) -> bool {
-        // Where it always does, the median says nothing. Only an emulator is slower than this.
-        const SLOWEST_NS: u64 = 250_000;
-        let usual = self.usual_stop_ns;
-        self.usual_stop_ns = match delay_ns {
-            _ if usual == 0 || delay_ns < usual / 2 => delay_ns.min(SLOWEST_NS),
-            _ if delay_ns < usual => usual - usual / 32,
-            _ => (usual + usual / 32).min(SLOWEST_NS),
+        self.quickest_stop_ns = self.quickest_stop_ns.min(delay_ns);
+        let usual = match self.usual_stop_ns {
+            0 => delay_ns,
+            usual if delay_ns < usual => usual - usual / 16,
+            usual => usual + usual / 16,
         };
+        // Where it always does so, the median is no measure of an interrupt.
+        self.usual_stop_ns = usual.min(4 * self.quickest_stop_ns);
         delay_ns <= self.usual_stop_ns + self.usual_stop_ns / 5
     }
 

@@ -59,6 +59,8 @@ struct Task {
     carried: Weight,
     /// How many of those lacked their capture.
     misses: u32,
+    /// The last of those, which stands for them all if the thread ends first.
+    last_missed: Option<Box<Sample>>,
     sleeper: Option<Sleeper>,
     readings: u32,
 }
@@ -107,7 +109,7 @@ impl Threads {
         }: Happening,
     ) {
         match what {
-            What::Sample(sample) => self.add_sample(*sample),
+            What::Sample(sample) => self.add_sample(sample),
             What::SwitchedIn => self.enter(pid, tid, State::Running, time_ns),
             What::SwitchedOut { is_preempted: true } => {
                 self.enter(pid, tid, State::Runnable, time_ns)
@@ -120,6 +122,7 @@ impl Threads {
             What::Named { thread, is_exec } => {
                 self.task(pid, tid).thread = thread;
                 if is_exec {
+                    self.task(pid, tid).last_missed = None;
                     self.address_spaces.remove(&pid);
                     self.enter(pid, tid, State::Running, time_ns);
                 }
@@ -187,7 +190,7 @@ impl Threads {
         task
     }
 
-    fn add_sample(&mut self, sample: Sample) {
+    fn add_sample(&mut self, sample: Box<Sample>) {
         let header = sample.begun.header;
         let task = self.task(header.pid, header.tid);
         task.carried.count += 1;
@@ -201,11 +204,14 @@ impl Threads {
         }
         task.misses += u32::from(sample.lacks_capture && !sample.is_passed_over);
         if sample.is_passed_over || sample.lacks_capture && task.misses <= MOST_MISSES {
+            if !sample.is_passed_over {
+                task.last_missed = Some(sample);
+            }
             self.shared.counts.passed_over.fetch_add(1, SeqCst);
             return;
         }
         task.running_ns += header.time_ns.saturating_sub(task.since_ns);
-        (task.since_ns, task.misses) = (header.time_ns, 0);
+        (task.since_ns, task.misses, task.last_missed) = (header.time_ns, 0, None);
         let weight = Weight {
             running_ns: std::mem::take(&mut task.running_ns),
             ..std::mem::take(&mut task.carried)
@@ -254,7 +260,13 @@ impl Threads {
             record.event.place.stack = KEY_SHORT_WAIT;
             return self.stackless.push(record);
         }
-        let unread = || unwalked(record.event.place.thread, Ending::WaitUnread);
+        let unread = || {
+            let Thread { pid, tid, .. } = record.event.place.thread;
+            let mut begun =
+                live_stack::begin(0, (pid, tid), Cursor::of_some(Default::default()), 0);
+            begun.ending = Ending::WaitUnread;
+            (begun, Pages::default())
+        };
         let (mut begun, pages) = sleeper.map_or_else(unread, |it| (it.begun, it.pages));
         // The wait may end with the thread, whose mappings it still needs.
         begun.header.time_ns = record.time_ns - 1;
@@ -264,13 +276,10 @@ impl Threads {
     fn end(&mut self, tid: u32, time_ns: u64) {
         if let Some(thread) = self.tasks.get(&tid).map(|it| it.thread) {
             self.enter(thread.pid, tid, State::Unknown, time_ns);
-            // No sample is left to stand for these.
             let task = self.task(thread.pid, tid);
-            if task.misses > 1 {
-                let record = record(thread, time_ns, task.carried);
-                let (mut begun, pages) = unwalked(thread, Ending::RanOn);
-                begun.header.time_ns = time_ns;
-                self.send(begun, pages, record, Vec::new());
+            if let Some(sample) = task.last_missed.take() {
+                let record = record(thread, sample.begun.header.time_ns, task.carried);
+                self.send(sample.begun, sample.pages, record, sample.kernel);
             }
         }
         let task = self.tasks.remove(&tid).filter(|it| it.running_ns > 0);
@@ -335,11 +344,4 @@ fn record(thread: Thread, time_ns: u64, weight: Weight) -> WeightRecord {
     };
     record.event.place.thread = thread;
     record
-}
-
-/// Stands for a stack that could not be read.
-fn unwalked(Thread { pid, tid, .. }: Thread, ending: Ending) -> (Box<UserStack>, Pages) {
-    let mut begun = live_stack::begin(0, (pid, tid), Cursor::of_some(Default::default()), 0);
-    begun.ending = ending;
-    (begun, Pages::default())
 }

@@ -127,9 +127,16 @@ fn so_are_those_of_other_versions() {
 
 #[test]
 fn an_unprivileged_user_gets_whole_stacks() {
-    for build in ["@churning-go", "@switches-go"] {
-        let stacks = crate::harness::record_unprivileged(&[build]).stacks;
+    // A process's first samples may be cut, and an emulator takes few in all.
+    let commands: &[&[&str]] = match crate::harness::in_guest() {
+        true => &[&["@churning-go", "12s"]],
+        false => &[&["@churning-go", "2s"], &["@switches-go"]],
+    };
+    for command in commands {
+        let stacks = crate::harness::record_unprivileged(command).stacks;
         stacks.assert_whole(0.99);
-        stacks.with("runtime.newstack").assert_chain("runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack");
+        let grown = "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack";
+        let (exact, _) = stacks.with("runtime.newstack").judge_chain(grown);
+        assert!(exact.total() >= 20, "{stacks}");
     }
 }

@@ -2,7 +2,10 @@
 // build churning-go: CGO_ENABLED=0 GOCACHE=$PWD/../go-cache go build -o $OUTPUT $SOURCE
 package main
 
-import "time"
+import (
+	"os"
+	"time"
+)
 
 var kept [1 << 16]*[8]int
 
@@ -17,8 +20,9 @@ func grow(depth int) int {
 }
 
 func main() {
+	length, _ := time.ParseDuration(os.Args[1])
 	done := make(chan int)
-	for start := time.Now(); time.Since(start) < 2*time.Second; <-done {
+	for start := time.Now(); time.Since(start) < length; <-done {
 		go func() { done <- grow(40) }()
 		for index := 0; index < 500; index++ {
 			kept[(index*7919+int(time.Since(start)))%len(kept)] = new([8]int)
