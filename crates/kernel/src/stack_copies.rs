@@ -207,12 +207,14 @@ impl CopyEvents {
     }
 }
 
-/// Where a thread has its list of robust futexes. glibc keeps it in the thread's descriptor.
-pub fn robust_list(tid: u32) -> Option<u64> {
+/// Where a thread has its list of robust futexes, or 0. glibc keeps it in the thread's descriptor.
+pub fn robust_list(tid: u32) -> io::Result<u64> {
     let (mut head, mut size) = (0u64, 0usize);
     // SAFETY: the kernel writes one pointer and one size, to these two variables.
     let result = unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &mut head, &mut size) };
-    (result == 0 && head != 0).then_some(head)
+    (result == 0)
+        .then_some(head)
+        .ok_or_else(io::Error::last_os_error)
 }
 
 /// Keeps the calling thread on one CPU, and has it preempt what runs there as soon as it wakes.

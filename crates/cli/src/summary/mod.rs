@@ -161,7 +161,7 @@ fn sampling_rows(text: &mut String, sampling: &Sampling) {
     }
     if sampling.passed_over > 0 {
         let found = format!(
-            "deep stacks were walked less often, and stand for {} more samples",
+            "costly stacks were walked less often, and stand for {} more samples",
             sampling.passed_over
         );
         row(text, "Thinning", &found);

@@ -41,7 +41,7 @@ fn gxx_is_whole() {
 #[test]
 fn code_with_no_cfi_is_whole() {
     let script = "$0 gmp; $0 gmp; $0 gmp";
-let stacks = record_unprivileged(&["sh", "-c", script, "@assembly"]).stacks;
+    let stacks = record_unprivileged(&["sh", "-c", script, "@assembly"]).stacks;
     stacks.assert_whole(0.99);
     let callers = stacks.with("__gmpz_fac_ui");
     callers.assert_chain(&format!("{MAIN};repeat;factorial;__gmpz_fac_ui"));
@@ -62,10 +62,49 @@ fn a_thousand_short_processes_are_whole() {
 fn a_stack_is_exact_beyond_perfs_copy() {
     let stacks = record_unprivileged(&["@far-down"]).stacks;
     for root in ["one_way", "other_way"] {
-        let chain = format!("{MAIN};{root};{}{root}_leaf", "descend;".repeat(100));
-        // The copy's own bytes would fit the other root as well.
-        stacks.with(&format!("{root}_leaf")).assert_chain(&chain);
+        // The copy's own bytes would fit the other root as well. A thread that runs on unseen, as
+        // the manual says that it can, is what keeps this from all.
+        let all = stacks.with(&format!("{root}_leaf"));
+        let chain = format!(";main;{root};{}{root}_leaf", "descend;".repeat(100));
+        let exact =
+            all.filter(|frames| frames[1] == "_start" && frames.join(";").ends_with(&chain));
+        assert!(all.total() > 200 && all.share(&exact) >= 0.98, "{all}");
     }
+}
+
+#[test]
+fn thinning_shifts_no_weight_between_cheap_and_costly_stacks() {
+    let run = record_unprivileged(&["@phases"]);
+    let share = run.stacks.share(&run.stacks.with("deep"));
+    assert!(run.figure("/sampling/passed_over") > 100.0);
+    assert!((0.44..0.56).contains(&share), "{share}");
+}
+
+#[test]
+fn wall_time_in_the_kernel_goes_to_no_function_of_the_programs() {
+    let running =
+        Run::unprivileged(&["record", "--wall", "@phases", "kernel"]).weighed_by("running");
+    let in_kernel = running.with("[in the kernel, or between samples]");
+    assert!(
+        in_kernel.total() > running.with("work").total() / 2,
+        "{running}"
+    );
+}
+
+#[test]
+fn a_process_that_may_not_be_read_and_an_event_of_the_kernels_are_explained() {
+    let script =
+        "import ctypes; ctypes.CDLL(None).prctl(4, 0); import zlib; sum(i for i in range(10**7))";
+    let run = Run::unprivileged(&["record", "--", "/usr/bin/python3", "-c", script]);
+    assert!(
+        run.stderr().contains("memory may not be read"),
+        "{}",
+        run.stacks
+    );
+
+    let (mut command, _folder) = as_nobody(&["record", "-e", "context-switches", "--", "true"]);
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(said.contains("only root may sample"), "{said}");
 }
 
 fn seconds_under(stacks: &Stacks, function: &str) -> f64 {

@@ -134,10 +134,16 @@ fn stack_copies_agree_with_perf_script_and_are_whole_more_often() {
     assert_eq!(ours.total(), theirs.total());
 
     // The two choose differently among a function's aliases, so the depth stands for libraries'.
+    // Above `main`, perf gets lost in some layouts of memory.
     let shapes = |stacks: &Stacks| {
         let mut counts = std::collections::BTreeMap::new();
-        for (frames, count) in &stacks.with("main").with("_start").0 {
-            let real = Vec::from_iter(frames.iter().filter(|it| !it.ends_with("_[i]")));
+        for (frames, count) in &stacks.with("main").0 {
+            let real = Vec::from_iter(
+                frames
+                    .iter()
+                    .skip_while(|it| *it != "main")
+                    .filter(|it| !it.ends_with("_[i]")),
+            );
             let own = ["parse", "render", "main", "format", "snprintf"];
             let places = own.map(|name| real.iter().position(|it| *it == name));
             *counts.entry((real.len(), places)).or_insert(0) += count;

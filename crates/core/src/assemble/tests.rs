@@ -271,7 +271,7 @@ fn a_waker_hangs_upside_down_from_its_sleeper() {
     });
     let batch = pipeline.stop();
     let mut assembler = Assembler::new(sample_types(false), &batch.resolver);
-    WaitLayout::add_all(&mut assembler, &batch.events, batch.losses, false);
+    WaitLayout::add_all(&mut assembler, &batch.events, batch.losses, None);
     let (profile, _) = assembler.finish(Vec::new());
     assert_eq!(folded(&profile, 1), stacks([("a;b;--;y;x;w", 900)]));
     assert_eq!(

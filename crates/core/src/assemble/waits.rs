@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use rootward_kernel::abi::{KEY_NO_WAKER, KEY_NONE, KEY_SHORT_WAIT, Thread, ThreadStack, Weight};
+use rootward_kernel::event::Plan;
 use rootward_profile::{Profile, Times, ValueType};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -48,6 +49,8 @@ type Sides = (Side, Option<Side>);
 #[derive(Default)]
 pub(crate) struct WaitLayout {
     wall: bool,
+    /// Whether the clock takes no samples in the kernel.
+    is_user_only: bool,
     totals: Waits,
     distinct: FxHashMap<Sides, Weight>,
 }
@@ -57,10 +60,12 @@ impl WaitLayout {
         assembler: &mut Assembler<'_>,
         events: &[Counted],
         losses: Losses,
-        wall: bool,
+        clock: Option<&Plan>,
     ) -> Self {
+        let wall = clock.is_some();
         let mut layout = Self {
             wall,
+            is_user_only: clock.is_some_and(|it| !it.samples_all_it_counts()),
             ..Self::default()
         };
         let mut threads = BTreeMap::<_, (Thread, u64, Vec<_>)>::new();
@@ -209,6 +214,13 @@ impl WaitLayout {
         mut left_ns: u64,
         samples: &[&Counted],
     ) {
+        let sampled_ns = samples.iter().map(|it| it.weight.total).sum();
+        let unseen_ns = if self.is_user_only {
+            left_ns.saturating_sub(sampled_ns)
+        } else {
+            0
+        };
+        left_ns -= unseen_ns;
         let mut samples_left: u64 = samples.iter().map(|it| it.weight.count).sum();
         for sample in samples {
             let (place, count) = (&sample.event.place, sample.weight.count);
@@ -222,15 +234,16 @@ impl WaitLayout {
             );
             (left_ns, samples_left) = (left_ns - part_ns, samples_left - count);
         }
-        if left_ns > 0 {
-            let marker = assembler.builder.marker("[running between samples]");
-            assembler.add_stack(
-                &[marker],
-                thread,
-                &[],
-                &self.values(0, 0, 0, left_ns),
-                &Times::default(),
+        let rest = [
+            ("[running between samples]", left_ns),
+            ("[in the kernel, or between samples]", unseen_ns),
+        ];
+        for (name, time_ns) in rest.into_iter().filter(|it| it.1 > 0) {
+            let (marker, values) = (
+                assembler.builder.marker(name),
+                self.values(0, 0, 0, time_ns),
             );
+            assembler.add_stack(&[marker], thread, &[], &values, &Times::default());
         }
     }
 

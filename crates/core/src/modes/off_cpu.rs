@@ -119,7 +119,12 @@ impl Mode for OffCpu {
     fn lay_out(&self, batch: &Batch, sampled: Option<&Plan>) -> (Profile, Summary) {
         let wall = self.clock.is_some();
         let mut assembler = Assembler::new(sample_types(wall), &batch.resolver);
-        let waits = WaitLayout::add_all(&mut assembler, &batch.events, batch.losses, wall);
+        let waits = WaitLayout::add_all(
+            &mut assembler,
+            &batch.events,
+            batch.losses,
+            self.clock.as_ref(),
+        );
         let (mut profile, mut summary) = assembler.finish(batch.warnings.clone());
         profile.default_sample_type = TIME;
         summary.waits = Some(waits.summarise(&profile));

@@ -3,6 +3,7 @@
 //! It finds that out by a trial walk, over the mappings that the unwinder last saw. They may be
 //! stale, which does no harm: only the memory is kept, and the walk that counts comes later.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rootward_elf::FileOffset;
@@ -25,8 +26,8 @@ pub(crate) struct Sighting {
     space: Arc<AddressSpace>,
     claims: Vec<Descriptor>,
     address_space: u64,
-    /// Whether it has a language runtime, or a walk has needed more than its copy.
-    pub(crate) needs_memory: bool,
+    /// Whether it has a language runtime, or has had a large stack or one that needed more than its copy.
+    pub(crate) needs_memory: AtomicBool,
     memory: OnceLock<LiveMemory>,
 }
 
@@ -61,10 +62,11 @@ impl Capturer {
         let old = self.sighting(pid);
         let old = old.filter(|it| it.address_space == address_space);
         let claims = claims.or(old.as_ref().map(|it| &it.claims[..]));
-        let needs_memory = has_missed || old.as_ref().is_some_and(|it| it.needs_memory);
+        let needs_memory =
+            has_missed || old.as_ref().is_some_and(|it| it.needs_memory.load(SeqCst));
         let is_same = |old: &Sighting| {
             Arc::ptr_eq(&old.space, space)
-                && (claims, needs_memory) == (Some(&old.claims[..]), old.needs_memory)
+                && (claims, needs_memory) == (Some(&old.claims[..]), old.needs_memory.load(SeqCst))
         };
         if old.as_deref().is_some_and(is_same) {
             return;
@@ -80,7 +82,7 @@ impl Capturer {
             space: space.clone(),
             claims: claims.unwrap_or_default().into(),
             address_space,
-            needs_memory: needs_memory || has_runtime(),
+            needs_memory: (needs_memory || has_runtime()).into(),
             memory: OnceLock::new(),
         };
         lock(&self.sightings).insert(pid, sighting.into());
@@ -92,6 +94,10 @@ impl Capturer {
 
     pub(crate) fn keep_only(&self, is_running: impl Fn(u32) -> bool) {
         lock(&self.sightings).retain(|&pid, _| is_running(pid));
+    }
+
+    pub(crate) fn memory<'a>(&self, sighting: &'a Sighting, tid: u32) -> &'a LiveMemory {
+        (sighting.memory).get_or_init(|| LiveMemory::open(tid, self.page_in))
     }
 
     /// Adds to `pages` what a walk from `begun` reads, and returns whether that was whole. `None`
@@ -108,7 +114,7 @@ impl Capturer {
         let memory = memory.get_or_init(|| LiveMemory::open(thread[1], self.page_in));
         pages.is_top_as_in(memory).then_some(())?;
         let ending = sighting.map(|sighting| {
-            if sighting.needs_memory {
+            if sighting.needs_memory.load(SeqCst) {
                 begun.cursor.thread_pointer = memory.thread_pointer(thread[1]).unwrap_or(0);
             }
             begun.cursor.address_space = sighting.address_space;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use rootward_kernel::UserStack;
 use rootward_kernel::abi::UserRecord;
@@ -62,14 +63,20 @@ pub(crate) struct LiveMemory {
     memory: Option<File>,
     /// Given if absent pages must stay absent.
     page_map: Option<File>,
+    /// Whether we lack the right to read it.
+    pub(crate) is_denied: AtomicBool,
 }
 
 impl LiveMemory {
     pub(crate) fn open(tid: u32, page_in: bool) -> Self {
-        let open = |name| File::open(format!("/proc/{tid}/{name}")).ok();
-        let page_map = (!page_in).then(|| open("pagemap")).flatten();
-        let memory = open("mem").filter(|_| page_in || page_map.is_some());
-        Self { memory, page_map }
+        let open = |name| File::open(format!("/proc/{tid}/{name}"));
+        let page_map = (!page_in).then(|| open("pagemap").ok()).flatten();
+        let memory = open("mem");
+        Self {
+            is_denied: memory.as_ref().is_err_and(is_denial).into(),
+            memory: memory.ok().filter(|_| page_in || page_map.is_some()),
+            page_map,
+        }
     }
 
     /// Reads bytes that lie in at most two pages.
@@ -85,12 +92,18 @@ impl LiveMemory {
 
     /// A thread's thread pointer, if it is glibc's. Only ptrace would tell any other's.
     pub(crate) fn thread_pointer(&self, tid: u32) -> Option<u64> {
-        let list = rootward_kernel::robust_list(tid)?;
+        let list = rootward_kernel::robust_list(tid);
+        self.is_denied
+            .fetch_or(list.as_ref().is_err_and(is_denial), SeqCst);
         let mut before = [0u64; 128];
-        let start = list.checked_sub(size_of_val(&before) as u64)?;
+        let start = list.ok()?.checked_sub(size_of_val(&before) as u64)?;
         self.read(start, before.as_mut_bytes())?;
         crate::arch::tls::thread_pointer_among(&before, start)
     }
+}
+
+fn is_denial(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::PermissionDenied
 }
 
 /// Whether a thread cannot touch this address without a fault.

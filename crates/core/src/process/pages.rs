@@ -50,11 +50,6 @@ impl Pages {
         self.blocks.clear();
     }
 
-    /// Whether it has more than perf's copy.
-    pub(crate) fn has_blocks(&self) -> bool {
-        !self.blocks.is_empty()
-    }
-
     /// Adds a whole block or line, or patches a few bytes of a block that is already here.
     pub(crate) fn add(&mut self, address: u64, bytes: Vec<u8>) {
         let within = address as usize % BLOCK_SIZE;

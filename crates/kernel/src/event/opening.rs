@@ -5,10 +5,10 @@ use std::io;
 
 use libc::{EBUSY, EINVAL, ENODATA, ENODEV, ENOENT, ENOSPC, EOPNOTSUPP};
 use perf_event_open_sys::bindings::{
-    PERF_COUNT_SW_TASK_CLOCK, PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
-    PERF_SAMPLE_BRANCH_ANY, PERF_SAMPLE_BRANCH_KERNEL, PERF_SAMPLE_BRANCH_STACK,
-    PERF_SAMPLE_BRANCH_USER, PERF_SAMPLE_CALLCHAIN, PERF_TYPE_BREAKPOINT, PERF_TYPE_SOFTWARE,
-    perf_event_attr,
+    PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS, PERF_COUNT_SW_TASK_CLOCK,
+    PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING, PERF_SAMPLE_BRANCH_ANY,
+    PERF_SAMPLE_BRANCH_KERNEL, PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_BRANCH_USER,
+    PERF_SAMPLE_CALLCHAIN, PERF_TYPE_BREAKPOINT, PERF_TYPE_SOFTWARE, perf_event_attr,
 };
 
 use super::pmus::is_for_cores;
@@ -46,7 +46,9 @@ impl Choice {
                     spelling: spelling.chars().take(200).collect(),
                     why,
                 })?;
-            event.kernel &= machine.sees_kernel() || !event.user;
+            if !machine.sees_kernel() {
+                leave_out_kernel(&mut event)?;
+            }
             let rate = checked_rate(&event, self.rate, machine.rate_limit())?;
             let slowed = is_clock(&event.counters[0]).then(|| ticks::slowed(rate, machine));
             let (lower, warning) = slowed.flatten().unzip();
@@ -67,6 +69,21 @@ impl Choice {
             None => plan("cpu-clock"),
         }
     }
+}
+
+fn leave_out_kernel(event: &mut Event) -> Result<(), Error> {
+    let Counter { kind, config, .. } = event.counters[0];
+    let schedulers = [PERF_COUNT_SW_CONTEXT_SWITCHES, PERF_COUNT_SW_CPU_MIGRATIONS].map(u64::from);
+    if !event.user || kind == PERF_TYPE_SOFTWARE && schedulers.contains(&config[0]) {
+        return Err(Error::EventRefused {
+            name: event.name.clone(),
+            why: "it happens in the kernel, which only root may sample while \
+                  kernel.perf_event_paranoid is 2: use sudo, or for waits --off-cpu"
+                .into(),
+        });
+    }
+    event.kernel = false;
+    Ok(())
 }
 
 fn is_clock(counter: &Counter) -> bool {

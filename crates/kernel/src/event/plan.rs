@@ -98,7 +98,7 @@ impl Plan {
 
     /// Whether samples cover all that the event counts. A clock limited to user or kernel mode
     /// still counts the time in both.
-    pub(crate) fn samples_all_it_counts(&self) -> bool {
+    pub fn samples_all_it_counts(&self) -> bool {
         let attributes = &self.opened[0].attributes;
         !self.is_clock || attributes.exclude_user() | attributes.exclude_kernel() == 0
     }

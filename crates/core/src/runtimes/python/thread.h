@@ -27,6 +27,10 @@ RW_INLINE void python_look_for_subinterpreters(Walk *walk) {
 RW_INLINE bool python_try_thread(Walk *walk, uint64_t thread) {
     PythonState *state = python_state(walk);
     PythonOffsets *layout = python_layout(walk);
+#ifndef __bpf__
+    if (thread && !walk->cursor.thread_pointer)
+        rw_fail(walk, ENDING_LOST_REGISTER);
+#endif
     // Both glibc and musl give the thread pointer as pthread_self().
     if (!thread || PYTHON_READ(walk, thread, thread_id) != walk->cursor.thread_pointer)
         return false;

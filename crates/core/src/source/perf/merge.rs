@@ -105,7 +105,7 @@ fn void_overtaken_captures(in_order: &mut [Happening]) {
             What::Sample(sample) => {
                 let next_ns = next_run_ns.insert(*tid, *time_ns);
                 if next_ns.is_some_and(|it| it <= sample.read_until_ns) {
-                    sample.lacks_capture |= sample.pages.has_blocks();
+                    sample.lacks_capture |= sample.captured_bytes > 0;
                     sample.pages.keep_only_the_copy();
                 }
             }

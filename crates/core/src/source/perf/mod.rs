@@ -1,10 +1,12 @@
 //! perf's own samples, with registers and a copy of the stack, which are walked in user space.
 
 mod merge;
+mod missed;
 mod readers;
 mod records;
 mod running;
 mod sleepers;
+mod stops;
 mod threads;
 
 use std::sync::Arc;
@@ -114,10 +116,17 @@ impl Stats {
         let counts = &self.0.counts;
         if counts.overflows.swap(0, SeqCst) > 0 {
             summary.warnings.push(
-                "perf's ring overflowed, and some events are lost: lower -F, or raise `ulimit -l`"
+                "perf's ring overflowed, and some events are lost: lower -F, or raise -c or `ulimit -l`"
                     .into(),
             );
         }
+        summary
+            .warnings
+            .extend((counts.denials.swap(0, SeqCst) > 0).then(|| {
+            "a process's memory may not be read, so its runtime's frames and deep stacks are cut: \
+             it is not dumpable, or kernel.yama.ptrace_scope allows only a command. Use sudo."
+                .into()
+        }));
         let Some(plan) = plan else {
             return;
         };

@@ -17,6 +17,7 @@ use rootward_unwind::Walker;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 use super::records::{Happening, Sample, What};
+use super::stops::Stops;
 use crate::pipeline::{Capturer, Sighting};
 use crate::{Error, lock, monotonic_ns, spawn};
 
@@ -25,17 +26,15 @@ const BATCH_BYTES: usize = 256 << 10;
 /// Beyond this, a reader keeps no copies until the collector has come.
 const MOST_BYTES: usize = 32 << 20;
 const LONGEST_NAP: Duration = Duration::from_millis(20);
-/// After a capture, a CPU's samples are passed over for this many times as long as it took.
-const REST: u64 = 9;
-const MOST_RESTED_SAMPLES: u64 = 5;
+/// Samples are thinned once captures take more than one part in this many of a thread's time.
+const BUDGET_PARTS: u64 = 10;
+const LONGEST_STRIDE: u64 = 6;
 /// How long after a new mapping each sample goes to the unwinder at once, which may find a runtime.
 const ALERT_NS: u64 = 30_000_000;
 /// A stack of this size may soon outgrow its copy, or have an untouched page that ends the copy.
 const LARGE_STACK: usize = 16 << 10;
 /// How long a reader stays awake for each sample, after one that may have needed a capture.
 const WATCH_NS: u64 = 200_000_000;
-/// Even an emulator stops a thread this soon after its sample.
-const SLOWEST_STOP_NS: u64 = 200_000;
 
 #[derive(Default)]
 pub(super) struct Counts {
@@ -44,6 +43,8 @@ pub(super) struct Counts {
     pub(super) passed_over: AtomicU64,
     pub(super) overflows: AtomicU64,
     pub(super) throttles: AtomicU64,
+    /// Samples of processes whose memory we may not read.
+    pub(super) denials: AtomicU64,
 }
 
 /// A ring, and what has been taken out of it.
@@ -70,7 +71,8 @@ pub(super) struct Shared {
     notices: Mutex<Vec<Happening>>,
     /// That of the samples, or 0 if there are none, or they carry their own.
     pub(super) period: u64,
-    frequency: u32,
+    /// `None` if the target decides how fast samples come.
+    pub(super) frequency: Option<u32>,
     /// Readable when the collector should come.
     pub(super) bell: OwnedFd,
     alert_until_ns: AtomicU64,
@@ -98,7 +100,9 @@ impl Shared {
             inboxes: rings.into_iter().map(inbox).map(Mutex::new).collect(),
             notices: Mutex::default(),
             period: plan.and_then(Plan::period).unwrap_or(0),
-            frequency: plan.map_or(1, Plan::frequency).max(1),
+            frequency: plan
+                .filter(|it| it.is_paced())
+                .map(|it| it.frequency().max(1)),
             bell: new_bell()?,
             alert_until_ns: 0.into(),
             capturer: OnceLock::new(),
@@ -164,10 +168,10 @@ impl Readers {
                 capturer: capturer.clone(),
                 index,
                 walker: None,
-                rest_until_ns: 0,
+                capture_ns: 0,
+                skipped: 0,
                 watch_until_ns: 0,
-                usual_stop_ns: 0,
-                quickest_stop_ns: SLOWEST_STOP_NS,
+                stops: Stops::default(),
             };
             let stop = readers.stop.clone();
             readers
@@ -194,11 +198,12 @@ struct Reader {
     capturer: Capturer,
     index: usize,
     walker: Option<Walker>,
-    rest_until_ns: u64,
+    /// A slow average of what captures take. Thinning by the last one's would favour some stacks.
+    capture_ns: u64,
+    /// How many samples have been passed over since the last one that was kept.
+    skipped: u64,
     watch_until_ns: u64,
-    /// About the median time from a sample to its thread's leaving the CPU, or 0 at first.
-    usual_stop_ns: u64,
-    quickest_stop_ns: u64,
+    stops: Stops,
 }
 
 impl Reader {
@@ -210,7 +215,9 @@ impl Reader {
             (ring.cpu, ring.capacity as u32)
         };
         stand_by_on(cpu);
-        let nap = (Duration::from_secs(1) * capacity / 3 / shared.frequency).min(LONGEST_NAP);
+        let nap = shared.frequency.map_or(LONGEST_NAP, |hertz| {
+            (Duration::from_secs(1) * capacity / 3 / hertz).min(LONGEST_NAP)
+        });
         let (nap, mut may_nap) = (nap.try_into().ok(), false);
         loop {
             let mut both = [stop, samples].map(|it| PollFd::new(it, PollFlags::IN));
@@ -223,7 +230,7 @@ impl Reader {
             }
             // The thread that owns the ring has ended, so polling it would never wait again.
             let is_hung_up = both[1].revents().contains(PollFlags::HUP);
-            may_nap = self.read(&mut lock(inbox)) || is_hung_up;
+            may_nap = self.read(&mut lock(inbox)) && shared.frequency.is_some() || is_hung_up;
         }
     }
 
@@ -251,17 +258,21 @@ impl Reader {
             let is_last = !std::mem::replace(&mut has_samples, true);
             let sighting = self.capturer.sighting(*pid);
             is_urgent |= sighting.is_none();
-            sample.lacks_capture = sighting.as_ref().is_some_and(|it| it.needs_memory)
-                || sample.pages.size() >= LARGE_STACK;
-            if sample.lacks_capture {
+            let is_large = sample.pages.size() >= LARGE_STACK;
+            // All of a process's samples are treated alike, or thinning would shift weight among them.
+            if sighting
+                .as_ref()
+                .map_or(is_large, |it| self.wants(it, *tid, is_large))
+            {
                 self.watch_until_ns = *time_ns + WATCH_NS;
-                sample.is_passed_over = *time_ns < self.rest_until_ns;
+                (sample.ticks, sample.lacks_capture) = (self.thin(), true);
             }
-            let stop = stop.filter(|it| it.0 == *tid && is_last && *time_ns >= self.rest_until_ns);
-            if stop.is_some_and(|it| self.is_at_once(it.1.saturating_sub(*time_ns))) {
-                let before = sample.pages.size();
+            let stop = stop.filter(|it| it.0 == *tid && is_last && sample.ticks > 0);
+            let before = sample.pages.size();
+            if stop.is_some_and(|it| self.stops.is_at_once(it.1.saturating_sub(*time_ns), before)) {
                 is_urgent |= !self.capture(sample, sighting.as_deref());
-                inbox.bytes += sample.pages.size() - before;
+                sample.captured_bytes = sample.pages.size() - before;
+                inbox.bytes += sample.captured_bytes;
             }
         }
         if is_urgent {
@@ -273,18 +284,26 @@ impl Reader {
         has_samples && monotonic_ns() > self.watch_until_ns
     }
 
-    /// Whether a thread that left its CPU this long after its sample was preempted by the sample's
-    /// own interrupt. The scheduler may instead let it run on, until a later tick.
-    fn is_at_once(&mut self, delay_ns: u64) -> bool {
-        self.quickest_stop_ns = self.quickest_stop_ns.min(delay_ns);
-        let usual = match self.usual_stop_ns {
-            0 => delay_ns,
-            usual if delay_ns < usual => usual - usual / 16,
-            usual => usual + usual / 16,
-        };
-        // Where it always does so, the median is no measure of an interrupt.
-        self.usual_stop_ns = usual.min(4 * self.quickest_stop_ns);
-        delay_ns <= self.usual_stop_ns + self.usual_stop_ns / 5
+    /// Whether a process's walks need captures, and can have them.
+    fn wants(&self, sighting: &Sighting, tid: u32, has_large_stack: bool) -> bool {
+        let needs = sighting.needs_memory.fetch_or(has_large_stack, SeqCst) || has_large_stack;
+        let is_denied = needs && self.capturer.memory(sighting, tid).is_denied.load(SeqCst);
+        self.shared
+            .counts
+            .denials
+            .fetch_add(is_denied.into(), SeqCst);
+        needs && !is_denied
+    }
+
+    /// How many ticks the next sample stands for. With 0 it is passed over.
+    fn thin(&mut self) -> u64 {
+        let hertz = u64::from(self.shared.frequency.unwrap_or(0));
+        let stride = (BUDGET_PARTS * self.capture_ns * hertz).div_ceil(1_000_000_000);
+        self.skipped += 1;
+        match self.skipped >= stride.min(LONGEST_STRIDE) {
+            true => std::mem::take(&mut self.skipped),
+            false => 0,
+        }
     }
 
     /// Returns whether that gave a whole stack.
@@ -297,8 +316,7 @@ impl Reader {
         };
         (sample.read_until_ns, sample.lacks_capture) = (monotonic_ns(), false);
         let took_ns = sample.read_until_ns - begun_ns;
-        let longest_ns = MOST_RESTED_SAMPLES * 1_000_000_000 / u64::from(self.shared.frequency);
-        self.rest_until_ns = sample.read_until_ns + (REST * took_ns).min(longest_ns);
+        self.capture_ns = self.capture_ns - self.capture_ns / 64 + took_ns / 64;
         self.shared.counts.captures.fetch_add(1, SeqCst);
         self.shared.counts.capturing_ns.fetch_add(took_ns, SeqCst);
         is_whole

@@ -1,6 +1,6 @@
 //! What a ring's records say, copied out so that they can be sorted by time.
 
-use rootward_kernel::abi::Thread;
+use rootward_kernel::abi::{Thread, Weight};
 use rootward_kernel::{UserStack, is_kernel_address};
 use rootward_perf::{Attr, Bytes, FIRST_MARKER, Header, IN_KERNEL, Record};
 use rootward_unwind::Ending;
@@ -47,10 +47,22 @@ pub(super) struct Sample {
     pub(super) period: u64,
     /// When its capture ended, or 0.
     pub(super) read_until_ns: u64,
-    /// Whether the thread's next sample is to carry its weight.
-    pub(super) is_passed_over: bool,
+    /// How many samples it stands for, which is 0 if another stands for it.
+    pub(super) ticks: u64,
     /// Whether its walk will probably need memory that could not be read in time.
     pub(super) lacks_capture: bool,
+    /// How much its capture read, even if that was in vain.
+    pub(super) captured_bytes: usize,
+}
+
+impl Sample {
+    pub(super) fn weight(&self) -> Weight {
+        Weight {
+            count: self.ticks,
+            total: self.ticks * self.period,
+            ..Weight::default()
+        }
+    }
 }
 
 impl Happening {
@@ -134,8 +146,9 @@ impl Happening {
             kernel: chain.filter(|_| in_kernel).collect(),
             period: sample.period,
             read_until_ns: 0,
-            is_passed_over: false,
+            ticks: 1,
             lacks_capture: false,
+            captured_bytes: 0,
         }));
         Some(Self {
             pid,

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use procfs::FromRead;
+use procfs::process::Stat;
 use rootward_kernel::abi::Thread;
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
@@ -30,7 +32,14 @@ pub(super) fn threads_of(target: &OpenTarget) -> Result<Vec<Thread>, Error> {
         for tid in numbers_in(&format!("/proc/{pid}/task")) {
             let read = |name| fs::read(format!("/proc/{pid}/task/{tid}/{name}"));
             let name = read("comm").unwrap_or_default();
-            threads.push(thread(pid, tid, name.strip_suffix(b"\n").unwrap_or(&name)));
+            // A main thread that has ended stays listed.
+            let stat = read("stat")
+                .ok()
+                .and_then(|it| Stat::from_read(&it[..]).ok());
+            let is_dead = stat.is_some_and(|it| matches!(it.state, 'Z' | 'X'));
+            threads.extend(
+                (!is_dead).then(|| thread(pid, tid, name.strip_suffix(b"\n").unwrap_or(&name))),
+            );
             match read("children") {
                 Ok(list) => open.extend(
                     (String::from_utf8_lossy(&list).split(' ')).flat_map(str::parse::<u32>),

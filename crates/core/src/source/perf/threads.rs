@@ -12,6 +12,7 @@ use rootward_unwind::state::Cursor;
 use rootward_unwind::{Ending, Walker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::missed::Missed;
 use super::readers::Shared;
 use super::records::{Happening, Sample, What};
 use super::sleepers::{self, Sleeper};
@@ -25,9 +26,6 @@ const LOOK_NS: u64 = 2_000_000;
 const SHORT_NS: u64 = 2 * LOOK_NS;
 /// A sleeper whose stack was not whole is read again after 4, 16, 64, 256 and 1,024 looks.
 const MOST_READINGS: u32 = 6;
-/// Whether the scheduler stops a thread in time does not depend on its stack, so its next sample
-/// can stand for one that was missed. After this many in a row, it is cut instead.
-const MOST_MISSES: u32 = 15;
 /// Reading sleepers must not keep the collector from its rings for longer than this.
 const LONGEST_LOOK_NS: u64 = 5_000_000;
 
@@ -55,12 +53,7 @@ struct Task {
     since_ns: u64,
     /// The time that it has run since its last event.
     running_ns: u64,
-    /// The weight of samples that were passed over.
-    carried: Weight,
-    /// How many of those lacked their capture.
-    misses: u32,
-    /// The last of those, which stands for them all if the thread ends first.
-    last_missed: Option<Box<Sample>>,
+    missed: Missed,
     sleeper: Option<Sleeper>,
     readings: u32,
 }
@@ -122,7 +115,7 @@ impl Threads {
             What::Named { thread, is_exec } => {
                 self.task(pid, tid).thread = thread;
                 if is_exec {
-                    self.task(pid, tid).last_missed = None;
+                    self.task(pid, tid).missed = Missed::default();
                     self.address_spaces.remove(&pid);
                     self.enter(pid, tid, State::Running, time_ns);
                 }
@@ -190,11 +183,16 @@ impl Threads {
         task
     }
 
-    fn add_sample(&mut self, sample: Box<Sample>) {
+    fn add_sample(&mut self, mut sample: Box<Sample>) {
         let header = sample.begun.header;
+        // No occurrence of an event may stand for another.
+        sample.lacks_capture &= self.shared.frequency.is_some();
+        let is_passed_over = sample.ticks == 0 || sample.lacks_capture;
+        self.shared
+            .counts
+            .passed_over
+            .fetch_add(is_passed_over.into(), SeqCst);
         let task = self.task(header.pid, header.tid);
-        task.carried.count += 1;
-        task.carried.total += sample.period;
         // A thread that was found running has had no switch yet.
         if task.state != State::Running {
             task.state = State::Running;
@@ -202,22 +200,14 @@ impl Threads {
                 .since_ns
                 .max(header.time_ns.saturating_sub(sample.period));
         }
-        task.misses += u32::from(sample.lacks_capture && !sample.is_passed_over);
-        if sample.is_passed_over || sample.lacks_capture && task.misses <= MOST_MISSES {
-            if !sample.is_passed_over {
-                task.last_missed = Some(sample);
-            }
-            self.shared.counts.passed_over.fetch_add(1, SeqCst);
-            return;
+        let kept = (sample.ticks > 0).then(|| task.missed.pass(sample));
+        if let Some((sample, mut weight)) = kept.flatten() {
+            let since_ns = std::mem::replace(&mut task.since_ns, header.time_ns);
+            weight.running_ns =
+                std::mem::take(&mut task.running_ns) + header.time_ns.saturating_sub(since_ns);
+            let record = record(task.thread, header.time_ns, weight);
+            self.send(sample.begun, sample.pages, record, sample.kernel);
         }
-        task.running_ns += header.time_ns.saturating_sub(task.since_ns);
-        (task.since_ns, task.misses, task.last_missed) = (header.time_ns, 0, None);
-        let weight = Weight {
-            running_ns: std::mem::take(&mut task.running_ns),
-            ..std::mem::take(&mut task.carried)
-        };
-        let record = record(task.thread, header.time_ns, weight);
-        self.send(sample.begun, sample.pages, record, sample.kernel);
     }
 
     fn enter(&mut self, pid: u32, tid: u32, state: State, time_ns: u64) {
@@ -276,9 +266,9 @@ impl Threads {
     fn end(&mut self, tid: u32, time_ns: u64) {
         if let Some(thread) = self.tasks.get(&tid).map(|it| it.thread) {
             self.enter(thread.pid, tid, State::Unknown, time_ns);
-            let task = self.task(thread.pid, tid);
-            if let Some(sample) = task.last_missed.take() {
-                let record = record(thread, sample.begun.header.time_ns, task.carried);
+            for (sample, weight) in std::mem::take(&mut self.task(thread.pid, tid).missed).finish()
+            {
+                let record = record(thread, sample.begun.header.time_ns, weight);
                 self.send(sample.begun, sample.pages, record, sample.kernel);
             }
         }
