@@ -88,8 +88,15 @@ fn assert_chains(java: &str, flags: &str, arguments: &str, cache: &Workdir) -> S
 #[test]
 fn an_unprivileged_user_gets_exact_chains() {
     let folder = Workdir::with(&[]);
-    folder.run(&format!("cp -r {}/. .; chmod -R a+rX .", program("java-chains")));
-    let seconds = if crate::harness::in_guest() { "10" } else { "2" };
+    folder.run(&format!(
+        "cp -r {}/. .; chmod -R a+rX .",
+        program("java-chains")
+    ));
+    let seconds = if crate::harness::in_guest() {
+        "10"
+    } else {
+        "2"
+    };
     let (java, folder) = (crate::harness::java_in_its_jdk(), folder.path(""));
     let command = [&java, "-Xmx128m", "-cp", &folder, "Chains", seconds];
     let run = crate::harness::record_unprivileged(&command);

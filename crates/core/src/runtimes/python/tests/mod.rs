@@ -119,7 +119,8 @@ while time.process_time() < end: left(); right()";
     assert!(stacks.share(&working) > 0.5, "{stacks}");
     let wrong = working.filter(|frames| {
         let names = Vec::from_iter(python_frames(frames).into_iter().map(function));
-        names != ["<module>", "left", "work"] && names != ["<module>", "right", "right.<locals>.<lambda>", "work"]
+        names != ["<module>", "left", "work"]
+            && names != ["<module>", "right", "right.<locals>.<lambda>", "work"]
     });
     assert_eq!(wrong.total(), 0, "{wrong}");
 }
