@@ -74,7 +74,7 @@ fn a_stack_is_exact_beyond_perfs_copy() {
 
 #[test]
 fn thinning_shifts_no_weight_between_cheap_and_costly_stacks() {
-    let run = record_unprivileged(&["@phases"]);
+    let run = record_unprivileged(&["@near-and-far"]);
     let share = run.stacks.share(&run.stacks.with("deep"));
     assert!(run.figure("/sampling/passed_over") > 100.0);
     assert!((0.44..0.56).contains(&share), "{share}");
@@ -83,7 +83,7 @@ fn thinning_shifts_no_weight_between_cheap_and_costly_stacks() {
 #[test]
 fn wall_time_in_the_kernel_goes_to_no_function_of_the_programs() {
     let running =
-        Run::unprivileged(&["record", "--wall", "@phases", "kernel"]).weighed_by("running");
+        Run::unprivileged(&["record", "--wall", "@near-and-far", "kernel"]).weighed_by("running");
     let in_kernel = running.with("[in the kernel, or between samples]");
     assert!(
         in_kernel.total() > running.with("work").total() / 2,

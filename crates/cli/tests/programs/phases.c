@@ -1,33 +1,76 @@
-// Does the same work in turn at the top of its stack and 400 KiB down, a few samples at a time.
-// With `kernel`, a longer read of /dev/urandom takes the place of the deep work.
-// build phases: gcc -O2 -fno-optimize-sibling-calls $SOURCE -o $OUTPUT
-#include <fcntl.h>
-#include <time.h>
+// Three phases, with a stall of 200 ms before the last. `source` sleeps and wakes `relay`, which
+// wakes the main thread. It prints the wall clock's time as each part begins, and at the end.
+// With two numbers, it just spends that many seconds in its first two phases.
+// build phases: gcc -O2 -g $SOURCE -o $OUTPUT -pthread
+
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
 #include <unistd.h>
 
-#define KEPT __attribute__((noipa))
+#include "spin.h"
 
-KEPT void work(void) {
-    for (volatile int turn = 0; turn < 3000000; turn++)
-        ;
+static sem_t asked, fetched, delivered;
+
+FRAME static void first(double seconds) { spin(seconds); }
+
+FRAME static void second(double seconds) { spin(seconds); }
+
+FRAME static void third(double seconds) { spin(seconds); }
+
+FRAME static void stall(void) {
+    sem_post(&asked);
+    sem_wait(&delivered);
+    STAY();
 }
 
-KEPT void shallow(void) { work(); }
+FRAME static void fetch(void) {
+    usleep(200000);
+    sem_post(&fetched);
+    STAY();
+}
 
-KEPT void deep(int depth) {
-    volatile char room[4096];
-    room[0] = 0;
-    depth ? deep(depth - 1) : work();
+FRAME static void deliver(void) {
+    sem_post(&delivered);
+    STAY();
+}
+
+static void *source(void *unused) {
+    pthread_setname_np(pthread_self(), "source");
+    sem_wait(&asked);
+    fetch();
+    return unused;
+}
+
+static void *relay(void *unused) {
+    pthread_setname_np(pthread_self(), "relay");
+    sem_wait(&fetched);
+    deliver();
+    return unused;
 }
 
 int main(int count, char **words) {
-    static char bytes[4 << 20];
-    int random = open("/dev/urandom", O_RDONLY);
-    while (clock() < (count > 1 ? 1 : 3) * CLOCKS_PER_SEC) {
-        shallow();
-        if (count == 1)
-            deep(100);
-        else if (read(random, bytes, sizeof(bytes)) < 0)
-            return 1;
+    if (count == 3) {
+        first(atof(words[1]));
+        second(atof(words[2]));
+        return 0;
     }
+    pthread_t thread;
+    sem_init(&asked, 0, 0);
+    sem_init(&fetched, 0, 0);
+    sem_init(&delivered, 0, 0);
+    pthread_create(&thread, NULL, source, NULL);
+    pthread_create(&thread, NULL, relay, NULL);
+    double marks[5] = {seconds_of(CLOCK_REALTIME)};
+    first(0.3);
+    marks[1] = seconds_of(CLOCK_REALTIME);
+    second(0.3);
+    marks[2] = seconds_of(CLOCK_REALTIME);
+    stall();
+    marks[3] = seconds_of(CLOCK_REALTIME);
+    third(0.3);
+    marks[4] = seconds_of(CLOCK_REALTIME);
+    for (int index = 0; index < 5; index++)
+        printf("%.6f\n", marks[index]);
 }
