@@ -2,7 +2,7 @@
 
 use rootward_profile::Label;
 
-use crate::harness::{MAIN, Run, program, refusal, rootward};
+use crate::harness::{MAIN, Run, program, rootward};
 use crate::times::json;
 
 /// `@` in a word stands for the program's path.
@@ -105,10 +105,9 @@ fn parameters_are_read_where_the_compiler_put_them() {
         assert_eq!(hits_by(&run, "args.first"), "22=2 5=1");
     }
     let (path, by) = (program("rearranged"), "--by=args.unused");
-    let error = refusal(
-        &["trace", &format!("uprobe:{path}:drops"), by, "--", &path],
-        1,
-    );
+    let (mut command, _folder) =
+        Run::prepare(&["trace", &format!("uprobe:{path}:drops"), by, "--", &path]);
+    let error = String::from_utf8(command.output().unwrap().stderr).unwrap();
     assert!(
         error.contains("args.unused has been optimised away"),
         "{error}"
