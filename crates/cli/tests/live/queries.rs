@@ -108,10 +108,7 @@ fn parameters_are_read_where_the_compiler_put_them() {
     let (mut command, _folder) =
         Run::prepare(&["trace", &format!("uprobe:{path}:drops"), by, "--", &path]);
     let error = String::from_utf8(command.output().unwrap().stderr).unwrap();
-    assert!(
-        error.contains("args.unused has been optimised away"),
-        "{error}"
-    );
+    assert!(error.contains(":drops has been optimised away"), "{error}");
 }
 
 #[test]
