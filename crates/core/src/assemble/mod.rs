@@ -335,6 +335,13 @@ impl<'a> Assembler<'a> {
                 .iter()
                 .rposition(|&address| self.role(address) == Role::Hook);
             kernel = &kernel[last.map_or(0, |last| last + 1)..];
+            // Linux 6.1 may list no symbol for the trampoline that calls an fexit program.
+            if let [first, callers @ ..] = kernel
+                && last.is_some()
+                && self.symbolizer.kernel_frame(*first).module == "[unknown]"
+            {
+                kernel = callers;
+            }
         }
         let is_entry =
             |&address: &u64| origin == Origin::Waker && self.role(address) == Role::InterruptEntry;
