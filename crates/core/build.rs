@@ -64,7 +64,10 @@ fn compile_steps(clang: &mut Clang, folder: &Path, out: &Path, number: u32) -> R
     folders.push(out.into());
     folders.extend(folders_of("rootward_walker")?);
 
-    let (source, entry) = (folder.join("steps.c"), format!("rw_runtime_{number}"));
+    // An architecture's own steps come first.
+    let mut sources = folders.iter().map(|it| it.join("steps.c"));
+    let source = sources.find(|it| it.exists()).ok_or("steps.c is gone")?;
+    let entry = format!("rw_runtime_{number}");
     let flags = [ALIASING, &format!("-DRW_ENTRY={entry}")];
     let mut host = for_host(&folders);
     host.file(&source).flags(flags).try_compile(&entry)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use rootward_build::{
-    Clang, Result, Variant, export_folders, folders_of, link_preload, run, watch, with_arch,
+    Clang, Result, Variant, arch, export_folders, folders_of, link_preload, run, watch, with_arch,
     write_header,
 };
 
@@ -72,11 +72,15 @@ fn build_preload(out: &Path) -> Result {
         [&sources[..], &[libdl]].concat(),
         format!("-I{}", out.display()),
     );
-    let versions = "-Wl,--version-script=preload/versions.map";
-    link_preload(&inputs, &[&headers, versions], &out.join("heap.so"))?;
+    let own = format!("preload/arch/{}", arch());
+    let (own, versions) = (
+        &format!("-I{own}"),
+        &format!("-Wl,--version-script={own}/versions.map"),
+    );
+    link_preload(&inputs, &[&headers, own, versions], &out.join("heap.so"))?;
     link_preload(
         &inputs,
-        &[&headers, versions, "-DRW_WITH_NEW"],
+        &[&headers, own, versions, "-DRW_WITH_NEW"],
         &out.join("heap-new.so"),
     )
 }

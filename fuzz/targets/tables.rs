@@ -30,7 +30,7 @@ fn build(elf: &ElfFile, size: u64) {
     assert_eq!(beyond.map(|gap| gap.end.0), Some(u64::MAX));
     let complex = table.rows().filter(|(_, rule)| rule.kind == RULE_COMPLEX);
     for (offset, _) in complex.take(16) {
-        cfi.evaluate(offset, &[Some(u64::MAX - 3); 17], &mut |at| Some(!at));
+        let _ = cfi.evaluate(offset, &[Some(u64::MAX - 3); 33], true, &mut |at| Some(!at));
     }
 }
 

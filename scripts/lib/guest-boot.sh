@@ -1,26 +1,34 @@
 # shellcheck shell=bash disable=SC2154 # scripts/guest sets $work and $project.
 # Boots a guest, watches over it, and judges its kernel's log.
 
-qemu=(qemu-system-x86_64 -cpu max -smp "${ROOTWARD_GUEST_CPUS:-2}" -m "${ROOTWARD_GUEST_MEMORY:-2048}"
-    -nodefaults -nic none -display none -no-reboot)
 timeout=${ROOTWARD_GUEST_TIMEOUT:-1200}
 silence=${ROOTWARD_GUEST_SILENCE:-90}
 splat='\b(BUG|WARNING|Oops|Kernel panic|UBSAN)\b|INFO: (task .* blocked|rcu_.* stall|trying to)'
 splat+='|LOCKUP|Out of memory: Killed'
+
+# find_emulator: sets `qemu` to the command for a machine with no devices yet.
+find_emulator() {
+    fetch_emulator >"$work/emulator"
+    mapfile -t qemu <"$work/emulator"
+    qemu+=("${machine_options[@]}" -smp "${ROOTWARD_GUEST_CPUS:-2}" -m "${ROOTWARD_GUEST_MEMORY:-2048}"
+        -nodefaults -nic none -display none -no-reboot)
+    # The clock then counts instructions.
+    [[ -z ${ROOTWARD_GUEST_COUNTED:-} ]] || qemu+=(-smp 1 -icount shift=0)
+}
 
 # accelerator IMAGE: kvm or tcg. Inside some virtual machines KVM opens and then runs nothing, so
 # it must boot a kernel as far as its panic for want of a disk. The answer lasts until a reboot.
 accelerator() {
     local answer
     answer=$cache/accelerator-$(</proc/sys/kernel/random/boot_id)
-    if [[ ! -r /dev/kvm || ! -w /dev/kvm ]]; then
+    if [[ $arch != "$(uname -m)" || -n ${ROOTWARD_GUEST_COUNTED:-} || ! -r /dev/kvm || ! -w /dev/kvm ]]; then
         echo tcg
         return
     fi
     if [[ ! -s $answer ]]; then
         rm -f "$cache"/accelerator-*
         timeout --foreground --kill-after=1 5 "${qemu[@]}" -accel kvm -kernel "$1" \
-            -append "console=ttyS0 quiet panic=-1" -serial "file:$work/probe" &>/dev/null || true
+            -append "console=ttyS0 console=ttyAMA0 quiet panic=-1" -serial "file:$work/probe" &>/dev/null || true
         if grep -qs 'Unable to mount root' "$work/probe"; then echo kvm; else echo tcg; fi >"$answer"
     fi
     cat "$answer"
@@ -31,7 +39,7 @@ make_initramfs() (
     rm -rf "$work/initramfs"
     mkdir -p "$work"/initramfs/{dev,disk}
     cd "$work/initramfs" || exit
-    cp -R /bin/busybox "$1/boot-modules" .
+    cp -R "$work/root/bin/busybox" "$1/boot-modules" .
     cat >init <<'INIT'
 #!/busybox sh
 /busybox mount -t devtmpfs devtmpfs /dev
@@ -84,11 +92,9 @@ boot() {
     make_initramfs "$kernel" || die "cannot make the initramfs"
 
     accelerator "$kernel/vmlinuz" >"$work/accelerator"
-    local options="console=ttyS0 loglevel=5 panic=-1 mitigations=off $2"
-    # Bit 6 asks every CPU for its stack.
-    options+=" unknown_nmi_panic panic_print=64"
-    # Else an emulated guest reads the time by system call, where real machines use the vDSO.
-    options+=" tsc=reliable"
+    local options=$boot_options
+    [[ $1 != newest ]] || options=$newest_boot_options
+    options="console=ttyS0 loglevel=5 panic=-1 mitigations=off $options $2"
     # QEMU opens its ports by name, which would truncate our output if that were a file.
     {
         watch_over | {
@@ -98,8 +104,9 @@ boot() {
                 -initrd "$work/initramfs.cpio" \
                 -drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" \
                 -device nvme,drive=disk,serial=root -monitor stdio \
-                -serial "file:$work/console" -serial file:/dev/fd/3 -serial file:/dev/fd/4 \
-                -serial "file:$work/status" 4>&1 >"$work/monitor"
+                -chardev "file,id=console,path=$work/console" -chardev file,id=out,path=/dev/fd/3 \
+                -chardev file,id=errors,path=/dev/fd/4 -chardev "file,id=status,path=$work/status" \
+                "${port_options[@]}" 4>&1 >"$work/monitor"
         } | cat >&2
     } 3>&1 | cat || ended=$?
 

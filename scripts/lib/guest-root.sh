@@ -29,21 +29,27 @@ linked_libraries() {
         -e 's|.*program interpreter: (/.*)\]$|\1|p' | sort -u
 }
 
-# lay_out_root ROOT PATH...: a minimal system, with these files and their libraries.
+# lay_out_root ROOT PATH...: a minimal system, with these files and their libraries. For another
+# architecture, the system is all of $system.
 lay_out_root() {
-    local root=$1 path applet
-    # The host's sh, because busybox's runs its own applets in place of programs on PATH.
-    local paths=(/bin/sh /bin/busybox /etc/ld.so.cache "${@:2}")
-    mkdir -p "$root"/{dev,etc,proc,root,run,sys,tmp,var/tmp,usr/{bin,lib,sbin}}
-    ln -s usr/{bin,lib,sbin} "$root"
+    local root=$1 path applet paths=("${@:2}") busybox=(/bin/busybox)
+    if [[ -n ${system:-} ]]; then
+        cp -a --link "$system" "$root"
+        busybox=("qemu-$arch" "$system/bin/busybox")
+    else
+        mkdir -p "$root"/usr/{bin,lib,sbin}
+        ln -s usr/{bin,lib,sbin} "$root"
+        # The host's sh, because busybox's runs its own applets in place of programs on PATH.
+        paths+=(/bin/sh /bin/busybox /etc/ld.so.cache)
+        mapfile -t -O "${#paths[@]}" paths < <(linked_libraries "${paths[@]}")
+    fi
+    mkdir -p "$root"/{dev,etc,proc,root,run,sys,tmp,var/tmp}
     printf '%s\n' root:x:0:0::/root:/bin/sh nobody:x:65534:65534::/:/bin/sh >"$root/etc/passwd"
     printf '%s\n' root:x:0: nogroup:x:65534: >"$root/etc/group"
-
-    mapfile -t -O "${#paths[@]}" paths < <(linked_libraries "${paths[@]}")
     for path in "${paths[@]}"; do
         copy_path "$root" "$path"
     done
-    for applet in $(/bin/busybox --list); do
+    for applet in $("${busybox[@]}" --list); do
         [[ -e $root/bin/$applet || -L $root/bin/$applet ]] || ln -s busybox "$root/bin/$applet"
     done
     chmod 1777 "$root/tmp" "$root/var/tmp"

@@ -7,7 +7,19 @@ security_suites=(bookworm-security trixie-security)
 kernel_modules=(overlay loop)
 # The root disk needs these, and some builds have them as modules.
 boot_modules=(nvme ext4 crc32c_generic)
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/rootward-dev
+
+# use_architecture ARCH: as `uname -m` spells it. All that follows is about that one's packages.
+use_architecture() {
+    arch=$1 cache=${XDG_CACHE_HOME:-$HOME/.cache}/rootward-dev/$1
+    # shellcheck source=scripts/lib/arch/x86_64.sh
+    source "$(dirname "${BASH_SOURCE[0]}")/arch/$1.sh"
+}
+
+# gcc_for_arch: the newest. Debian's unversioned cross compiler conflicts with gcc-multilib.
+gcc_for_arch() {
+    compgen -c "$arch-linux-gnu-gcc-" | grep -E 'gcc-[0-9]+$' | sort -V | tail -1 ||
+        die "there is no compiler for $arch: run scripts/setup --cross"
+}
 
 # configured_mirror LABEL: where the system's apt gets the Debian archive with that label.
 configured_mirror() {
@@ -45,7 +57,7 @@ update_package_lists() {
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 #clear APT::Architectures;
-APT::Architecture "amd64";
+APT::Architecture "$debian_arch";
 APT::Update::Error-Mode "any";
 Acquire::Retries "3";
 Dir::State::lists "$cache/apt/lists";
@@ -90,35 +102,42 @@ extract_packages() {
     rm -rf "$cache/download"
 }
 
-# images FLAVOUR: the packages of the cloud or rt kernels that the archives offer, oldest first.
+# flavour_of NAME: how the names of its packages end.
+flavour_of() {
+    case $1 in
+    *-rt) echo "rt-$debian_arch" ;;
+    *-16k) echo "$debian_arch-16k" ;;
+    *) echo "cloud-$debian_arch" ;;
+    esac
+}
+
+# images NAME: the packages of that name's flavour that the archives offer, oldest first.
 images() {
     private_apt cache pkgnames linux-image- |
-        grep -E "^linux-image-[0-9]+\.[0-9]+\.[0-9].*-$1-amd64$" | sort -V
+        grep -E "^linux-image-[0-9]+\.[0-9]+\.[0-9].*-$(flavour_of "$1")$" | sort -V
 }
 
 # offered_kernels: a name for each release that the archives offer, such as 6.18 and 6.18-rt.
 offered_kernels() (
     lock_cache
     update_package_lists
-    local name
-    {
-        images cloud | sed -E 's/^linux-image-([0-9]+\.[0-9]+).*/\1/'
-        images rt | sed -E 's/^linux-image-([0-9]+\.[0-9]+).*/\1-rt/'
-    } | sort -uV | while read -r name; do
+    local name suffix
+    for suffix in '' -rt -16k; do
+        { images "$suffix" || true; } | sed -E "s/^linux-image-([0-9]+\.[0-9]+).*/\1$suffix/"
+    done | sort -uV | while read -r name; do
         [[ -z $(package_of "$name") ]] || echo "$name"
     done
 )
 
-# package_of NAME: the latest image whose version begins with NAME, less any -rt.
+# package_of NAME: the latest image whose version begins with NAME, less any -rt or -16k.
 package_of() {
-    local version=${1%-rt} flavour=cloud package needed
-    [[ $1 != *-rt ]] || flavour=rt
+    local version=${1%-*} package needed
     if [[ $version == newest ]]; then
-        versioned_dependencies "linux-image-$flavour-amd64/trixie-backports" | grep -m1 ^linux-image-
+        versioned_dependencies "linux-image-$(flavour_of "$1")/trixie-backports" | grep -m1 ^linux-image-
     else
-        for package in $(images "$flavour" | grep -E "^linux-image-${version//./\\.}[-.+]" | tac); do
+        for package in $(images "$1" | grep -E "^linux-image-${version//./\\.}[-.+]" | tac); do
             # An archive may have dropped a part of it. A cloud kernel boots without its modules.
-            [[ $flavour == cloud ]] && needed='<linux-binary' || needed='<linux-[bm][io]'
+            [[ $1 == "$version" ]] && needed='<linux-binary' || needed='<linux-[bm][io]'
             if ! private_apt cache depends "$package" | grep "$needed" >/dev/null; then
                 echo "$package"
                 break
@@ -196,15 +215,21 @@ fetch_kernel() (
     link_kernel "$1" "$package"
 )
 
-# fetch_emulator: puts a recent QEMU in $cache/qemu, if the system's is older than 8.1. Until then,
-# one CPU could go on running code that another had patched, which crashes a kernel that is traced.
+# fetch_emulator: prints the command of a QEMU for $arch, of 8.1 or later. Until then, one CPU could
+# go on running code that another had patched, which crashes a kernel that is traced.
 fetch_emulator() (
-    local version
-    version=$(qemu-system-x86_64 --version | sed -n 's/^QEMU emulator version \([0-9.]*\).*/\1/p')
-    lock_cache
-    if [[ -d $cache/qemu ]] || dpkg --compare-versions "$version" ge 8.1; then
+    local program=qemu-system-$arch package=$emulator_package version folder
+    version=$("$program" --version | sed -n 's/^QEMU emulator version \([0-9.]*\).*/\1/p')
+    if dpkg --compare-versions "$version" ge 8.1; then
+        echo "$program"
         return
     fi
-    update_package_lists
-    extract_packages "$cache/qemu" qemu-system-{x86,data}/bookworm-backports
+    use_architecture "$(uname -m)"
+    folder=$cache/$package
+    lock_cache
+    if [[ ! -d $folder ]]; then
+        update_package_lists
+        extract_packages "$folder" {"$package",qemu-system-data}/bookworm-backports
+    fi
+    printf '%s\n' "$folder/usr/bin/$program" -L "$folder/usr/share/qemu" -L /usr/share/seabios
 )

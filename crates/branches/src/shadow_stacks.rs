@@ -1,14 +1,12 @@
-//! Before Linux 7.2, a uprobe on a call pushes the return address on the normal stack but not on
-//! the CET shadow stack (see `branch_emulate_op()`), so the return kills the process.
+//! On older kernels, a uprobe on a call leaves a shadow stack without the return address, so the
+//! return kills the process.
 
 use std::{env, fs};
 
 use rootward_core::{Error, ErrorKind, Target};
 use rootward_kernel::Bpf;
 
-use crate::arch::probes::{SHADOW_STACK_TUNABLE, has_shadow_stack};
-
-const FIRST_SAFE_KERNEL: [u32; 2] = [7, 2];
+use crate::arch::probes::{FIRST_SAFE_KERNEL, SHADOW_STACK_TUNABLE, has_shadow_stack};
 
 /// Where to look for a target's shadow stacks.
 #[derive(Clone, Copy)]
@@ -55,10 +53,13 @@ pub(super) fn check(scope: Scope, bpf: &Bpf) -> Result<(), Error> {
     if !is_at_risk {
         return Ok(());
     }
+    let [major, minor] = FIRST_SAFE_KERNEL;
     Err(Error::new(
         ErrorKind::Unsupported,
-        "a target has a shadow stack, and before Linux 7.2 a probe on a call would kill it: run it \
-         without one, or use --from hardware",
+        format!(
+            "a target has a shadow stack, and before Linux {major}.{minor} a probe on a call would \
+             kill it: run it without one, or use --from hardware"
+        ),
     ))
 }
 
@@ -81,7 +82,7 @@ mod tests {
     fn the_kernels_release_is_read() {
         let releases = [
             "6.12.9+deb13-amd64",
-            "7.1.12",
+            "6.17.12",
             "7.2-rc3",
             "7.10.0",
             "10.0.1",

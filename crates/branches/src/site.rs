@@ -10,7 +10,7 @@ use rootward_profile::BranchKind;
 
 use super::text::Thunk;
 use crate::arch::Instruction;
-use crate::arch::branches::{condition_holds, operand, target_computed_by};
+use crate::arch::branches::{condition_holds, operand, target_computed_by, tested_register};
 
 /// Where a branch leads.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +120,7 @@ impl Site {
             flags: operand.flags
                 | if returns { SITE_RETURN } else { 0 }
                 | if self.may_exit { SITE_EXIT } else { 0 },
+            tested: tested_register(&self.instruction).into(),
             ..operand
         }
     }

@@ -23,10 +23,10 @@ pub(super) fn trim(
     let is_ours = |it: &Branch| [it.from, it.to].map(is_kernel_address) == [in_kernel; 2];
     let filled = Branch::decode_all(entries)
         .enumerate()
-        .take_while(|(_, it)| it.from != 0);
+        .take_while(|(_, it)| !it.is_empty());
     let candidates = filled
         // A user path skips over entries into the kernel, but a kernel path starts at one.
-        .filter(|(_, it)| !it.wrong_path && (in_kernel || is_ours(it)))
+        .filter(|(_, it)| !it.wrong_path && (in_kernel || it.is_real() && is_ours(it)))
         .skip_while(|(_, it)| !is_function(it.from) && !is_function(it.to))
         .take_while(|(_, it)| is_ours(it));
     let mut kept: Vec<(usize, Branch)> = Vec::new();
@@ -99,4 +99,28 @@ pub(super) fn one_call(branches: impl Iterator<Item = Branch>, plan: &Plan) -> V
     steps.push(Step::gap(0, Gap::Earlier));
     steps.reverse();
     steps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_path_goes_on_past_the_halves_of_a_system_call() {
+        use BranchKind::{Call, Conditional, ExceptionReturn, Syscall, Unknown};
+        let newest_first = [
+            (0x130, 0x140, Conditional),
+            (0, 0x124, ExceptionReturn),
+            (0x120, 0, Syscall),
+            (0x40, 0x100, Call),
+            (0, 0, Unknown),
+            (0x20, 0x30, Conditional),
+        ];
+        let entries = newest_first
+            .map(|(from, to, kind)| [from, to, (kind as u64) << 20].map(u64::to_le_bytes));
+        let kept = trim(entries.as_flattened().as_flattened(), false, |at| {
+            at >= 0x100
+        });
+        assert_eq!(Vec::from_iter(kept.iter().map(|it| it.0)), [0, 3]);
+    }
 }

@@ -64,7 +64,10 @@ impl Clang {
         clang.args(env::var_os("ROOTWARD_WERROR").map(|_| "-Werror"));
         clang.args((variant == Variant::TaskWork).then_some("-DRW_TASK_WORK"));
         clang.args(folders.iter().map(|it| format!("-I{}", it.display())));
-        clang.args(["-idirafter", &format!("/usr/include/{}-linux-gnu", arch())]);
+        // Debian keeps the kernel's headers in the first, and in the second for a cross build.
+        for folder in ["/usr/include/{}-linux-gnu", "/usr/{}-linux-gnu/include"] {
+            clang.args(["-idirafter", &folder.replace("{}", &arch())]);
+        }
         clang
             .args(flags)
             .arg("-c")

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 
 /// These count anywhere, in any letter case.
 const FRAGMENTS: &str = "x86 amd64 x64_ endbr sysvec common_interrupt entry_syscall retpoline \
-    cpu_core cpu_atom next_ip mnemonic near_branch ip_rel asm!";
+    cpu_core cpu_atom next_ip mnemonic near_branch ip_rel asm! aarch64 arm64 armv8 \
+    yaxpeax pacia autia xpac tpidr el0_ el1_ el1h el0t";
 /// These count as words, or between an identifier's underscores, in any letter case.
 const WORDS: &str = "rax rbx rcx rdx rsi rdi rbp rsp rip r8 r9 r10 r11 r12 r13 r14 r15 eax ebx ecx \
-    edx eflags rflags int3 vex evex avx shstk intel amd zen lbr pebs ibs";
+    edx eflags rflags int3 vex evex avx shstk intel amd zen lbr pebs ibs x0 x1 x8 x9 x16 x17 x19 x20 x21 x22 \
+    x28 x29 x30 xzr lr pstate nzcv adrp stp ldp ldr blr bti pac brbe";
 /// The fields of `pt_regs` that have no name above.
-const FIELDS: &str = "ax bx cx dx si di bp ip cs orig_ax";
+const FIELDS: &str = "ax bx cx dx si di bp ip cs orig_ax orig_x0";
 
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
@@ -51,6 +53,7 @@ fn names_are_seen_in_code_and_only_there() {
         ("elf::R_X86_64_JUMP_SLOT => {}", Some("x86")),
         ("const CALLERS_RBP: usize = 1;", Some("rbp")),
         ("hit->value = regs->ax;", Some("ax")),
+        ("let link = registers[X30];", Some("x30")),
         ("name.strip_prefix(spliced) // as rbp on x86", None),
         ("#include \"arch/x86_64/registers.h\"", None),
         ("#[cfg(target_arch = \"x86_64\")]", None),
@@ -64,7 +67,7 @@ fn only_arch_folders_name_an_architecture() {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let folders = fs::read_dir(crates).unwrap().flat_map(|it| {
         let root = it.unwrap().path();
-        ["src", "bpf", "walker", "include"].map(|folder| root.join(folder))
+        ["src", "bpf", "walker", "include", "preload"].map(|folder| root.join(folder))
     });
     let files = Vec::from_iter(folders.flat_map(sources));
     let mut found = Vec::new();

@@ -16,7 +16,7 @@ mod signature;
 mod source;
 
 pub use address::{ElfAddress, FileOffset};
-pub use arch::{Architecture, Relocation};
+pub use arch::{Abi, Architecture, Relocation};
 pub use error::Error;
 pub use file::{ElfFile, Section, Segment, inflation_limit};
 pub use identity::Identity;

@@ -7,7 +7,7 @@
 
 #include "kernel.h"
 
-#include "arch/x86_64/branch_registers.h"
+#include "branch_registers.h"
 #include "branch_types.h"
 #include "rootward.h"
 
@@ -94,18 +94,16 @@ INLINE uint64_t rw_read_word(uint64_t address, bool in_kernel) {
     return word;
 }
 
-// Not inlined, so that its copy of the registers takes no BPF stack during a walk.
-static __attribute__((noinline)) uint64_t rw_operand(struct pt_regs *regs, const BranchSite *site) {
-    uint64_t words[REGISTER_WORDS], base = site->base, index = site->index;
-    uint64_t sum = site->displacement;
-    bpf_probe_read_kernel(words, sizeof(words), regs);
-    if (base == LOAD_BIAS)
-        sum += rw_hit_pc(regs) - site->address;
-    if (base < REGISTER_WORDS)
-        sum += words[base];
-    if (index < REGISTER_WORDS)
-        sum += words[index] * site->scale;
-    return sum;
+// The word of `regs` at an index, or 0 if there is no such word.
+INLINE uint64_t rw_register_at(struct pt_regs *regs, uint64_t index) {
+    uint64_t address = rw_number((uint64_t)regs) + 8 * index;
+    return index < REGISTER_WORDS ? rw_read_word(address, true) : 0;
+}
+
+INLINE uint64_t rw_operand(struct pt_regs *regs, const BranchSite *site) {
+    uint64_t base = site->base == LOAD_BIAS ? rw_hit_pc(regs) - site->address
+                                            : rw_register_at(regs, site->base);
+    return site->displacement + base + rw_register_at(regs, site->index) * site->scale;
 }
 
 // An interrupt keeps the interrupted task as `current`, but runs on another stack.
@@ -121,7 +119,6 @@ INLINE void rw_describe_hit(BranchHit *hit, struct pt_regs *regs, bool in_kernel
     hit->breaks = rw_branch_state.breaks;
     hit->sp = rw_hit_sp(regs);
     hit->value = rw_hit_value(regs);
-    hit->counter = rw_hit_counter(regs);
     uint64_t top = 0;
     if (in_kernel && !rw_is_on_task_stack(rw_hit_sp(regs)))
         hit->strand = ~(uint64_t)bpf_get_smp_processor_id();
@@ -157,6 +154,7 @@ INLINE int rw_on_site(struct pt_regs *regs, bool in_kernel) {
     if (flags & SITE_EXIT || (flags & SITE_RETURN && rw_is_wanted(rw_hit_value(regs))))
         stack = in_kernel ? rootward_stack_key(regs) : rootward_user_stack_key_sleepable();
     hit.stack = stack;
+    hit.tested = site ? rw_register_at(regs, site->tested) : 0;
     rw_describe_hit(&hit, regs, in_kernel);
     return bpf_ringbuf_output(&rw_hits, &hit, sizeof(hit), BPF_RB_NO_WAKEUP) ? rw_count_loss() : 0;
 }

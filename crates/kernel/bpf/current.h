@@ -11,7 +11,7 @@
 
 // Sets what a runtime's steps need to know of the thread.
 RW_INLINE void rw_note_thread(Cursor *cursor, struct task_struct *task) {
-    cursor->thread_pointer = rw_thread_pointer(task);
+    cursor->thread_pointer = rw_current_thread_pointer(task);
     cursor->address_space = rw_address_space(rw_number((uint64_t)task->mm));
 }
 
@@ -80,14 +80,14 @@ RW_INLINE uint64_t rw_return_probes(void) {
     return probes ? RW_READ(uprobe_task, probes, return_instances) : 0;
 }
 
-RW_FUNCTION uint64_t rw_taken_return(uint64_t slot) {
+RW_FUNCTION uint64_t rw_taken_return(uint64_t sp) {
     uint64_t instance = rw_return_probes();
     for (int depth = 0; depth < RW_MOST_RETURN_PROBES && instance; depth++) {
-        if (RW_READ(return_instance, instance, stack) == slot)
+        if (RW_READ(return_instance, instance, stack) == sp)
             return RW_READ(return_instance, instance, orig_ret_vaddr);
         instance = RW_READ(return_instance, instance, next);
     }
     return 0;
 }
 
-RW_INLINE uint64_t rw_env_taken_return(Walk *walk, uint64_t slot) { return rw_taken_return(slot); }
+RW_INLINE uint64_t rw_env_taken_return(Walk *walk, uint64_t sp) { return rw_taken_return(sp); }

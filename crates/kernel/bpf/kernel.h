@@ -30,7 +30,7 @@
 #define VM_UFFD_MINOR (1ull << 37 | 1ull << 38 | 1ull << 41)
 
 struct bpf_perf_event_data {
-    struct pt_regs regs;
+    bpf_user_pt_regs_t regs;
     uint64_t sample_period;
     uint64_t addr;
 };
@@ -203,8 +203,18 @@ struct task_struct {
     struct css_set *cgroups;
     struct signal_struct *signal;
     struct uprobe_task *utask;
+    struct robust_list_head *robust_list;
     struct sched_entity se;
     struct thread_struct thread;
+};
+
+struct futex_sched_data {
+    struct robust_list_head *robust_list;
+};
+
+// Newer kernels keep a task's futex state together.
+struct task_struct___futex {
+    struct futex_sched_data futex;
 };
 
 // Defined in full: with only a forward declaration, a kfunc that takes it would count as missing.
@@ -222,3 +232,10 @@ struct bpf_iter__task {
 };
 
 #pragma clang attribute pop
+
+// The verifier refuses most arithmetic on a pointer, but treats a negated pointer as a plain
+// number. Negating twice keeps the value.
+static __always_inline uint64_t rw_number(uint64_t pointer_or_number) {
+    asm volatile("%0 = -%0; %0 = -%0" : "+r"(pointer_or_number));
+    return pointer_or_number;
+}

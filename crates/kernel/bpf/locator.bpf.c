@@ -24,7 +24,8 @@ enum { RW_UNSET, RW_CURRENT, RW_PASSED };
 
 // What a locator has done in its current call.
 struct __attribute__((may_alias)) rw_call {
-    uint32_t uses, known, took_entry, kept_frame;
+    uint32_t uses, took_entry, kept_frame;
+    RegisterSet known;
     uint64_t registers[REGISTER_COUNT];
 };
 
@@ -178,13 +179,13 @@ RW_FUNCTION int rootward_set_register(rootward_walk slot, int number, rootward_w
     if (index >= REGISTER_PC)
         return rw_outcome(walk, ENDING_RUNTIME_LOST);
     rw_call(walk)->registers[index] = value;
-    rw_call(walk)->known |= 1u << index;
+    rw_call(walk)->known |= RW_BIT(index);
     return 0;
 }
 
 RW_FUNCTION int rootward_go_on(rootward_walk slot, rootward_word return_address, rootward_word sp) {
     RW_CALL(slot);
-    rw_call(walk)->registers[REGISTER_PC] = return_address;
+    rw_call(walk)->registers[REGISTER_PC] = rw_unsigned(walk, return_address);
     rw_call(walk)->registers[REGISTER_SP] = sp;
     rw_call(walk)->known |= RW_SP_AND_PC;
     return RW_GO_ON;

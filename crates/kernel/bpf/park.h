@@ -151,7 +151,7 @@ RW_FUNCTION uint64_t rw_park(struct rw_scratch *scratch) {
         !(scratch->may_sleep || rw_can_resume()))
         return 0;
     if (!rw_resumes_before_user_mode(scratch)) {
-        if (scratch->walk.cursor.flags & CURSOR_IN_RUNTIME)
+        if (!RW_SEES_FAULTS || scratch->walk.cursor.flags & CURSOR_IN_RUNTIME)
             return 0;
         // Mark every runtime's state as lost, so that the resumed walk enters none of them.
         RuntimeCursor *runtime = &scratch->walk.cursor.runtime;

@@ -47,6 +47,12 @@ RW_FUNCTION int rootward__note_sample(int slot, int kernel_bytes, __u64 ip, __u6
         return 0;
     sample->leaf_kind = LEAF_NONE;
     sample->vma.key = 0;
+    // The compiler passes garbage for an argument that is never read, and the verifier minds.
+    asm volatile("" : : "r"(ip), "r"(flags), "r"(sp));
+    // With no precise events only the side counts, and a program that was built for other registers
+    // does no harm.
+    if (!RW_HAS_PRECISE_EVENTS)
+        ip = kernel_bytes > 0 ? -1 : 0;
     if (rw_state.excluded & (rw_is_kernel_address(ip) ? EXCLUDES_KERNEL : EXCLUDES_USER)) {
         sample->leaf_kind = LEAF_EXCLUDED;
         scratch->has_user_stack = false;

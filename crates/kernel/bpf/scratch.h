@@ -92,10 +92,7 @@ RW_FUNCTION int rw_charge(struct rw_scratch *scratch) {
     return 0;
 }
 
-RW_INLINE void rw_free_scratch(struct rw_scratch *scratch) {
-    asm volatile("" ::: "memory");
-    *(volatile uint64_t *)&scratch->claimed = 0;
-}
+RW_INLINE void rw_free_scratch(struct rw_scratch *scratch) { rw_store_last(&scratch->claimed, 0); }
 
 RW_INLINE void rw_release_scratch(struct rw_scratch *scratch) {
     rw_charge(scratch);

@@ -31,11 +31,4 @@ extern void *bpf_rdonly_cast(const void *object, uint32_t type_id) __ksym __weak
         rw_number(value_);                                                                         \
     })
 
-// The verifier refuses most arithmetic on a pointer, but treats a negated pointer as a plain
-// number. Negating twice keeps the value.
-RW_INLINE uint64_t rw_number(uint64_t pointer_or_number) {
-    asm volatile("%0 = -%0; %0 = -%0" : "+r"(pointer_or_number));
-    return pointer_or_number;
-}
-
 RW_INLINE uint64_t rw_kernel_word(uint64_t address) { return RW_READ(timespec64, address, tv_sec); }

@@ -39,21 +39,17 @@ RW_FUNCTION int rw_send_block(uint64_t key, uint64_t address) {
     return true;
 }
 
-// Sends patches that restore, in the snapshot, the return addresses that uretprobes replaced.
+// Sends the return addresses that uretprobes have replaced.
 RW_FUNCTION int rw_send_taken_returns(uint64_t key, uint64_t trampoline) {
     struct {
         MemoryRecord record;
-        uint64_t word;
-    } patch = {.record = {.kind = RECORD_MEMORY, .key = key}};
+        TakenReturn taken;
+    } sent = {.record = {.kind = RECORD_MEMORY, .key = key}, .taken.trampoline = trampoline};
     uint64_t instance = rw_return_probes();
     for (int depth = 0; depth < RW_MOST_RETURN_PROBES && instance; depth++) {
-        patch.record.address = RW_READ(return_instance, instance, stack);
-        bpf_probe_read_user(&patch.word, sizeof(patch.word), (void *)patch.record.address);
-        // A longjmp leaves stale instances behind, whose stack slots now hold something else.
-        if (patch.word == trampoline) {
-            patch.word = RW_READ(return_instance, instance, orig_ret_vaddr);
-            bpf_ringbuf_output(&rw_records, &patch, sizeof(patch), BPF_RB_NO_WAKEUP);
-        }
+        sent.record.address = RW_READ(return_instance, instance, stack);
+        sent.taken.address = RW_READ(return_instance, instance, orig_ret_vaddr);
+        bpf_ringbuf_output(&rw_records, &sent, sizeof(sent), BPF_RB_NO_WAKEUP);
         instance = RW_READ(return_instance, instance, next);
     }
     return 0;
@@ -65,7 +61,7 @@ RW_FUNCTION int rw_load_saved_register(Walk *walk, uint64_t number) {
     if (!walk || number >= REGISTER_COUNT || rw_register(walk, &value, number))
         return 0;
     walk->cursor.registers[number] = value;
-    walk->cursor.in_memory &= ~(1u << number);
+    walk->cursor.in_memory &= ~RW_BIT(number);
     return 0;
 }
 

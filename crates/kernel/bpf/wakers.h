@@ -25,7 +25,7 @@ RW_FUNCTION uint64_t rw_kernel_path(uint64_t from, uint64_t size) {
     volatile uint64_t end = rw_number(size);
 #pragma nounroll
     for (uint64_t index = 0; index < RW_MOST_PATH_WORDS && 8 * index < end; index++) {
-        if (words[index] >= RW_KERNEL_CODE)
+        if (rw_may_be_kernel_code(words[index]))
             hash = rw_mix(hash, words[index] ^ index << 32);
     }
     return hash;
@@ -76,7 +76,8 @@ RW_FUNCTION int rw_interrupt_frames(int slot, int kernel_bytes) {
     struct rootward__frames *frames = bpf_map_lookup_elem(&rootward__kernel_frames, &slot);
     for (int index = 0; frames && index < KERNEL_FRAMES && index * 8 < kernel_bytes; index++) {
         uint64_t address = frames->addresses[index];
-        if (address >= rw_config.interrupts_start && address < rw_config.interrupts_end)
+        const volatile Extent *stubs = rw_config.interrupt_stubs;
+        if (address - stubs[0].start < stubs[0].size || address - stubs[1].start < stubs[1].size)
             return index + 1;
     }
     return 0;

@@ -62,7 +62,7 @@ __attribute__((always_inline)) int rootward__allow_steps(int slot) {
 // A function under a uretprobe has returned to the trampoline, and not yet to its caller.
 RW_INLINE Ending rw_leave_trampoline(Cursor *cursor, uint64_t probes, uint64_t offset) {
     uint64_t instance = RW_READ(uprobe_task, probes, return_instances);
-    uint64_t sp = RW_READ(return_instance, instance, stack) + sizeof(uint64_t);
+    uint64_t sp = RW_READ(return_instance, instance, stack) + RW_EMPTY_FRAME;
     if (!instance || !rw_trampoline_has_pushed(offset, sp - cursor->registers[REGISTER_SP]))
         return ENDING_INSIDE_PROBE;
     rw_move_to(cursor, RW_READ(return_instance, instance, orig_ret_vaddr), sp, 0);
@@ -97,6 +97,7 @@ RW_INLINE void rw_ready_scratch(struct rw_scratch *scratch, int slot, struct tas
     rw_begin(walk);
     walk->process = slot;
     walk->trampoline = 0;
+    walk->code_mask = rw_config.code_mask;
     walk->cursor.frame_count = 0;
     scratch->record.ending = ENDING_STEPPED;
     walk->snapshot_key = scratch->resumed_key = scratch->paged_in = 0;

@@ -6,6 +6,7 @@
 // which have no version, to the real one. musl never binds to it.
 
 #include "common.h"
+#include "versions.h"
 
 #include <string.h>
 
@@ -35,5 +36,5 @@ static void *ours_if_next(void *handle, const char *name) {
         return (is_special ? dlsym : ours_if_next)(handle, name);                                  \
     }
 
-DLSYM(rw_dlsym_of_libdl, "GLIBC_2.2.5")
+DLSYM(rw_dlsym_of_libdl, OLDEST_GLIBC)
 DLSYM(rw_dlsym_of_libc, "GLIBC_2.34")

@@ -1,6 +1,6 @@
 //! What BPF and user space share beyond the walk itself. The build turns this into a C header.
 
-use rootward_unwind::state::Cursor;
+use rootward_unwind::state::{Cursor, Extent};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::probe_abi::{PREFILTER_STEPS, Step};
@@ -37,10 +37,10 @@ pub struct Config {
     pub cgroup: u64,
     /// The shortest wait that gets a stack.
     pub min_wait_ns: u64,
-    /// The start of the kernel's interrupt entry code.
-    pub interrupts_start: u64,
-    /// Its end.
-    pub interrupts_end: u64,
+    /// The kernel's interrupt entry code.
+    pub interrupt_stubs: [Extent; 2],
+    /// The bits of a return address that are not its signature.
+    pub code_mask: u64,
     /// The time that a thread may spend in walks, on average, per clock tick. Ticks are skipped to
     /// keep to it. With 0, every tick is walked.
     pub tick_allowance_ns: u64,

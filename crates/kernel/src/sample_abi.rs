@@ -44,3 +44,14 @@ pub struct SampleRecord {
     /// The mapping of a leaf that is a user address.
     pub vma: Vma,
 }
+
+/// A return address that a uretprobe has replaced. It comes as memory, at the stack pointer with
+/// which its function was entered.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, KnownLayout)]
+pub struct TakenReturn {
+    /// What stands in its place.
+    pub trampoline: u64,
+    /// The return address.
+    pub address: u64,
+}

@@ -11,6 +11,7 @@ use crate::abi::{
     Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Tag, ThreadStack, WAITS_BLOCKED,
     WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
 };
+use crate::arch::SEES_FAULTS;
 use crate::bpf::CONFIG_MAP;
 use crate::error::{During, Error};
 use crate::successors::{UPROBE_PROGRAM, slot_of};
@@ -82,7 +83,7 @@ pub struct WaitSettings {
     /// The shortest wait that gets a stack.
     pub shortest: Duration,
     /// The addresses of the kernel's interrupt entry code. If given, wakers are recorded.
-    pub interrupt_entries: Option<Range<u64>>,
+    pub interrupt_entries: Option<Vec<Range<u64>>>,
     /// Where a sleeper's stack is walked.
     pub hook: SleeperHook,
 }
@@ -187,7 +188,7 @@ impl Settings {
             "rw_forget_waking" => self.waits.as_ref().is_some_and(WaitSettings::has_wakers),
             "rw_on_scheduled" => hook == Some(&SleeperHook::Tracepoint),
             "rw_on_switch_finished" => matches!(hook, Some(SleeperHook::Kprobe(_))),
-            "rw_on_page_fault" => self.deferral == Some(Deferral::SyscallExit),
+            "rw_on_page_fault" => SEES_FAULTS && self.deferral == Some(Deferral::SyscallExit),
             _ => self.probes.needs(program),
         }
     }
@@ -224,6 +225,7 @@ impl Settings {
             follow,
             cgroup,
             page_size: rustix::param::page_size() as u32,
+            code_mask: rootward_unwind::code_mask(),
             runtimes: self.runtime_bits(),
             spare_slots: self.spare_slots(cpu_count()),
             tick_allowance_ns: self.tick_allowance().unwrap_or_default().as_nanos() as u64,
@@ -242,8 +244,10 @@ impl Settings {
                 | flag(waits.for_cpu, WAITS_FOR_CPU)
                 | flag(waits.hook == SleeperHook::SwitchOut, WAITS_WALKED_EARLY);
             config.min_wait_ns = waits.shortest.as_nanos().try_into().unwrap_or(u64::MAX);
-            let entries = waits.interrupt_entries.clone().unwrap_or_default();
-            (config.interrupts_start, config.interrupts_end) = (entries.start, entries.end);
+            let entries = waits.interrupt_entries.iter().flatten();
+            for (stubs, range) in config.interrupt_stubs.iter_mut().zip(entries) {
+                (stubs.start, stubs.size) = (range.start, range.end.saturating_sub(range.start));
+            }
         }
         config.keeps_times = self.keeps_times.into();
         config

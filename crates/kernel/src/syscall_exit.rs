@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use libbpf_rs::{AsRawLibbpf, Link, OpenObject};
 use libbpf_sys::{BPF_F_SLEEPABLE, BPF_PROG_TYPE_TRACING, BPF_TRACE_RAW_TP};
 
+use crate::arch::SEES_FAULTS;
 use crate::bpf::state;
 use crate::error::{During, Error};
 use crate::{Bpf, lock};
@@ -111,7 +112,7 @@ fn attach(hook: &OwnedFd) -> Result<OwnedFd, Error> {
 pub struct SyscallExitHook {
     bpf: Arc<Bpf>,
     /// The two links, and the hook's program. Another set of programs may bring another.
-    links: Option<(Link, OwnedFd, Arc<OwnedFd>)>,
+    links: Option<(Option<Link>, OwnedFd, Arc<OwnedFd>)>,
     wanted_ns: u64,
 }
 
@@ -139,7 +140,8 @@ impl SyscallExitHook {
         if state!(self.bpf, exit_hook_wanted).swap(0, SeqCst) != 0 {
             self.wanted_ns = now_ns;
             if self.links.is_none() {
-                self.links = Some((self.bpf.attach("rw_on_page_fault")?, attach(&hook)?, hook));
+                let guard = SEES_FAULTS.then(|| self.bpf.attach("rw_on_page_fault"));
+                self.links = Some((guard.transpose()?, attach(&hook)?, hook));
             }
             attached.store(1, SeqCst);
         } else if now_ns > self.wanted_ns + LINGER_NS {

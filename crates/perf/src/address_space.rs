@@ -93,6 +93,11 @@ impl<M: Clone> AddressSpace<M> {
         self.0.values()
     }
 
+    /// Where the highest mapping ends, or 0.
+    pub fn end(&self) -> u64 {
+        self.0.last().map_or(0, |(_, mapping)| mapping.range.end)
+    }
+
     /// How many mappings there are.
     pub fn count(&self) -> usize {
         self.0.size()

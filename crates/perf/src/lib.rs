@@ -4,6 +4,7 @@
 //! Internal to rootward: any release may change any of it.
 
 mod address_space;
+mod arch;
 mod attr;
 mod bytes;
 mod record;
@@ -11,8 +12,9 @@ mod registers;
 mod tracker;
 
 pub use address_space::{AddressSpace, Mapping};
+pub use arch::SAMPLED_REGISTERS;
 pub use attr::{Attr, Callers, FIRST_MARKER, Sample};
 pub use bytes::{Bytes, Damaged};
 pub use record::{FileId, FileNumbers, Header, IN_KERNEL, IN_USER, Mmap, Record, Task};
-pub use registers::{SAMPLED_REGISTERS, UserState};
+pub use registers::UserState;
 pub use tracker::{Process, Tracker};

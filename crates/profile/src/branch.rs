@@ -119,9 +119,16 @@ impl Branch {
         entries.as_chunks().0.iter().map(Self::decode)
     }
 
-    /// Whether the program took it: it is neither an empty slot nor on a wrong path.
+    /// Whether the slot holds nothing. A record with no source but a kind is that of a branch from
+    /// a privilege level that was not recorded.
+    pub fn is_empty(&self) -> bool {
+        self.from == 0 && (self.to == 0 || self.kind == BranchKind::Unknown)
+    }
+
+    /// Whether the program took it, and both its ends are known. Arm's recorder gives zero for an
+    /// end at a privilege level that was not asked for.
     pub fn is_real(&self) -> bool {
-        self.from != 0 && !self.wrong_path
+        self.from != 0 && self.to != 0 && !self.wrong_path
     }
 }
 

@@ -1,7 +1,7 @@
 //! Whole stacks, rightly named, for any Linux program: no rebuild, no frame pointers, no restart.
 //!
 //! A [`Recorder`] starts a [`Recording`] of a [`Target`], and finishing that gives a [`Profile`].
-//! Recording needs root, and Linux 6.1 or later on x86-64.
+//! Recording needs root, and Linux 6.1 or later on x86-64 or arm64.
 //!
 //! ```no_run
 //! use std::fs::File;

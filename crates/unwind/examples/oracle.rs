@@ -7,6 +7,7 @@
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/oracle"]
 mod oracle {
+    pub mod arch;
     pub mod shadow;
     pub mod stepper;
     pub mod target;

@@ -54,6 +54,8 @@ pub enum Ending {
     RanOn,
     /// Without BPF, a waiting thread's stack can be read only while it is blocked.
     WaitUnread,
+    /// The frame belongs to a runtime that has no steps for this CPU.
+    RuntimeUnported,
 }
 
 impl Ending {
@@ -82,6 +84,7 @@ impl Ending {
             Self::FileUnavailable | Self::UnknownFile => "file unavailable",
             Self::RuntimeUnready => "runtime not ready",
             Self::RuntimeLost => "runtime's stack not understood",
+            Self::RuntimeUnported => "runtime is not supported on this CPU",
             Self::OverBudget => "step budget spent",
             Self::RanOn => "thread ran on before its runtime was read",
             Self::WaitUnread => "wait ended before its stack was read",

@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use rootward_elf::{ElfFile, FileOffset};
+use rootward_elf::{Architecture, ElfFile, FileOffset};
 
 use crate::derive::{Derived, Deriver};
 use crate::rule::{RULE_DECLINED, RULE_UNKNOWN, Rule};
-use crate::state::{Descriptor, REGISTER_COUNT};
+use crate::state::Descriptor;
 use crate::{Cfi, Table};
 
 /// Rules that were derived for one run of code.
@@ -111,17 +111,12 @@ impl FileRules {
         Some(function.start)
     }
 
-    pub(crate) fn evaluate(
-        &self,
-        offset: FileOffset,
-        registers: &[Option<u64>; REGISTER_COUNT],
-        read: &mut dyn FnMut(u64) -> Option<u64>,
-    ) -> Option<[Option<u64>; REGISTER_COUNT]> {
-        let cfi = self.cfi.get_or_init(|| Cfi::read(&self.elf));
-        cfi.evaluate(offset, registers, read)
+    pub(crate) fn cfi(&self) -> &Cfi {
+        self.cfi.get_or_init(|| Cfi::read(&self.elf))
     }
 
     fn derive(&self, offset: FileOffset) -> Option<DerivedTable> {
+        (self.elf.architecture() == Some(Architecture::NATIVE)).then_some(())?;
         let deriver = self
             .deriver
             .get_or_init(|| Mutex::new(Deriver::new(&self.elf)));

@@ -16,10 +16,11 @@ pub mod state;
 mod table;
 mod walk;
 
+pub use arch::signing::code_mask;
 pub use cache::TableCache;
-pub use cfi::{Cfi, FoundGoFunction, find_go_functions, is_go};
+pub use cfi::{Caller, Cfi, FoundGoFunction, find_go_functions, is_go};
 pub use ending::Ending;
 pub use file_rules::{DerivedTable, FileRules};
 pub use frame::{FileId, Frame, Item};
 pub use table::{Error as TableError, Table};
-pub use walk::{Code, CodeFile, Process, Stack, Steps, Walker};
+pub use walk::{Code, CodeFile, Process, Stack, Steps, Walker, walk_foreign};

@@ -37,6 +37,8 @@ pub const RULE_IS_PLANTED: u8 = 8;
 pub const RULE_INTERRUPTS_CALLER: u8 = 16;
 /// The code directly follows a `clone`. If the result is zero, this is a new thread's root frame.
 pub const RULE_IS_ROOT_IN_CHILD: u8 = 32;
+/// `return_offset` and `saved` count from `cfa_register`, as in a frame too large for their range.
+pub const RULE_SAVES_FROM_BASE: u8 = 64;
 /// A runtime is asked about the frame first. This flag is never in a table: it is added on lookup,
 /// from the file's descriptor.
 pub const RULE_IS_CLAIMED: u8 = 128;

@@ -21,7 +21,7 @@ pub const OTHER_RUNTIMES: usize = 2;
 /// How many words a runtime can remember about a thread.
 pub const NOTE_WORDS: usize = 2;
 /// How many words a step can use in place of BPF's scarce stack.
-pub const STEP_WORDS: usize = 32;
+pub const STEP_WORDS: usize = 36;
 /// How many ranges of memory the runtimes can add to a snapshot.
 pub const CAPTURED_RANGES: usize = 8;
 
@@ -54,6 +54,8 @@ pub const TLS_BY_OFFSET: u32 = 3;
 /// The constant's high half is the ELF address of a TLS module ID. Its low half is an offset in
 /// that module's TLS block.
 pub const TLS_BY_MODULE: u32 = 4;
+/// As [`TLS_BY_OFFSET`], where the word is a TLS descriptor's argument.
+pub const TLS_BY_DESCRIPTOR: u32 = 5;
 
 /// The tags of the items of `sources.h`. This one's value is the key of a [`Source`].
 pub const SOURCE_FRAME: u8 = 0;
@@ -84,7 +86,7 @@ pub struct Source {
 
 /// A range of file offsets or of addresses.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 pub struct Extent {
     /// Where it starts.
     pub start: u64,

@@ -16,6 +16,8 @@ pub const CURSOR_IN_RUNTIME: u32 = 4;
 pub const CURSOR_DECLINED: u32 = 8;
 /// With [`CURSOR_DECLINED`]: the runtime's own frames replace this one, so it is not kept.
 pub const CURSOR_REPLACED: u32 = 16;
+/// A step by the frame pointer led here, and the stack pointer may be higher than it seems.
+pub const CURSOR_SP_IS_LOW: u32 = 32;
 
 /// Stacks of up to this many frames are exact. Beyond that, repeated frames are folded.
 pub const EXACT_FRAMES: usize = 1024;
@@ -66,9 +68,9 @@ pub struct Cursor {
     /// read only on demand.
     pub registers: [u64; REGISTER_COUNT],
     /// A bit for each register whose value can be recovered.
-    pub known: u32,
+    pub known: RegisterSet,
     /// A bit for each register whose entry is an address.
-    pub in_memory: u32,
+    pub in_memory: RegisterSet,
     /// The `CURSOR_*` flags.
     pub flags: u32,
     /// How many frames the walk has kept.
@@ -130,6 +132,8 @@ pub struct Walk {
     pub process: u64,
     /// The address that uretprobes substitute for return addresses, or 0.
     pub trampoline: u64,
+    /// The bits of a return address that are not its signature.
+    pub code_mask: u64,
     /// An address in the page that the last failed read needed.
     pub absent: u64,
     /// The key under which captured memory is sent, or 0 if there has been no capture.

@@ -55,6 +55,19 @@
             return ending_;                                                                        \
     } while (0)
 
+#define RW_BIT(number) ((RegisterSet)1 << (number))
+#define RW_ALL_REGISTERS (RW_BIT(REGISTER_COUNT) - 1)
+
+// A word of a copy of memory, at any alignment.
+RW_INLINE uint64_t rw_load(const uint8_t *bytes) {
+#ifdef __bpf__
+    typedef uint64_t __attribute__((may_alias)) word;
+#else
+    typedef uint64_t __attribute__((may_alias, aligned(1))) word;
+#endif
+    return *(const word *)bytes;
+}
+
 // Copies the target's memory. It fails unless every byte can be read.
 #ifdef __bpf__
 #include "user_memory.h"

@@ -15,8 +15,9 @@ RW_ENVIRONMENT Ending rw_env_mapping(Walk *walk, uint64_t address);
 // Finds the rule for a frame in walk->mapping.
 RW_ENVIRONMENT Ending rw_env_rule(Walk *walk, Rule *into, uint64_t frame);
 
-// Returns the return address that a uretprobe replaced at stack address `slot`, or 0.
-RW_ENVIRONMENT uint64_t rw_env_taken_return(Walk *walk, uint64_t slot);
+// Returns the return address that a uretprobe replaced in a function that was entered with this
+// stack pointer, or 0.
+RW_ENVIRONMENT uint64_t rw_env_taken_return(Walk *walk, uint64_t sp);
 
 // Returns the descriptor of the runtime that claims a frame in walk->mapping. For a file, call it
 // only if the frame's rule says that it is claimed. For generated code, it may be 0.

@@ -37,9 +37,6 @@ Ending rw_env_read_text(Walk *walk, uint32_t size, uint64_t address) {
     return ENDING_STEPPED;
 }
 
-// A snapshot comes with the return addresses that uretprobes replaced already restored.
-uint64_t rw_env_taken_return(Walk *walk, uint64_t slot) { return 0; }
-
 // Only BPF captures, waits for pages and keeps notes.
 void rw_env_note_runtime(Walk *walk) {}
 void rw_env_capture_line(Walk *walk, uint64_t address) {}

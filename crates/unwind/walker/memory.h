@@ -5,7 +5,10 @@
 #include "common.h"
 #include "machine_registers.h"
 
-#define RW_SP_AND_PC (1u << REGISTER_SP | 1u << REGISTER_PC)
+#define RW_SP_AND_PC (RW_BIT(REGISTER_SP) | RW_BIT(REGISTER_PC))
+// The flag for a step that took the stack pointer to lie just above a saved frame pointer and
+// return address.
+#define RW_ABOVE_RECORD (RW_RECORD_FLOATS ? CURSOR_SP_IS_LOW : 0)
 
 RW_INLINE bool rw_is_in(const Mapping *mapping, uint64_t address) {
     return address - mapping->start < mapping->size;
@@ -19,16 +22,6 @@ RW_INLINE void rw_move_to(Cursor *cursor, uint64_t pc, uint64_t sp, uint32_t fla
     cursor->registers[REGISTER_PC] = pc;
     cursor->registers[REGISTER_SP] = sp;
     cursor->flags = flags;
-}
-
-// A word of a copy of memory, at any alignment.
-RW_INLINE uint64_t rw_load(const uint8_t *bytes) {
-#ifdef __bpf__
-    typedef uint64_t __attribute__((may_alias)) word;
-#else
-    typedef uint64_t __attribute__((may_alias, aligned(1))) word;
-#endif
-    return *(const word *)bytes;
 }
 
 Ending rw_move_window(Walk *walk, uint64_t address);

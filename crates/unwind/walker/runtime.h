@@ -58,6 +58,9 @@ uint64_t rw_host_first_register(Walk *walk, uint32_t number);
 // The length of a C string, up to 512.
 uint64_t rw_text_length(Walk *walk, uint64_t address);
 
+// A larger value in a TLS descriptor is no offset, but the address of a module ID and an offset.
+#define RW_STATIC_TLS_LIMIT (1 << 22)
+
 // The address of a thread-local variable of the runtime's file, by one of the TLS_* ways. It is 0
 // if the thread has no block for that file yet.
 RW_INLINE uint64_t rw_thread_local(Walk *walk, uint32_t kind, uint64_t constant) {
@@ -65,13 +68,18 @@ RW_INLINE uint64_t rw_thread_local(Walk *walk, uint32_t kind, uint64_t constant)
     if (kind == TLS_FIXED)
         return thread + constant;
     uint64_t entry = rw_word_at(walk, walk->cursor.runtime.load_bias + (constant >> 32));
-    if (kind == TLS_BY_OFFSET)
+    if (kind == TLS_BY_OFFSET ||
+        (kind == TLS_BY_DESCRIPTOR && (int64_t)entry < RW_STATIC_TLS_LIMIT))
         return thread + entry + (int32_t)constant;
+    if (kind == TLS_BY_DESCRIPTOR) {
+        constant += rw_word_at(walk, entry + 8);
+        entry = rw_word_at(walk, entry);
+    }
     // glibc's dynamic thread vector has 16 bytes for each module, with its length at index -1.
     uint64_t vector = rw_word_at(walk, thread + RW_THREAD_VECTOR);
     uint64_t block =
         entry > rw_word_at(walk, vector - 16) ? 0 : rw_word_at(walk, vector + 16 * entry);
-    return block && block != ~0ull ? block + (uint32_t)constant : 0;
+    return block && block != ~0ull ? block + (int32_t)constant : 0;
 }
 
 // Makes the step fail, unless it has already.
@@ -174,7 +182,8 @@ int rw_ask(Walk *walk, uint64_t key, uint64_t size);
 // Leaves the claimed frame to its native rule.
 RW_INLINE Ending rw_decline(Walk *walk) {
     RW_TRY(walk->room.failure);
-    walk->cursor.flags = (walk->cursor.flags & CURSOR_AT_INSTRUCTION) | CURSOR_DECLINED;
+    walk->cursor.flags =
+        (walk->cursor.flags & (CURSOR_AT_INSTRUCTION | CURSOR_SP_IS_LOW)) | CURSOR_DECLINED;
     return ENDING_STEPPED;
 }
 
@@ -205,13 +214,13 @@ RW_INLINE Ending rw_stay_at(Walk *walk, uint64_t pc, uint64_t sp) {
 // `number` must be a constant.
 RW_INLINE void rw_give_register(Walk *walk, uint32_t number, uint64_t value) {
     walk->cursor.registers[number] = value;
-    walk->cursor.known |= 1u << number;
-    walk->cursor.in_memory &= ~(1u << number);
+    walk->cursor.known |= RW_BIT(number);
+    walk->cursor.in_memory &= ~RW_BIT(number);
 }
 
 RW_INLINE void rw_give_saved(Walk *walk, uint32_t number, uint64_t address) {
     rw_give_register(walk, number, address);
-    walk->cursor.in_memory |= 1u << number;
+    walk->cursor.in_memory |= RW_BIT(number);
 }
 
 // Capturing. User space finishes a snapshot too late to trust the target's heap. So BPF first calls

@@ -162,7 +162,7 @@ RW_FUNCTION Ending rw_return_through(Walk *walk, uint64_t slot) {
     if (!walk)
         return ENDING_RUNTIME_LOST;
     RW_TRY(walk->room.failure);
-    RW_TRY(rw_read_return(walk, &pc, slot));
+    RW_TRY(rw_read_return(walk, &pc, slot, slot + sizeof(pc)));
     walk->cursor.known &= RW_PRESERVED_MASK | RW_SP_AND_PC;
     rw_move_to(&walk->cursor, pc, slot + sizeof(pc), 0);
     return ENDING_STEPPED;

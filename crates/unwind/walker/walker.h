@@ -5,6 +5,9 @@
 #include "calls.h"
 #include "native.h"
 
+// The kernel's limit on a new program's arguments and environment.
+#define RW_LARGEST_ARGUMENTS (6 << 20)
+
 // Kept small because the verifier checks each such step, at about a thousand instructions apiece.
 #define RW_PLAIN_STEPS_AT_ONCE 32
 
@@ -113,7 +116,8 @@ RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
         const Rule *rule = &entry->rule;
         uint64_t cfa = sp + rule->cfa_offset;
         if (!rw_is_plain(rule) || rule->cfa_offset == RW_EMPTY_FRAME ||
-            !rw_read_window(walk, &caller, cfa + rule->return_offset) || caller == walk->trampoline)
+            !rw_read_window(walk, &caller, cfa + rule->return_offset) ||
+            (caller = rw_unsigned(walk, caller)) == walk->trampoline)
             break;
         if (rw_likely(cursor->frame_count < EXACT_FRAMES))
             rw_append(walk, frame);
@@ -146,6 +150,16 @@ RW_INLINE Ending rw_offer(Walk *walk, CachedRule *entry, uint64_t frame) {
     return ENDING_UNKNOWN_CODE;
 }
 
+// Whether the stack pointer is the one that the process began with, which points at argc and argv.
+// musl's entry clears the link register and only jumps on, so it leaves no frame of its own.
+RW_FUNCTION int rw_is_initial_stack(Walk *walk) {
+    if (!walk)
+        return false;
+    uint64_t sp = walk->cursor.registers[REGISTER_SP], count = 0, first = 0;
+    return !rw_read_word(walk, &count, sp) && !rw_read_word(walk, &first, sp + 8) &&
+           first - sp < RW_LARGEST_ARGUMENTS && count - 1 < (first - sp) / 8;
+}
+
 // If the step does not end as ENDING_STEPPED, the cursor is unchanged and the frame is pending.
 RW_FUNCTION Ending rw_step(Walk *walk) {
     if (!walk)
@@ -157,6 +171,8 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
     uint64_t address = pc - 1 + (flags & CURSOR_AT_INSTRUCTION);
 
     if (rw_unlikely(!rw_is_in(&walk->mapping, address))) {
+        if (RW_SET_BY_CALL && !pc && rw_is_initial_stack(walk))
+            return ENDING_WHOLE;
         if (!pc && !flags)
             return ENDING_NO_CALLER;
         Ending ending = rw_change_mapping(walk, address);
@@ -187,6 +203,11 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
         frame += pc - address;
     else if (rw_unlikely(unproven))
         RW_TRY(rw_prove_return(walk, pc));
+    if (RW_RECORD_FLOATS && rw_unlikely(flags & CURSOR_SP_IS_LOW) &&
+        (ending = rw_settle_sp(walk, &entry->rule))) {
+        walk->pending_frame = frame;
+        return ending;
+    }
 
     if (rw_unlikely(entry->rule.flags & RULE_IS_CLAIMED ||
                     (frame & FRAME_ANONYMOUS && walk->mapping.rules)))

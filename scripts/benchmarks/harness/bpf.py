@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-SYS_BPF = 321
+SYS_BPF = {"x86_64": 321, "aarch64": 280}[os.uname().machine]
 MAP_LOOKUP_ELEM, MAP_GET_FD_BY_ID, ENABLE_STATS = 1, 14, 32
 STATS_RUN_TIME = 0
 ARRAY_OF_MAPS = 12

@@ -3,3 +3,6 @@
 /// Its name in OpenTelemetry's semantic conventions.
 #[cfg(target_arch = "x86_64")]
 pub(crate) const HOST_ARCH: &str = "amd64";
+/// Its name in OpenTelemetry's semantic conventions.
+#[cfg(target_arch = "aarch64")]
+pub(crate) const HOST_ARCH: &str = "arm64";

@@ -1,7 +1,9 @@
 //! All that this crate knows of the CPU that it runs on. Each architecture's folder has the same
 //! files.
 
-mod x86_64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod native;
 
+pub(crate) use native::*;
 pub(crate) use rootward_elf::arch::NativeInstruction as Instruction;
-pub(crate) use x86_64::*;

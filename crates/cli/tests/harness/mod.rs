@@ -7,6 +7,9 @@
     reason = "each test binary uses a part"
 )]
 
+#[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
+pub mod arch;
 mod background;
 mod cgroup;
 mod forgeries;
@@ -21,6 +24,7 @@ mod told;
 mod unprivileged;
 mod workdir;
 
+pub use arch::LIBC;
 pub use background::{Background, RECORDING, wait_until};
 pub use cgroup::Cgroup;
 pub use forgeries::assert_forgeries_cut;
@@ -37,6 +41,16 @@ pub use workdir::Workdir;
 
 pub fn in_guest() -> bool {
     std::env::var_os("ROOTWARD_IN_GUEST").is_some()
+}
+
+/// What an instruction does to the flow of control.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flow {
+    Next,
+    Conditional,
+    Jump,
+    Call,
+    Return,
 }
 
 /// The frames from the root to `main` under glibc.

@@ -6,6 +6,7 @@
 //! which `sh` runs in the folder of built programs. Under one name, several lines run in turn.
 
 use std::collections::BTreeMap;
+use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -57,7 +58,7 @@ fn sources() -> impl Iterator<Item = PathBuf> {
     let runtimes = fs::read_dir(RUNTIMES).unwrap();
     let folders = runtimes.map(|entry| entry.unwrap().path().join("tests/programs"));
     folders
-        .chain([SOURCES.into()])
+        .chain([SOURCES.into(), Path::new(SOURCES).join("arch").join(ARCH)])
         .flat_map(fs::read_dir)
         .flatten()
         .map(|entry| entry.unwrap().path())
@@ -82,7 +83,17 @@ fn build(source: &Path, steps: &[String], output: &Path) {
     let mut shell = Command::new("sh");
     shell.args(["-ec", &steps.join("\n")]).current_dir(BUILT);
     if !shell
-        .env("CPATH", SOURCES)
+        .env("CPATH", format!("{SOURCES}:{SOURCES}/arch/{ARCH}"))
+        .env("ARCH", ARCH)
+        .envs(
+            ["PROTECTED", "UNPROTECTED"]
+                .into_iter()
+                .zip(super::arch::PROTECTION),
+        )
+        .env(
+            "KERNEL_HEADERS",
+            format!("-I/usr/include/{ARCH}-linux-gnu -I/usr/{ARCH}-linux-gnu/include"),
+        )
         .env("SOURCE", source)
         .env("OUTPUT", output)
         .status()

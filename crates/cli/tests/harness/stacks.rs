@@ -37,6 +37,10 @@ impl Stacks {
         self.filter(|frames| frames.iter().any(|each| each == frame))
     }
 
+    pub fn in_system_calls(&self) -> Self {
+        self.with(&format!("{}_[k]", super::arch::SYSTEM_CALL))
+    }
+
     /// The stacks that carry the reason why they were cut or lost.
     pub fn incomplete(&self) -> Self {
         self.filter(|frames| {

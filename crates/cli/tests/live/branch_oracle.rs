@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use crate::branches::Traced;
-use crate::harness::program;
+use crate::harness::{Flow, arch, program};
 
 const DEPTH: usize = 2;
 /// Where a program that is not position-independent is linked.
@@ -15,7 +15,7 @@ type Path = (Vec<(u64, u64, Option<u64>)>, i64);
 
 struct Instruction {
     function: String,
-    text: String,
+    flow: Flow,
     next: u64,
 }
 
@@ -31,17 +31,14 @@ fn hex(text: &str) -> u64 {
 
 fn disassemble(program: &str) -> BTreeMap<u64, Instruction> {
     let (mut code, mut function) = (BTreeMap::new(), "");
-    let listing = output(&["objdump", "-d", "--insn-width=15", program]);
+    let listing = std::fs::read_to_string(format!("{program}.listing")).unwrap();
     for line in listing.lines() {
-        if let [address, bytes, text] = Vec::from_iter(line.split('\t'))[..] {
+        if let [address, bytes, text] = Vec::from_iter(line.splitn(3, '\t'))[..] {
             let offset = hex(address.trim_end_matches(':')) % FIXED_BASE;
             let instruction = Instruction {
                 function: function.into(),
-                text: text
-                    .trim_start_matches("notrack ")
-                    .trim_start_matches("bnd ")
-                    .into(),
-                next: offset + bytes.split_whitespace().count() as u64,
+                flow: arch::flow_of(text),
+                next: offset + bytes.replace(' ', "").len() as u64 / 2,
             };
             code.insert(offset, instruction);
         } else if let Some((_, name)) = line.split_once(" <") {
@@ -53,21 +50,25 @@ fn disassemble(program: &str) -> BTreeMap<u64, Instruction> {
 
 /// The path of the call whose first instruction opens the trace, unless it is thrown out of.
 fn path_of(trace: &[[u64; 3]], code: &BTreeMap<u64, Instruction>) -> Option<Path> {
-    let (mut frames, mut branches) = (vec![trace[0][1]], Vec::new());
+    let (mut frames, mut branches) = (vec![(trace[0][1], 0)], Vec::new());
     for pair in trace.windows(2) {
-        let ([offset, sp, rax], [next, ..]) = (pair[0], pair[1]);
-        frames.retain(|&frame| frame >= sp);
+        let ([offset, sp, value], [next, next_sp, _]) = (pair[0], pair[1]);
+        // A call need not move the stack pointer, so its end may show only in the pc.
+        frames.retain(|&frame| frame.0 >= sp && frame != (sp, offset));
         let (depth, instruction) = (frames.len().checked_sub(1)?, &code[&offset]);
-        let is = |mnemonic| instruction.text.starts_with(mnemonic);
-        if is("ret") && depth == 0 {
+        if instruction.flow == Flow::Return && depth == 0 {
             branches.push((0, offset, None));
-            return Some((branches, (rax as i32).into()));
+            return Some((branches, (value as i32).into()));
         }
-        let is_taken = is("call") || is("ret") || is("jmp") || is("j") && next != instruction.next;
+        let is_taken = match instruction.flow {
+            Flow::Next => false,
+            Flow::Conditional => next != instruction.next,
+            _ => true,
+        };
         if is_taken && depth <= DEPTH && !instruction.function.contains("plt") {
             branches.push((depth as u64, offset, Some(next)));
         }
-        frames.extend(is("call").then_some(sp - 8));
+        frames.extend((instruction.flow == Flow::Call).then_some((next_sp, instruction.next)));
     }
     None
 }

@@ -104,7 +104,7 @@ fn a_path_shows_its_lines_its_callees_and_its_whole_stack() {
         "\n  call   parse+0x",
         "\n      call   number+0x",
         "\n          [not followed]\n",
-        " parser.cc:36 ",
+        " parser.cc:42 ",
         "  if ((part = number(text)) < 0)\n",
         "    _start\n",
     ] {
@@ -236,7 +236,7 @@ fn a_kernel_function_s_two_einvals_are_two_paths_or_it_is_refused_with_the_cause
         assert!(traced.json["returns"] == 6 && traced.json["matched"] == 5);
         let stack = Traced::stack(&traced.paths()[0]);
         assert!(
-            stack.contains("do_syscall_64;") && stack.contains(";make_map;main;"),
+            stack.contains(crate::harness::arch::SYSTEM_CALL) && stack.contains(";make_map;main;"),
             "{stack}"
         );
         assert!(

@@ -1,5 +1,6 @@
 //! Stacks of every shape, held against chains that are known by construction.
 
+use crate::harness::arch::VDSO;
 use crate::harness::{MAIN, Run, Stacks, in_guest, program};
 
 /// The argument of `shapes`, and a chain that it then spins under. Names in libc are left open,
@@ -112,7 +113,7 @@ fn deeper_recursion_keeps_both_ends() {
 fn the_vdso_leads_to_its_caller() {
     for force in ["", "snapshots"] {
         let run = Run::forcing(force, &["record", "--", &program("stubs"), "clock"]);
-        let chain = format!("{MAIN};read_clock;clock_gettime;__vdso_clock_gettime");
+        let chain = format!("{MAIN};read_clock;clock_gettime;{VDSO}clock_gettime");
         run.stacks.with("read_clock").assert_chain(&chain);
         run.stacks.assert_whole(0.99);
     }
@@ -120,7 +121,7 @@ fn the_vdso_leads_to_its_caller() {
 
 #[test]
 fn a_plt_stub_leads_to_its_caller() {
-    for build in ["stubs", "stubs-ibt", "stubs-lld"] {
+    for build in ["stubs", "stubs-guarded", "stubs-lld"] {
         let run = Run::of(&["record", "-F", "4999", "--", &program(build)]);
         let chain = format!("{MAIN};call_library;labs@plt");
         let (exact, all) = run.stacks.judge_chain(&chain);
@@ -162,6 +163,7 @@ fn three_million_rows_fit() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_32_bit_process_is_cut_with_that_reason() {
     let run = Run::of(&["record", "--", &program("chain-32")]);
     let cut = run.stacks.with("[incomplete: 32-bit process]");
@@ -185,7 +187,7 @@ fn rust_gives_its_chains() {
     stacks.assert_chain(&format!(
         "{MAIN};...;chain::main;chain::outer;chain::in_main"
     ));
-    stacks.assert_chain("clone3;start_thread;...;chain::outer;chain::in_worker");
+    stacks.assert_chain("*;start_thread;...;chain::outer;chain::in_worker");
 }
 
 #[test]

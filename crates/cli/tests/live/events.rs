@@ -87,10 +87,7 @@ fn kernel_frames_of_a_precise_event_have_no_markers() {
     let sound = stacks.filter(|frames| frames.iter().all(is_named));
     let sound = sound.filter(|frames| frames[frames.len() - 1].ends_with("_[k]"));
     assert_eq!(sound.total(), stacks.total(), "{stacks}");
-    assert!(
-        stacks.share(&stacks.with("do_syscall_64_[k]")) > 0.5,
-        "{stacks}"
-    );
+    assert!(stacks.share(&stacks.in_system_calls()) > 0.5, "{stacks}");
 }
 
 #[test]

@@ -180,7 +180,7 @@ fn kernel_and_vdso_frames_are_identified_and_named() {
     let run = Run::of(&["record", "--", &program("kernel-work"), "open", "/"]);
     let notes = std::fs::read("/sys/kernel/notes").unwrap();
     let notes = String::from_iter(notes.iter().map(|byte| format!("{byte:02x}")));
-    let id = run.identity_of("do_syscall_64");
+    let id = run.identity_of(crate::harness::arch::SYSTEM_CALL);
     assert!(id.len() >= 16 && notes.contains(&id), "{id}");
     assert!(run.figure("/frames/named_share") > 0.99);
 }

@@ -221,7 +221,7 @@ fn a_file_truncated_while_we_read_it_costs_only_its_own_names() {
     let run = workdir.record(
         "ulimit -c 0
          for pause in 0.002 0.005 0.01 0.02 0.1; do
-             cp remap app; /lib64/ld-linux-x86-64.so.2 ./app elsewhere part &
+             cp remap app; /lib/$(uname -m)-linux-gnu/ld-linux-* ./app elsewhere part &
              sleep $pause; truncate -s 5000 app; wait
          done
          ./twin-b 0.1",

@@ -14,7 +14,7 @@ fn xz_is_whole_and_the_user_is_told_what_root_would_add() {
     let input = if in_guest() {
         "/usr/bin/xz"
     } else {
-        "/usr/lib/x86_64-linux-gnu/libc.so.6"
+        crate::harness::LIBC
     };
     let run = record_unprivileged(&["/usr/bin/xz", "-6", "--stdout", input, input, input]);
     run.stacks.assert_whole(0.99);

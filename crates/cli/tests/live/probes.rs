@@ -72,7 +72,7 @@ fn a_running_program_is_probed_though_its_file_was_replaced() {
     let workdir = Workdir::with(&["probed"]);
     // The shell's `read` builtin calls libc's function of that name.
     let mut running = workdir.start(
-        "cp /lib/x86_64-linux-gnu/libc.so.6 .
+        "cp /lib/$(uname -m)-linux-gnu/libc.so.6 .
          LD_LIBRARY_PATH=$PWD exec sh -c 'echo ready; read cue; read last'",
     );
     workdir.run("mv probed libc.so.6");
@@ -98,7 +98,7 @@ fn one_system_calls_tracepoint_is_counted() {
         "reach;getppid",
         200,
     );
-    assert_eq!(run.stacks.with("do_syscall_64_[k]").total(), 200);
+    assert_eq!(run.stacks.in_system_calls().total(), 200);
     assert!(!run.stacks.to_string().contains("bpf_"), "{}", run.stacks);
 }
 

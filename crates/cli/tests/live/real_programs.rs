@@ -45,7 +45,7 @@ fn is_whole_cold_and_in_bpf_warm(command: &[&str]) {
 
 #[test]
 fn xz() {
-    let input = "/usr/lib/x86_64-linux-gnu/libc.so.6";
+    let input = crate::harness::LIBC;
     is_whole_cold_and_in_bpf_warm(&["xz", "-6", "--stdout", input]);
 }
 

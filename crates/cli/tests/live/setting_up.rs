@@ -89,7 +89,7 @@ fn it_works_without_tracefs_or_a_pmu() {
 fn it_works_without_a_list_of_modules() {
     let script = "[ ! -e /proc/modules ] || mount --bind /dev/null /proc/modules";
     let run = works(&format!("{script}; {}", hiding("/sys/module")));
-    assert!(run.stacks.with("do_syscall_64_[k]").total() > 0);
+    assert!(run.stacks.in_system_calls().total() > 0);
 }
 
 #[test]

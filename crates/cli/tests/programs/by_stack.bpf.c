@@ -1,7 +1,7 @@
 // Counts the target's calls of read by stack, in a hook that may not sleep.
 // build by-stack.o: headers=$(dirname "$SOURCE")/../../../kernel/include
 // build by-stack.o: clang -target bpf -O2 -g -Wall -Werror -c $SOURCE -o $OUTPUT \
-// build by-stack.o:     -I "$headers" -I /usr/include/x86_64-linux-gnu
+// build by-stack.o:     -I "$headers" $KERNEL_HEADERS
 
 #include <asm/unistd.h>
 #include <linux/bpf.h>

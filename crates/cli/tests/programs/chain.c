@@ -1,7 +1,6 @@
 // Spins under main;outer;middle;inner for the given seconds, once it has said that it is ready.
 // build chain: gcc -O2 -fomit-frame-pointer $SOURCE -o $OUTPUT
 // build chain-lines: gcc -O2 -g $SOURCE -o $OUTPUT
-// build chain-32: gcc -O2 -m32 $SOURCE -o $OUTPUT
 
 #include <stdio.h>
 #include <stdlib.h>

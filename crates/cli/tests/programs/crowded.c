@@ -1,5 +1,5 @@
 // Has COUNT of something, made before or after its cue. usage: crowded KIND COUNT [early]
-// build crowded: gcc -O2 -fomit-frame-pointer -fcf-protection=none -pthread $SOURCE -o $OUTPUT
+// build crowded: gcc -O2 -fomit-frame-pointer $UNPROTECTED -pthread $SOURCE -o $OUTPUT
 
 #define _GNU_SOURCE
 #include <fcntl.h>

@@ -15,8 +15,8 @@
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
-#include <x86intrin.h>
 
+#include "machine.h"
 #include "spin.h"
 
 #define PAGE 4096
@@ -54,7 +54,7 @@ FRAME void compute(void) {
     while (seconds_of(CLOCK_THREAD_CPUTIME_ID) < end) {
         evict();
         // Less than a tick, also under emulation, so that most samples meet absent pages.
-        for (uint64_t start = __rdtsc(); __rdtsc() - start < 500000;)
+        for (uint64_t start = cycles(); cycles() - start < 500000;)
             burn(1000);
     }
 }

@@ -1,7 +1,7 @@
 // Counts the hits of a uprobe in which another thread changed the program's own variables. It makes
 // no call of rootward_use_task_stack.
 // build interleaved.o: clang -target bpf -O2 -g -Wall -Werror -c $SOURCE -o $OUTPUT \
-// build interleaved.o:     -I "${SOURCE%/cli/*}/kernel/include" -I /usr/include/x86_64-linux-gnu
+// build interleaved.o:     -I "${SOURCE%/cli/*}/kernel/include" $KERNEL_HEADERS
 
 #include <linux/bpf.h>
 

@@ -1,7 +1,9 @@
 // Parses 200 seeded random inputs, with a jump table, recursion, a cold part and exceptions.
 // usage: parser run | threads | steps | time ROUNDS | time-steps
-// build parser-gcc: g++ -O2 -g -fcf-protection=full -pthread $SOURCE -o $OUTPUT
+// build parser-gcc: g++ -O2 -g $PROTECTED -pthread $SOURCE -o $OUTPUT
+// build parser-gcc: objdump -d --insn-width=15 $OUTPUT >$OUTPUT.listing
 // build parser-clang: clang++ -O2 -gdwarf-4 -fno-pie -no-pie -pthread $SOURCE -o $OUTPUT
+// build parser-clang: objdump -d --insn-width=15 $OUTPUT >$OUTPUT.listing
 
 #include <errno.h>
 #include <pthread.h>
@@ -10,10 +12,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ptrace.h>
+#include <sys/uio.h>
 #include <sys/user.h>
+#include <elf.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "machine.h"
 
 #define APART extern "C" __attribute__((noinline))
 
@@ -122,7 +128,7 @@ static long parse_all(bool in_threads) {
 }
 
 // Single-steps a child through every input. It may print each of our own instructions' offset,
-// stack pointer and rax.
+// stack pointer and return value.
 static void step(bool prints) {
     pid_t child = fork();
     if (!child) {
@@ -132,10 +138,14 @@ static void step(bool prints) {
     }
     for (int status; waitpid(child, &status, 0) == child && WIFSTOPPED(status);) {
         user_regs_struct now;
-        ptrace(PTRACE_GETREGS, child, 0, &now);
-        unsigned long offset = now.rip - (size_t)&__executable_start;
+        iovec room = {&now, sizeof(now)};
+        ptrace(PTRACE_GETREGSET, child, NT_PRSTATUS, &room);
+        struct {
+            unsigned long long pc, sp, value;
+        } at = {STEPPED(now)};
+        unsigned long offset = at.pc - (size_t)&__executable_start;
         if (prints && offset < (size_t)(&etext - &__executable_start))
-            printf("%lx %llx %llx\n", offset, now.rsp, now.rax);
+            printf("%lx %llx %llx\n", offset, at.sp, at.value);
         ptrace(PTRACE_SINGLESTEP, child, 0, 0);
     }
 }

@@ -8,6 +8,7 @@
 #include <sys/sdt.h>
 #include <unistd.h>
 
+#include "machine.h"
 #include "spin.h"
 
 __attribute__((section(".probes"))) volatile unsigned short shop_sale_semaphore;
@@ -20,8 +21,8 @@ FRAME long target(long value) {
 }
 
 // Never called: only its first instruction matters.
-__asm__(".text\n.type vector_first, @function\nvector_first:\n"
-        "vpcmpeqb %ymm0, %ymm1, %ymm1\nret\n.size vector_first, . - vector_first\n");
+__asm__(".text\n.type vector_first, @function\nvector_first:\n" UNPROBEABLE
+        "\nret\n.size vector_first, . - vector_first\n");
 
 static void *choose(void) { return target; }
 long chosen(long) __attribute__((ifunc("choose")));

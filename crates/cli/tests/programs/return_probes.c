@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "machine.h"
 #include "spin.h"
 
 extern char __executable_start[], etext[];
@@ -43,7 +44,7 @@ FRAME void outer(void) {
 }
 
 // It starts with a one-byte push, so the rule just past the breakpoint is not yet true.
-FRAME void brief(void) { __asm__ volatile("" ::: "rbx"); }
+FRAME void brief(void) { __asm__ volatile("" ::: PRESERVED); }
 
 FRAME void call_often(void) {
     double end = seconds_of(CLOCK_THREAD_CPUTIME_ID) + 0.2;

@@ -1,7 +1,7 @@
 // Counts a perf event's periods by stack.
 // build samples.o: clang -target bpf -O2 -g -Wall -Werror -c $SOURCE -o $OUTPUT \
 // build samples.o:     -I "$(dirname "$SOURCE")/../../../kernel/include" \
-// build samples.o:     -I /usr/include/x86_64-linux-gnu -D__x86_64__
+// build samples.o:     $KERNEL_HEADERS -D__${ARCH}__
 
 #include <linux/bpf.h>
 #include <linux/bpf_perf_event.h>

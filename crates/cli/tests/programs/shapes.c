@@ -2,7 +2,7 @@
 // clang-format off
 // build shapes: gcc -O2 -fomit-frame-pointer $SOURCE -o $OUTPUT
 // build shapes-O0: gcc -O0 $SOURCE -o $OUTPUT
-// build shapes-hardened: gcc -O2 -fcf-protection -fstack-clash-protection -fno-plt -z now $SOURCE -o $OUTPUT
+// build shapes-hardened: gcc -O2 $PROTECTED -fstack-clash-protection -fno-plt -z now $SOURCE -o $OUTPUT
 // build shapes-static: gcc -O2 -static $SOURCE -o $OUTPUT
 // build shapes-static-pie: gcc -O2 -static-pie $SOURCE -o $OUTPUT
 // build shapes-no-pie: gcc -O2 -fno-pie -no-pie $SOURCE -o $OUTPUT
@@ -15,9 +15,9 @@
 // build shapes-huge-pages: gcc -O2 -z max-page-size=0x200000 -z noseparate-code $SOURCE -o $OUTPUT
 // build shapes-two-texts: gcc -O2 -no-pie -Wl,--section-start=apart=0x10000000 $SOURCE -o $OUTPUT
 // build shapes-no-index: gcc -O2 -Wl,--no-eh-frame-hdr $SOURCE -o $OUTPUT
-// build shapes-debug-frame: gcc -O2 -g -fno-asynchronous-unwind-tables $SOURCE -o $OUTPUT
-// build shapes-debug-frame-zlib: gcc -O2 -g -gz -fno-asynchronous-unwind-tables $SOURCE -o $OUTPUT
-// build shapes-no-cfi: gcc -O2 -fno-asynchronous-unwind-tables $SOURCE -o $OUTPUT
+// build shapes-debug-frame: gcc -O2 -g -fno-asynchronous-unwind-tables -fno-unwind-tables $SOURCE -o $OUTPUT
+// build shapes-debug-frame-zlib: gcc -O2 -g -gz -fno-asynchronous-unwind-tables -fno-unwind-tables $SOURCE -o $OUTPUT
+// build shapes-no-cfi: gcc -O2 -fno-asynchronous-unwind-tables -fno-unwind-tables $SOURCE -o $OUTPUT
 // build shapes-no-sections: gcc -O2 $SOURCE -o $OUTPUT
 // build shapes-no-sections: llvm-objcopy --strip-sections $OUTPUT
 // clang-format on
@@ -30,6 +30,7 @@
 #include <sys/prctl.h>
 #include <sys/time.h>
 
+#include "machine.h"
 #include "spin.h"
 
 #define SAMPLES 40
@@ -88,7 +89,7 @@ FRAME void on_fault(int number) {
 }
 
 // The byte before the faulting instruction is another function's.
-FRAME void fault_at_entry(void) { __asm__ volatile("ud2"); }
+FRAME void fault_at_entry(void) { __asm__ volatile(ILLEGAL); }
 
 FRAME void fault(void) {
     signal(SIGILL, on_fault);

@@ -1,7 +1,7 @@
 // Plays precise hardware on a program that is being single-stepped. Each STRIDE steps, it takes
 // samples that name the instructions of 5 and 20 steps ago, one with the last step as a branch
 // record, and one that names a caller in the kernel. With TRUTH, it takes plain stacks instead.
-// build skid.o: flags="-target bpf -O2 -g -Wall -Werror -I /usr/include/x86_64-linux-gnu"
+// build skid.o: flags="-target bpf -O2 -g -Wall -Werror $KERNEL_HEADERS"
 // build skid.o: flags="$flags -I $(dirname "$SOURCE")/../../../kernel/include"
 // build skid.o: clang $flags -DTRUTH=1 -c $SOURCE -o $OUTPUT.truth
 // build skid.o: clang $flags -DTRUTH=0 -c $SOURCE -o $OUTPUT

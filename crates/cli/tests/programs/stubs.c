@@ -1,7 +1,6 @@
 // Spends its time on the way into other files: in the vDSO, or in the PLT. With LD_BIND_NOT set,
 // each call through the PLT is bound anew.
 // build stubs: gcc -O2 -fno-builtin -z lazy $SOURCE -o $OUTPUT
-// build stubs-ibt: gcc -O2 -fno-builtin -z lazy -fcf-protection -z ibtplt $SOURCE -o $OUTPUT
 // build stubs-lld: gcc -O2 -fno-builtin -z lazy -fuse-ld=lld $SOURCE -o $OUTPUT
 
 #include <stdlib.h>

@@ -8,6 +8,7 @@
 #include <thread>
 #include <unistd.h>
 
+#include "machine.h"
 #include "spin.h"
 
 extern "C" {
@@ -22,14 +23,12 @@ FRAME void task() {
 void after_padding(), after_ret();
 __asm__(".text\n"
         "before: .cfi_startproc; ret; .cfi_endproc; .size before, . - before\n"
-        "after_ret: .cfi_startproc; ud2; .cfi_endproc; .size after_ret, . - after_ret\n"
+        "after_ret: .cfi_startproc; " ILLEGAL "; .cfi_endproc; .size after_ret, . - after_ret\n"
         ".p2align 5\n"
-        "after_padding: .cfi_startproc; ud2; .cfi_endproc\n");
+        "after_padding: .cfi_startproc; " ILLEGAL "; .cfi_endproc\n");
 
 FRAME void enter(void (*returns_to)()) {
-    auto top = static_cast<void (**)()>(calloc(1, 1 << 18)) + (1 << 15) - 1;
-    *top = returns_to;
-    __asm__ volatile("mov %0, %%rsp; jmp task" : : "r"(top) : "memory");
+    ENTER(task, static_cast<char *>(calloc(1, 1 << 18)) + (1 << 18), returns_to);
 }
 
 FRAME void damaged() {

@@ -1,13 +1,15 @@
 // Keeps a stack of code addresses on pages that it drops before each call of `probed`, and runs on
 // a fiber whose resumer only its own variables lead to. Compiled for BPF, it is its own locator.
 // build threaded-code: gcc -O2 $SOURCE -o $OUTPUT
-// build threaded-code.o: export CPATH=${SOURCE%/cli/*}/kernel/include
+// build threaded-code.o: export CPATH=$CPATH:${SOURCE%/cli/*}/kernel/include
 // build threaded-code.o: clang -target bpf -O2 -g -c $SOURCE -o $OUTPUT
 #define WORDS 3
 #define STRIDE (1 << 20)
 
 #ifdef __bpf__
 #include <rootward_locator.h>
+
+#include "machine.h"
 
 ROOTWARD_FILE("threaded-code");
 ROOTWARD_FUNCTION("dispatch");
@@ -25,10 +27,9 @@ ROOTWARD_LOCATOR(walk) {
         rootward_frame(walk, CODE, rootward_read(walk, entry));
         return ROOTWARD_AGAIN;
     }
-    // In glibc's ucontext_t, rsp and rip are at these offsets.
     rootward_word resumer = rootward_address(walk, RESUMER);
-    return rootward_go_on(walk, rootward_read(walk, resumer + 168),
-                          rootward_read(walk, resumer + 160));
+    return rootward_go_on(walk, rootward_read(walk, resumer + RESUMED_PC),
+                          rootward_read(walk, resumer + RESUMED_SP));
 }
 #else
 #define _GNU_SOURCE

@@ -1,5 +1,5 @@
 // Makes its own stack hard to walk. usage: unruly scribble|stonewall|doze COUNT
-// build unruly: gcc -O2 -fomit-frame-pointer -fcf-protection=none -pthread $SOURCE -o $OUTPUT
+// build unruly: gcc -O2 -fomit-frame-pointer $UNPROTECTED -pthread $SOURCE -o $OUTPUT
 
 #define _GNU_SOURCE
 #include <fcntl.h>

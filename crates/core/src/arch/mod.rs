@@ -1,10 +1,12 @@
 //! All that this crate knows of the CPU that it runs on. Each architecture's folder has the same
 //! files.
 
-mod x86_64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod native;
 
+pub(crate) use native::*;
 pub(crate) use rootward_elf::arch::NativeInstruction as Instruction;
-pub(crate) use x86_64::*;
 
 /// Where a probe finds a value. A word is given by its offset in the hook's context, which for a
 /// register is the kernel's `pt_regs`.

@@ -5,12 +5,14 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rootward_elf::{FileOffset, Identity};
+use rootward_elf::{Architecture, FileOffset, Identity};
 use rootward_perf::{AddressSpace, Mapping};
 use rootward_profile::{MappedCode, MappedFile, StackCopy, Surroundings, Walked};
 use rootward_symbols::{Subject, SymbolLoader, Unopened};
 use rootward_unwind::state::{BLOCK_SIZE, Cursor, REGISTER_FP, REGISTER_SP};
-use rootward_unwind::{Code, CodeFile, Ending, FileId, Frame, Process, Steps, TableCache, Walker};
+use rootward_unwind::{
+    Code, CodeFile, Ending, FileId, Frame, Process, Steps, TableCache, Walker, walk_foreign,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Naming;
@@ -100,8 +102,13 @@ impl<'a> PerfSurroundings<'a> {
 
 impl Surroundings for PerfSurroundings<'_> {
     fn walk(&self, copy: &StackCopy, code: &MappedCode<'_>) -> Walked {
-        let cursor = Cursor::of_some(copy.registers[..].try_into().unwrap_or_default());
-        let (sp, fp) = (cursor.registers[REGISTER_SP], cursor.registers[REGISTER_FP]);
+        let cursor = Cursor::of_some(copy.registers.iter().copied());
+        let foreign = Architecture::with_registers(copy.registers.len())
+            .filter(|it| *it != Architecture::NATIVE)
+            .map(Architecture::abi);
+        let sp = foreign.map_or(REGISTER_SP, |abi| abi.sp.into());
+        let sp = copy.registers.get(sp).copied().flatten().unwrap_or(0);
+        let fp = cursor.registers[REGISTER_FP];
         // The walker reads ahead to the end of a page. It stops at a return address of zero.
         let end = sp.wrapping_add(copy.stack.len() as u64);
         let padding = &[0; BLOCK_SIZE][..end.wrapping_neg() as usize % BLOCK_SIZE];
@@ -111,11 +118,12 @@ impl Surroundings for PerfSurroundings<'_> {
             pages: Pages::of_copy(sp, fp, &[&copy.stack, padding].concat()),
             bases: Vec::new(),
         };
-        let stack =
-            self.walker
-                .borrow_mut()
-                .get_or_insert_default()
-                .walk(&mut recorded, cursor, &[]);
+        let stack = match foreign {
+            Some(abi) => walk_foreign(&mut recorded, &abi, &copy.registers),
+            None => {
+                (self.walker.borrow_mut().get_or_insert_default()).walk(&mut recorded, cursor, &[])
+            }
+        };
         let frames = stack.frames.iter().filter_map(|frame| match *frame {
             Frame::File(id, offset) => {
                 let (_, base) = recorded.bases.iter().find(|it| it.0 == id)?;
@@ -193,6 +201,11 @@ impl Process for Recorded<'_> {
                 .ok()
         });
         read.ok_or(Ending::BeyondSnapshot)
+    }
+
+    /// The recording's machine may have had addresses of another width than this one's.
+    fn code_mask(&self) -> u64 {
+        u64::MAX >> (self.code.end() | 1).leading_zeros()
     }
 
     fn has_red_zone(&self) -> bool {

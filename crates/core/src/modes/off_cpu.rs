@@ -19,7 +19,7 @@ use rootward_unwind::Ending;
 use rustc_hash::FxHashMap;
 
 use super::{Mode, total};
-use crate::arch::kernel::FIRST_INTERRUPT_ENTRY;
+use crate::arch::kernel::INTERRUPT_STUBS;
 use crate::assemble::Assembler;
 use crate::assemble::waits::{WaitLayout, sample_types};
 use crate::config::is_forced;
@@ -174,17 +174,19 @@ fn settings(options: WaitOptions, for_cpu: bool) -> Result<WaitSettings, Error> 
     })
 }
 
-/// The addresses of the kernel's interrupt entry stubs. The stubs of exceptions lie before them,
-/// and are left out because an exception is the thread's own doing.
-fn interrupt_entries(names: &KernelNames) -> Result<Range<u64>, Error> {
+/// The addresses of the kernel's interrupt entry stubs. Those of exceptions are left out,
+/// because an exception is the thread's own doing.
+fn interrupt_entries(names: &KernelNames) -> Result<Vec<Range<u64>>, Error> {
     let address = |wanted| {
         names
             .functions()
             .find(|(_, name)| *name == wanted)
             .map(|(address, _)| address)
     };
-    let entries = address(FIRST_INTERRUPT_ENTRY).zip(address("__irqentry_text_end"));
-    entries.map(|(start, end)| start..end).ok_or_else(|| {
+    let entries = INTERRUPT_STUBS
+        .iter()
+        .map(|&[start, end]| Some(address(start)?..address(end)?));
+    Option::from_iter(entries).ok_or_else(|| {
         let cause = names
             .advice()
             .unwrap_or("its interrupt entries have unknown names".into());

@@ -141,6 +141,14 @@ impl Process for SnapshotView<'_, '_> {
         })
     }
 
+    fn trampoline(&self) -> u64 {
+        self.snapshot.pages.trampoline()
+    }
+
+    fn taken_return(&self, sp: u64) -> Option<u64> {
+        self.snapshot.pages.taken_return(sp)
+    }
+
     fn has_red_zone(&self) -> bool {
         self.snapshot.pages.has_red_zone()
     }

@@ -95,10 +95,8 @@ impl LiveMemory {
         let list = rootward_kernel::robust_list(tid);
         self.is_denied
             .fetch_or(list.as_ref().is_err_and(is_denial), SeqCst);
-        let mut before = [0u64; 128];
-        let start = list.ok()?.checked_sub(size_of_val(&before) as u64)?;
-        self.read(start, before.as_mut_bytes())?;
-        crate::arch::tls::thread_pointer_among(&before, start)
+        let read = |address, words: &mut [u64]| self.read(address, words.as_mut_bytes());
+        crate::arch::tls::thread_pointer(list.ok()?, read)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use rootward_kernel::sample_abi::TakenReturn;
 use rootward_unwind::state::{BLOCK_SIZE, LINE_SIZE, RED_ZONE};
+use zerocopy::FromBytes;
 
 use super::live_stack::LiveMemory;
 
@@ -16,6 +18,8 @@ pub(crate) struct Pages {
     copy: (u64, Vec<u8>),
     blocks: BTreeMap<u64, Vec<u8>>,
     lines: BTreeMap<u64, Vec<u8>>,
+    /// By the stack pointer at their functions' entries.
+    taken_returns: BTreeMap<u64, TakenReturn>,
 }
 
 impl Pages {
@@ -50,18 +54,26 @@ impl Pages {
         self.blocks.clear();
     }
 
-    /// Adds a whole block or line, or patches a few bytes of a block that is already here.
+    /// Adds a whole block or line, or a return address that a uretprobe has replaced.
     pub(crate) fn add(&mut self, address: u64, bytes: Vec<u8>) {
-        let within = address as usize % BLOCK_SIZE;
         if bytes.len() == BLOCK_SIZE {
             self.blocks.insert(address, bytes);
         } else if bytes.len() == LINE_SIZE {
             self.lines.insert(address, bytes);
-        } else if let Some(block) = self.blocks.get_mut(&(address - within as u64))
-            && let Some(part) = block.get_mut(within..within + bytes.len())
-        {
-            part.copy_from_slice(&bytes);
+        } else if let Ok(taken) = TakenReturn::read_from_bytes(&bytes) {
+            // The innermost comes first. A longjmp leaves stale ones behind it.
+            self.taken_returns.entry(address).or_insert(taken);
         }
+    }
+
+    /// The address that uretprobes have substituted for return addresses, or 0.
+    pub(crate) fn trampoline(&self) -> u64 {
+        let mut taken = self.taken_returns.values();
+        taken.next().map_or(0, |it| it.trampoline)
+    }
+
+    pub(crate) fn taken_return(&self, sp: u64) -> Option<u64> {
+        Some(self.taken_returns.get(&sp)?.address)
     }
 
     pub(crate) fn size(&self) -> usize {

@@ -21,6 +21,7 @@ mod ruby;
 
 mod beam;
 
+#[cfg_attr(target_arch = "aarch64", path = "dotnet/arch/aarch64/unported.rs")]
 mod dotnet;
 
 mod luajit;
@@ -30,6 +31,8 @@ mod jit;
 mod built_in;
 mod choice;
 mod contract;
+#[allow(dead_code, reason = "any runtime may be removed")]
+mod functions;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 pub(crate) mod locator;

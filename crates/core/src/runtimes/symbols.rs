@@ -8,7 +8,7 @@ use memchr::memmem;
 use object::elf::{self, Rela64, Sym64};
 use object::{LittleEndian as LE, Pod};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Relocation, Section};
-use rootward_unwind::state::{TLS_BY_MODULE, TLS_BY_OFFSET, TLS_FIXED};
+use rootward_unwind::state::{TLS_BY_DESCRIPTOR, TLS_BY_MODULE, TLS_BY_OFFSET, TLS_FIXED};
 use zerocopy::FromBytes;
 
 use crate::arch::tls;
@@ -214,8 +214,10 @@ impl<'a> Symbols<'a> {
     fn by_relocation(&self, offset: u64) -> Option<(u32, u64)> {
         let dynamic = self.dynamic.as_ref()?;
         let is_glibc = dynamic.strings.windows(6).any(|text| text == b"GLIBC_");
-        let relocations = entries::<Rela64<LE>>(self.elf, self.elf.section(".rela.dyn")?)?;
-        relocations.iter().find_map(|relocation| {
+        let tables = [".rela.dyn", ".rela.plt"].into_iter();
+        let tables =
+            tables.filter_map(|name| entries::<Rela64<LE>>(self.elf, self.elf.section(name)?));
+        tables.flatten().find_map(|relocation| {
             let index = relocation.r_sym(LE, false) as usize;
             let symbol = dynamic.entries.get(index)?;
             if index != 0 && symbol.st_shndx.get(LE) == elf::SHN_UNDEF {
@@ -228,6 +230,13 @@ impl<'a> Symbols<'a> {
                 .wrapping_add_signed(relocation.r_addend.get(LE));
             let (kind, offset) = match relocation.r_type(LE, false) {
                 tls::OFFSET_RELOCATION => (TLS_BY_OFFSET, offset.wrapping_sub(its_offset)),
+                tls::DESCRIPTOR_RELOCATION if is_glibc => {
+                    let offset = offset.wrapping_sub(its_offset) as u32;
+                    return Some((
+                        TLS_BY_DESCRIPTOR,
+                        entry.checked_add(8 << 32)? | u64::from(offset),
+                    ));
+                }
                 tls::MODULE_RELOCATION if is_glibc => (TLS_BY_MODULE, offset),
                 _ => return None,
             };

@@ -2,24 +2,46 @@
 //!
 //! A file may come from another machine, so every architecture is always compiled in.
 
+pub mod aarch64;
 pub mod x86_64;
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use object::elf::{self, Machine, RelocationType};
 
 use crate::flow::calls;
 use crate::flow::stg::Reader;
+use crate::flow::stg::position::Stg;
 use crate::{ElfAddress, ElfFile};
 
 /// An instruction of the CPU that rootward runs on.
+#[cfg(target_arch = "x86_64")]
 pub type NativeInstruction = x86_64::Instruction;
+/// An instruction of the CPU that rootward runs on.
+#[cfg(target_arch = "aarch64")]
+pub type NativeInstruction = aarch64::Instruction;
 
 /// The CPU that a file's code is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Architecture {
     /// x86-64.
     X86_64,
+    /// arm64.
+    Aarch64,
+}
+
+/// The registers that a calling convention gives a part to, by their DWARF numbers.
+#[derive(Clone, Copy, Debug)]
+pub struct Abi {
+    /// The stack pointer.
+    pub sp: u16,
+    /// The pc, which follows the general registers.
+    pub pc: u16,
+    /// The register in which a call leaves its return address, unless it pushes that.
+    pub link: Option<u16>,
+    /// Those that a callee preserves.
+    pub preserved: &'static [u16],
 }
 
 /// What the dynamic loader puts in a GOT slot.
@@ -32,9 +54,31 @@ pub enum Relocation {
 }
 
 impl Architecture {
+    /// The one that rootward runs on.
+    pub const NATIVE: Self = match cfg!(target_arch = "aarch64") {
+        true => Self::Aarch64,
+        false => Self::X86_64,
+    };
+
+    /// The one that has this many general registers, with the pc.
+    pub fn with_registers(count: usize) -> Option<Self> {
+        let all = [Self::X86_64, Self::Aarch64];
+        all.into_iter()
+            .find(|it| usize::from(it.abi().pc) + 1 == count)
+    }
+
+    /// Its calling convention on Linux.
+    pub const fn abi(self) -> Abi {
+        match self {
+            Self::X86_64 => x86_64::ABI,
+            Self::Aarch64 => aarch64::ABI,
+        }
+    }
+
     pub(crate) fn of(machine: Machine) -> Option<Self> {
         match machine {
             elf::EM_X86_64 => Some(Self::X86_64),
+            elf::EM_AARCH64 => Some(Self::Aarch64),
             _ => None,
         }
     }
@@ -43,6 +87,7 @@ impl Architecture {
     pub fn relocation(self, kind: RelocationType) -> Option<Relocation> {
         match self {
             Self::X86_64 => x86_64::relocation(kind),
+            Self::Aarch64 => aarch64::relocation(kind),
         }
     }
 
@@ -53,12 +98,14 @@ impl Architecture {
     ) -> Vec<(ElfAddress, ElfAddress)> {
         match self {
             Self::X86_64 => calls::find::<x86_64::Instruction>(elf, function),
+            Self::Aarch64 => calls::find::<aarch64::Instruction>(elf, function),
         }
     }
 
     pub(crate) fn stg(self) -> &'static dyn Reader {
         match self {
-            Self::X86_64 => &x86_64::stg::Stg,
+            Self::X86_64 => &Stg::<x86_64::Instruction>(PhantomData),
+            Self::Aarch64 => &Stg::<aarch64::Instruction>(PhantomData),
         }
     }
 }

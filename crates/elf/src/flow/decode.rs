@@ -1,7 +1,7 @@
 //! One instruction, and where control goes after it.
 
 use super::image::Image;
-use super::{Instruction, Returns};
+use super::{Instruction, Recent, Returns};
 use crate::ElfAddress;
 use crate::arch::NativeInstruction;
 
@@ -79,7 +79,7 @@ impl<I: Instruction> Node<I> {
     /// Whether this looks like a function's first instruction: padded, aligned and typical of a
     /// prologue. A call just before such an instruction does not return.
     pub(super) fn opens_function(&self) -> bool {
-        self.padding > 0
+        (self.padding > 0 || I::FUNCTION_ALIGNMENT == I::SHORTEST as u64)
             && self.address().0.is_multiple_of(I::FUNCTION_ALIGNMENT)
             && self.instruction.is_typical_of_entry()
     }
@@ -88,15 +88,14 @@ impl<I: Instruction> Node<I> {
 /// Reads instructions that follow one another.
 pub(crate) struct Cursor {
     pub address: u64,
-    /// The number of any system call that follows.
-    system_call: Option<u32>,
+    recent: Recent,
 }
 
 impl Cursor {
     pub fn at(address: u64) -> Self {
         Self {
             address,
-            system_call: None,
+            recent: Recent::default(),
         }
     }
 
@@ -111,9 +110,9 @@ impl Cursor {
             if instruction.is_nop() && padding < PADDING_LIMIT {
                 continue;
             }
-            let flow = instruction.flow(self.system_call);
-            let kept = self.system_call.filter(|_| flow == Flow::Next);
-            self.system_call = instruction.system_call_number(kept);
+            let flow = instruction.flow(self.recent);
+            let kept = (flow == Flow::Next).then_some(self.recent);
+            self.recent = instruction.recent_after(kept.unwrap_or_default());
             return Some(Node {
                 instruction,
                 flow,

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use super::{Flow, Node};
+use super::{Flow, JumpTable, Node};
 use crate::ElfAddress;
 
 /// An address that an instruction names, and that no other instruction is likely to straddle.
@@ -17,16 +17,27 @@ pub enum Landmark {
 /// Where an indirect jump finds its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Targets {
-    /// In a table of addresses.
-    Absolute(u64),
-    /// In a table of 32-bit distances from the table's start.
-    Relative(u64),
+    /// In a table.
+    Table(JumpTable),
     /// In a register, into which the function loads its own labels.
     Labels,
 }
 
+/// What the instructions since the last branch have left in registers, which go by number.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recent {
+    /// The number of the system call that would be made.
+    pub system_call: Option<u32>,
+    /// A register, and the page whose address it holds.
+    pub page: Option<(u8, u64)>,
+    /// A register, and the fixed address that it was loaded from.
+    pub slot: Option<(u8, u64)>,
+}
+
 /// A decoded instruction.
 pub trait Instruction: Copy + Debug {
+    /// The fewest bytes that one takes. Each starts at a multiple of that.
+    const SHORTEST: usize;
     /// The most bytes that one takes.
     const LONGEST: usize;
     /// What compilers align functions to.
@@ -52,12 +63,11 @@ pub trait Instruction: Copy + Debug {
     /// Whether it is a no-op, of the kind that pads code.
     fn is_nop(&self) -> bool;
 
-    /// Where control goes after it, presuming that a call returns. `number` is that of the system
-    /// call that would be made here, if it is known.
-    fn flow(&self, number: Option<u32>) -> Flow;
+    /// Where control goes after it, presuming that a call returns.
+    fn flow(&self, recent: Recent) -> Flow;
 
-    /// The number of the system call that would be made after it, given the number before it.
-    fn system_call_number(&self, before: Option<u32>) -> Option<u32>;
+    /// What is known after it, given what was known before.
+    fn recent_after(&self, before: Recent) -> Recent;
 
     /// The fixed address that its memory operand names, such as a GOT slot.
     fn slot(&self) -> Option<ElfAddress>;

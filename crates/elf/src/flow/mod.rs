@@ -20,8 +20,9 @@ use std::ops::Range;
 pub use calls::direct_calls;
 pub use decode::{Flow, Node};
 pub use graph::{Edge, EdgeKind, Graph};
-pub use instruction::{Instruction, Landmark, Targets};
+pub use instruction::{Instruction, Landmark, Recent, Targets};
 pub use returns::Returns;
+pub use tables::JumpTable;
 
 use crate::arch::NativeInstruction;
 use crate::{ElfAddress, ElfFile};

@@ -32,7 +32,7 @@ impl Landmarks {
         let mut address = span.start;
         while address < span.end {
             let Some(instruction) = image.instruction::<I>(address) else {
-                address += 1;
+                address = next_start::<I>(address);
                 continue;
             };
             address = instruction.end();
@@ -51,6 +51,15 @@ impl Landmarks {
     }
 }
 
+/// The next address at which an instruction may start.
+fn next_start<I: Instruction>(address: u64) -> u64 {
+    (address | (I::SHORTEST as u64 - 1)).saturating_add(1)
+}
+
+fn is_zero<I: Instruction>(image: &mut Image, address: u64) -> bool {
+    (address..next_start::<I>(address)).all(|at| image.array(at) == Some([0]))
+}
+
 /// Decodes the span from end to end. A straight run of instructions that ends in invalid bytes, or
 /// straddles one of `starts`, is taken for data and dropped.
 pub(super) fn sweep<I: Instruction>(
@@ -64,22 +73,22 @@ pub(super) fn sweep<I: Instruction>(
     let mut starts = starts.iter().copied().peekable();
     let mut cursor = Cursor::at(span.start);
     while cursor.address < span.end {
-        // Between runs, a zero byte is padding, even if it decodes together with the next bytes.
-        if nodes.len() == kept && image.array(cursor.address) == Some([0]) {
-            cursor = Cursor::at(cursor.address + 1);
+        // Between runs, zeros are padding, even if they decode together with the next bytes.
+        if nodes.len() == kept && is_zero::<I>(image, cursor.address) {
+            cursor = Cursor::at(next_start::<I>(cursor.address));
             continue;
         }
         let node = cursor.next::<I>(image);
         let address = node.map_or(cursor.address, |node| node.address().0);
         while starts.next_if(|&start| start <= address).is_some() {}
-        let next_start = starts.peek().copied().unwrap_or(u64::MAX);
-        let Some(mut node) = node.filter(|node| node.end().0 <= next_start) else {
+        let limit = starts.peek().copied().unwrap_or(u64::MAX);
+        let Some(mut node) = node.filter(|node| node.end().0 <= limit) else {
             nodes.truncate(kept);
-            let resume = match image.array(address) {
-                Some([0]) => address + 1,
-                _ => (address | (I::FUNCTION_ALIGNMENT - 1)).saturating_add(1),
+            let resume = match is_zero::<I>(image, address) {
+                true => next_start::<I>(address),
+                false => (address | (I::FUNCTION_ALIGNMENT - 1)).saturating_add(1),
             };
-            cursor = Cursor::at(resume.min(next_start));
+            cursor = Cursor::at(resume.min(limit));
             continue;
         };
         search.settle(image, &mut node);

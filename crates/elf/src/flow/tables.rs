@@ -13,6 +13,57 @@ const ENTRIES_LIMIT: u64 = 1024;
 /// How many instructions and table entries may be looked at for one graph.
 const BUDGET: usize = 400_000;
 
+/// A table that an indirect jump reads. An entry, shifted left and added to `origin`, is a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct JumpTable {
+    pub(crate) start: u64,
+    /// The size of an entry: 1, 2, 4 or 8.
+    pub(crate) width: u8,
+    pub(crate) is_signed: bool,
+    pub(crate) shift: u8,
+    pub(crate) origin: u64,
+}
+
+impl JumpTable {
+    pub(crate) fn of_addresses(start: u64) -> Self {
+        Self {
+            start,
+            width: 8,
+            is_signed: false,
+            shift: 0,
+            origin: 0,
+        }
+    }
+
+    /// Its entries are 32-bit distances from its start.
+    pub(crate) fn of_distances(start: u64) -> Self {
+        Self {
+            width: 4,
+            is_signed: true,
+            origin: start,
+            ..Self::of_addresses(start)
+        }
+    }
+
+    /// How many entries may be read. Any bytes pass for narrow ones, so those need a known count.
+    pub(crate) fn length(&self, count: Option<u64>, room: u64) -> u64 {
+        count.unwrap_or(if self.width < 4 { 0 } else { room })
+    }
+
+    pub(crate) fn target(&self, image: &mut Image, index: u64) -> Option<u64> {
+        let place = self.start.wrapping_add(index * u64::from(self.width));
+        let entry = match self.width {
+            1 => u8::from_le_bytes(image.array(place)?).into(),
+            2 => u16::from_le_bytes(image.array(place)?).into(),
+            4 => u32::from_le_bytes(image.array(place)?).into(),
+            _ => u64::from_le_bytes(image.array(place)?),
+        };
+        let unused = u32::from(self.is_signed) * 64u32.saturating_sub(8 * u32::from(self.width));
+        let entry = (entry << unused).cast_signed() >> unused;
+        Some((self.origin).wrapping_add_signed(entry.wrapping_shl(self.shift.into())))
+    }
+}
+
 /// The likely edges out of every indirect jump. `references` holds the starts of other data.
 pub(super) fn edges<I: Instruction>(
     image: &mut Image,
@@ -27,9 +78,8 @@ pub(super) fn edges<I: Instruction>(
             continue;
         }
         let before = &graph.nodes()[from.saturating_sub(FAR)..from];
-        let (table, width) = match node.instruction.targets(before, &mut spent) {
-            Some(Targets::Absolute(table)) => (table, 8),
-            Some(Targets::Relative(table)) => (table, 4),
+        let table = match node.instruction.targets(before, &mut spent) {
+            Some(Targets::Table(table)) => table,
             Some(Targets::Labels) => {
                 spent += 2 * FAR;
                 add(&mut edges, graph, from, labels(graph, from));
@@ -38,12 +88,14 @@ pub(super) fn edges<I: Instruction>(
             None => continue,
         };
         let count = I::checked_count(before);
-        let next_data = references.range(table.saturating_add(1)..).next();
-        let room = next_data.map_or(u64::MAX, |next| (next - table) / width);
+        let next_data = references.range(table.start.saturating_add(1)..).next();
+        let room = next_data.map_or(u64::MAX, |next| {
+            (next - table.start) / u64::from(table.width)
+        });
         let mut targets = BTreeSet::new();
-        for entry in 0..count.unwrap_or(room).min(ENTRIES_LIMIT) {
+        for entry in 0..table.length(count, room).min(ENTRIES_LIMIT) {
             spent += 4;
-            let Some(target) = read_entry(image, table, entry, width) else {
+            let Some(target) = table.target(image, entry) else {
                 break;
             };
             match graph.index_of(ElfAddress(target)) {
@@ -56,14 +108,6 @@ pub(super) fn edges<I: Instruction>(
         add(&mut edges, graph, from, targets);
     }
     edges
-}
-
-fn read_entry(image: &mut Image, table: u64, entry: u64, width: u64) -> Option<u64> {
-    let place = table.wrapping_add(entry * width);
-    Some(match width {
-        8 => u64::from_le_bytes(image.array(place)?),
-        _ => table.wrapping_add_signed(i32::from_le_bytes(image.array(place)?).into()),
-    })
 }
 
 /// Adds the edges, except those to function entries. These are tail calls through a table of

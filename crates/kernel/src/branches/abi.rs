@@ -43,6 +43,8 @@ pub struct BranchSite {
     pub scale: u32,
     /// The `SITE_*` bits.
     pub flags: u32,
+    /// The register that it tests besides the flags, or [`NO_REGISTER`].
+    pub tested: u64,
 }
 
 /// The return values whose paths are wanted: those in either range, once masked.
@@ -99,8 +101,8 @@ pub struct BranchHit {
     pub sp: u64,
     /// The register that holds return values.
     pub value: u64,
-    /// A register that branches test besides the flags, as x86's `loop` does.
-    pub counter: u64,
+    /// The value of the site's [`BranchSite::tested`].
+    pub tested: u64,
     /// Where an indirect branch leads, or 0 if that could not be read.
     pub target: u64,
     /// The target as a packed frame, if it is user code outside the site's part. Else 0.

@@ -32,7 +32,7 @@ pub struct StackCopy {
 impl StackCopy {
     pub(super) fn of(user: UserState<'_>) -> Self {
         Self {
-            registers: user.registers().into(),
+            registers: user.registers().collect(),
             stack: user.stack.into(),
         }
     }
@@ -56,6 +56,11 @@ impl MappedCode<'_> {
     /// The mapping at an address. Its memory is a number for its file.
     pub fn at(&self, address: u64) -> Option<&rootward_perf::Mapping<u32>> {
         self.space.get(address)
+    }
+
+    /// Where the highest mapping ends.
+    pub fn end(&self) -> u64 {
+        self.space.end()
     }
 
     /// The file of that number, or `None` for generated code.

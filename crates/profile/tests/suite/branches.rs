@@ -31,6 +31,7 @@ fn entries_that_the_kernels_header_lays_out_are_decoded() {
         },
         Branch {
             from: 3,
+            to: 6,
             mispredicted: Some(false),
             kind: BranchKind::Return,
             cycles: Some(1),
@@ -38,14 +39,26 @@ fn entries_that_the_kernels_header_lays_out_are_decoded() {
         },
         Branch {
             from: 4,
+            to: 7,
             in_transaction: true,
             kind: BranchKind::Exception,
             ..blank
         },
         Branch {
             from: 5,
+            to: 8,
             aborted: true,
             wrong_path: true,
+            ..blank
+        },
+        Branch {
+            from: 9,
+            kind: BranchKind::Syscall,
+            ..blank
+        },
+        Branch {
+            to: 10,
+            kind: BranchKind::ExceptionReturn,
             ..blank
         },
         blank,
@@ -53,8 +66,9 @@ fn entries_that_the_kernels_header_lays_out_are_decoded() {
     assert_eq!(Vec::from_iter(Branch::decode_all(&entries)), expected);
     assert_eq!(
         expected.map(|b| b.is_real()),
-        [true, true, true, false, false]
+        [true, true, true, false, false, false, false]
     );
+    assert_eq!(expected.iter().position(Branch::is_empty), Some(6));
 }
 
 #[test]

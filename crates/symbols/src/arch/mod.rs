@@ -2,6 +2,7 @@
 //!
 //! A file may come from another machine, so every architecture is always compiled in.
 
+mod aarch64;
 mod x86_64;
 
 use rootward_elf::Architecture;
@@ -22,6 +23,7 @@ pub(crate) fn plt_stub(
 ) -> (usize, Option<Callee>) {
     match architecture {
         Architecture::X86_64 => x86_64::plt_stub(code, address),
+        Architecture::Aarch64 => aarch64::plt_stub(code, address),
     }
 }
 
@@ -29,5 +31,6 @@ pub(crate) fn plt_stub(
 pub(crate) fn lone_jump(architecture: Architecture, code: &[u8]) -> Option<i64> {
     match architecture {
         Architecture::X86_64 => x86_64::lone_jump(code),
+        Architecture::Aarch64 => aarch64::lone_jump(code),
     }
 }

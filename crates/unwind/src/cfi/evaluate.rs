@@ -5,20 +5,21 @@ use gimli::{
     CfaRule, EvaluationResult, Location, Piece, Register, RegisterRule, UnwindExpression, Value,
 };
 
+use rootward_elf::Abi;
+
 use super::section::Row;
-use crate::arch::cfi::{PC, PRESERVED, SP};
-use crate::arch::registers::REGISTER_COUNT;
 
 /// Bounds the evaluation of a DWARF expression, which can loop.
 const OPERATION_LIMIT: u32 = 1000;
 
-type Registers = [Option<u64>; REGISTER_COUNT];
+type Registers = [Option<u64>];
 
 pub(super) fn step(
     row: &Row<'_>,
+    abi: &Abi,
     registers: &Registers,
     read: &mut dyn FnMut(u64) -> Option<u64>,
-) -> Option<Registers> {
+) -> Option<Vec<Option<u64>>> {
     let mut frame = Frame {
         row,
         registers,
@@ -30,18 +31,20 @@ pub(super) fn step(
         }
         CfaRule::Expression(expression) => frame.compute(expression, None)?,
     };
-    let mut caller = [None; REGISTER_COUNT];
-    for register in (0..PC.0).map(Register) {
-        caller[usize::from(register.0)] = match row.columns.register(register) {
-            None | Some(RegisterRule::SameValue) if register == SP => Some(cfa),
-            None if PRESERVED.contains(&register) => frame.register(register),
+    let general = (0..abi.pc).map(Register);
+    let mut caller = Vec::from_iter(
+        general.map(|register| match row.columns.register(register) {
+            _ if Some(register.0) == abi.link => None,
+            None | Some(RegisterRule::SameValue) if register.0 == abi.sp => Some(cfa),
+            None if abi.preserved.contains(&register.0) => frame.register(register),
             None => None,
             Some(column) => frame.restore(register, column, cfa),
-        };
-    }
-    let returns = row.columns.register(row.return_column)?;
-    caller[usize::from(PC.0)] = Some(frame.restore(row.return_column, returns, cfa)?);
-    caller[usize::from(SP.0)].map(|_| caller)
+        }),
+    );
+    let in_link = (abi.link == Some(row.return_column.0)).then_some(RegisterRule::SameValue);
+    let returns = row.columns.register(row.return_column).or(in_link)?;
+    caller.push(Some(frame.restore(row.return_column, returns, cfa)?));
+    caller[usize::from(abi.sp)].map(|_| caller)
 }
 
 struct Frame<'a> {

@@ -87,7 +87,10 @@ impl GoFunctions {
         };
         let (mut runs, mut address) = (function.frame_sizes(), function.address);
         for (frame_size, end) in runs.by_ref().take(FUNCTION_ROW_LIMIT) {
-            let rule = go_rule(frame_size).map(|rule| Rule { flags, ..rule });
+            let rule = go_rule(frame_size).map(|rule| Rule {
+                flags: rule.flags | flags,
+                ..rule
+            });
             visit(address, rule.unwrap_or(Fixed::DeadEnd.rule()));
             address = function.address.checked_add(end)?;
         }

@@ -6,23 +6,27 @@ use memchr::memmem;
 use rootward_elf::{ElfFile, FileOffset};
 
 use super::section::FrameSection;
-use super::span::{Fixed, Origin, Span};
-use crate::arch::libc::{SWITCH_END, SWITCH_START, starts_by_saving, trampoline};
+use super::span::{CodeMap, Fixed, Origin, Span};
+use crate::arch::libc::{misleading_entry, misleading_parts, starts_by_saving, trampoline};
 
 const PT_INTERP: u32 = 3;
 /// None of these functions takes more bytes.
 const SIZE_LIMIT: u64 = 1024;
 const WINDOW_SIZE: u64 = 64 << 10;
 
-/// Whether the file runs without a dynamic loader, so that any C library is linked into it.
-pub(super) fn is_self_contained(file: &ElfFile) -> bool {
-    file.entry().0 != 0 && !file.segments().iter().any(|s| s.kind == PT_INTERP)
+/// Whether the file is glibc, or runs without a dynamic loader and so has any C library linked in.
+pub(super) fn may_be_in(file: &ElfFile) -> bool {
+    let is_interpreted = file.segments().iter().any(|s| s.kind == PT_INTERP);
+    let is_glibc = || {
+        let is_versioned = file.section(".gnu.version_d").is_some();
+        is_versioned && memmem::find(&file.dynamic_names(), b"gnu_get_libc_release\0").is_some()
+    };
+    file.entry().0 != 0 && (!is_interpreted || is_glibc())
 }
 
 /// Finds the misleading parts among `functions`, which are in order of offset.
 pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) -> Vec<Span> {
     let file_size = file.source().size().unwrap_or(0);
-    let switch_start = memmem::Finder::new(SWITCH_START);
     let (mut window_start, mut window) = (0, Vec::new());
     let mut found = Vec::new();
     for function in functions {
@@ -63,22 +67,29 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) 
                 origin: Origin::Fixed(Fixed::Unstated),
                 ..*function
             });
-        } else if let Some(start) = switch_start.find(code)
-            && let Some(length) = memmem::find(&onward[start..], SWITCH_END)
-        {
-            // The end may lie in the next FDE.
-            let size = (start + length + SWITCH_END.len()) as u64;
-            let origin = Origin::Fixed(Fixed::DeadEnd);
-            let fits = function.address.checked_add(size).is_some();
-            found.extend(fits.then(|| {
-                Span {
-                    size,
-                    origin,
-                    ..*function
-                }
-                .skip(start as u64)
-            }));
+        } else {
+            let parts = misleading_parts(onward, code.len()).into_iter();
+            found.extend(parts.filter_map(|(part, fixed)| function.part(part, fixed)));
         }
     }
     found
+}
+
+/// Finds the misleading parts of the code at a program's entry point, which every program has.
+pub(super) fn find_at_entry(file: &ElfFile, code: &CodeMap) -> Vec<Span> {
+    const ENTRY_SIZE: u64 = 80;
+    let parts = || {
+        let entry = code.span(file.entry().0, ENTRY_SIZE, Origin::Fixed(Fixed::Root))?;
+        let bytes = file
+            .source()
+            .read(FileOffset(entry.offset), entry.size, ENTRY_SIZE)
+            .ok()?;
+        let parts = misleading_entry(&bytes).into_iter();
+        Some(
+            parts
+                .filter_map(|(part, fixed)| entry.part(part, fixed))
+                .collect(),
+        )
+    };
+    parts().unwrap_or_default()
 }

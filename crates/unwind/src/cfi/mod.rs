@@ -3,7 +3,9 @@
 mod evaluate;
 mod go;
 mod greenlet;
+mod landing;
 mod libc;
+mod outline;
 mod reduce;
 pub(crate) mod section;
 pub(crate) mod span;
@@ -11,17 +13,18 @@ pub(crate) mod span;
 use std::fmt;
 use std::sync::OnceLock;
 
-use rootward_elf::{ElfFile, FileOffset};
+use gimli::RegisterRule;
+use rootward_elf::{Abi, Architecture, ElfFile, FileOffset};
 use sha2::{Digest, Sha256};
 use zerocopy::IntoBytes;
 
 use self::go::GoFunctions;
 pub use self::go::{FoundGoFunction, find_go_functions, is_go};
+use self::outline::Outline;
 use self::reduce::reduce;
 use self::section::{Context, FrameSection};
 use self::span::{CodeMap, Origin, Span};
-use crate::arch::landing;
-use crate::arch::registers::REGISTER_COUNT;
+use crate::Ending;
 use crate::rule::{RULE_UNKNOWN, Rule};
 use crate::table::{Builder, Table};
 
@@ -37,6 +40,9 @@ const WORK_LIMIT: usize = 1 << 25;
 /// Whatever is malformed or past a limit is left out, so that its code has no rule. The limits are
 /// 256 MiB and four million functions to a section, 1 MiB to an FDE, and those of [`Table`].
 pub struct Cfi {
+    abi: Abi,
+    /// Another architecture's can only be evaluated.
+    is_native: bool,
     code: CodeMap,
     eh_frame: FrameSection,
     debug_frame: FrameSection,
@@ -47,11 +53,23 @@ pub struct Cfi {
     spans: OnceLock<Vec<Span>>,
 }
 
+/// The frame that a step by the full DWARF rules leads to.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Caller {
+    /// By their DWARF numbers, with the pc last. One that cannot be had is `None`.
+    pub registers: Vec<Option<u64>>,
+    /// Whether its pc is an instruction that a signal interrupted, and not a return address.
+    pub is_interrupted: bool,
+}
+
 impl Cfi {
     /// Reads the sections that hold CFI.
     pub fn read(file: &ElfFile) -> Self {
         let is_go = go::is_go(file);
+        let architecture = file.architecture().unwrap_or(Architecture::NATIVE);
         let mut cfi = Self {
+            abi: architecture.abi(),
+            is_native: architecture == Architecture::NATIVE,
             code: CodeMap::of(file),
             eh_frame: FrameSection::eh_frame(file).unwrap_or_default(),
             debug_frame: FrameSection::default(),
@@ -63,9 +81,13 @@ impl Cfi {
         if !is_go || cfi.go.is_some() {
             cfi.debug_frame = FrameSection::debug_frame(file).unwrap_or_default();
         }
-        if cfi.eh_frame.has_signal_frames() || libc::is_self_contained(file) {
+        if !cfi.is_native {
+            return cfi;
+        }
+        if cfi.eh_frame.has_signal_frames() || libc::may_be_in(file) {
             cfi.corrections = libc::find(file, &cfi.eh_frame, &cfi.find_spans());
         }
+        cfi.corrections.extend(libc::find_at_entry(file, &cfi.code));
         let landings = landing::find(file, &cfi.eh_frame, &cfi.code);
         cfi.corrections.extend(landings);
         cfi.corrections.extend(greenlet::find(file, &cfi.code));
@@ -78,7 +100,7 @@ impl Cfi {
         let mut context = Context::new_in();
         let mut rows = Vec::new();
         let mut work = 0;
-        for span in self.spans() {
+        for span in self.spans().iter().filter(|_| self.is_native) {
             rows.clear();
             let is_sound = self.decode(span, &mut context, &mut rows).is_some();
             work += rows.len();
@@ -101,30 +123,48 @@ impl Cfi {
     /// Steps from the frame at `offset` to its caller by the full DWARF rules. Registers go by
     /// their DWARF numbers, with the pc last, and `read` gives the word at an address.
     ///
-    /// There is no step if no FDE covers `offset`, or if the caller's pc or stack pointer cannot be
-    /// had. Any other register that cannot be had is `None`.
+    /// `is_interrupted` says that the frame is not in a call. There is no step if no FDE covers
+    /// `offset`, or if the caller's pc or stack pointer cannot be had.
     pub fn evaluate(
         &self,
         offset: FileOffset,
-        registers: &[Option<u64>; REGISTER_COUNT],
+        registers: &[Option<u64>],
+        is_interrupted: bool,
         read: &mut dyn FnMut(u64) -> Option<u64>,
-    ) -> Option<[Option<u64>; REGISTER_COUNT]> {
+    ) -> Result<Caller, Ending> {
         let spans = self.spans();
-        let span = spans[..spans.partition_point(|span| span.offset <= offset.0)].last()?;
+        let span = spans[..spans.partition_point(|span| span.offset <= offset.0)].last();
+        let span = span
+            .filter(|it| offset.0 < it.end())
+            .ok_or(Ending::NoRules)?;
         let (section, entry) = match span.origin {
-            _ if offset.0 >= span.end() => return None,
             Origin::EhFrame(entry) => (&self.eh_frame, entry),
             Origin::DebugFrame(entry) => (&self.debug_frame, entry),
-            Origin::Go(_) | Origin::Fixed(_) => return None,
+            Origin::Go(_) | Origin::Fixed(_) => return Err(Ending::NoRules),
         };
         let address = span.address + (offset.0 - span.offset);
-        let mut caller = None;
-        section.visit_rows(entry, &mut Context::new_in(), |row| {
-            if row.columns.contains(address) {
-                caller = evaluate::step(&row, registers, read);
+        let (mut caller, mut outline) = (Err(Ending::NoRules), Outline::default());
+        let visited = section.visit_rows(entry, &mut Context::new_in(), |row| {
+            outline.add(&row, &self.abi);
+            if !row.columns.contains(address) {
+                return;
             }
-        })?;
-        caller
+            caller = match row.columns.register(row.return_column) {
+                Some(RegisterRule::Undefined) => Err(Ending::Whole),
+                _ => evaluate::step(&row, &self.abi, registers, read)
+                    .map(|registers| Caller {
+                        registers,
+                        is_interrupted: row.is_signal_frame,
+                    })
+                    .ok_or(Ending::ComplexRule),
+            };
+        });
+        match visited.is_none()
+            || (outline.needs_mending() || is_interrupted && outline.is_true_only_at_calls())
+        {
+            true => Err(Ending::NoRules),
+            false => caller,
+        }
     }
 
     /// Feeds `hasher` all that the table depends on.
@@ -181,9 +221,13 @@ impl Cfi {
                 return Some(());
             }
         };
+        let mut outline = Outline::default();
         section.visit_rows(entry, context, |row| {
+            outline.add(&row, &self.abi);
             add(row.columns.start_address(), reduce(&row));
-        })
+        })?;
+        rows.iter_mut().for_each(|row| outline.mend(&mut row.1));
+        (!outline.is_true_only_at_calls()).then_some(())
     }
 }
 

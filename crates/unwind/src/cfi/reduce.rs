@@ -6,7 +6,8 @@ use super::section::{Bytes, Row};
 use crate::arch::cfi::{ENTRY_DEPTH, FP, PC, PRESERVED, SP};
 use crate::rule::{
     RULE_COMPLEX, RULE_DEREF, RULE_DEREF_INDEXED, RULE_OFFSET, RULE_PLT, RULE_RETURNS_BY_REGISTER,
-    RULE_ROOT, RULE_SAVES_FROM_FRAME_POINTER, Rule, SAVED_LOST, SAVED_UNCHANGED,
+    RULE_ROOT, RULE_SAVES_FROM_BASE, RULE_SAVES_FROM_FRAME_POINTER, Rule, SAVED_LOST,
+    SAVED_UNCHANGED,
 };
 
 /// The most operations in any DWARF expression that a rule can express.
@@ -17,7 +18,12 @@ pub(super) fn reduce(row: &Row<'_>) -> Rule {
     if returns == Some(RegisterRule::Undefined) {
         return Rule::of_kind(RULE_ROOT);
     }
-    let rule = returns.and_then(|returns| simple_rule(row, returns));
+    // With no rule, a link register still holds the return address.
+    let returns = returns.filter(|it| *it != RegisterRule::SameValue);
+    let rule = simple_rule(
+        row,
+        returns.unwrap_or(RegisterRule::Register(row.return_column)),
+    );
     rule.unwrap_or(Rule::of_kind(RULE_COMPLEX))
 }
 
@@ -26,8 +32,17 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
         CfaRule::RegisterAndOffset { register, offset } => based(RULE_OFFSET, *register, *offset)?,
         CfaRule::Expression(expression) => cfa_shape(&operations(row, expression)?)?,
     };
+    // What is added to an offset from the CFA.
+    let mut shift = 0;
+    if matches!(returns, RegisterRule::Offset(offset) if i16::try_from(offset).is_err())
+        && rule.kind == RULE_OFFSET
+    {
+        (rule.flags, shift) = (RULE_SAVES_FROM_BASE, rule.cfa_offset.into());
+    }
     match returns {
-        RegisterRule::Offset(offset) => rule.return_offset = offset.try_into().ok()?,
+        RegisterRule::Offset(offset) => {
+            rule.return_offset = offset.checked_add(shift)?.try_into().ok()?
+        }
         RegisterRule::Register(register) if rule.kind != RULE_DEREF_INDEXED => {
             rule.flags |= RULE_RETURNS_BY_REGISTER;
             rule.other_register = integer_register(register)?;
@@ -48,7 +63,7 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
             RegisterRule::Undefined => SAVED_LOST,
             RegisterRule::Offset(offset) => {
                 saves_from_cfa = true;
-                slot_offset(*offset)?
+                slot_offset(offset.checked_add(shift)?)?
             }
             RegisterRule::Expression(expression) => match operations(row, expression)?[..] {
                 [Op::Base(FP, offset)] => {
@@ -60,7 +75,8 @@ fn simple_rule(row: &Row<'_>, returns: RegisterRule<usize>) -> Option<Rule> {
             _ => return None,
         };
     }
-    let is_mixed = saves_from_cfa && rule.flags & RULE_SAVES_FROM_FRAME_POINTER != 0;
+    let is_mixed =
+        (saves_from_cfa || shift != 0) && rule.flags & RULE_SAVES_FROM_FRAME_POINTER != 0;
     (!is_mixed).then(|| mend_realigned(rule))
 }
 

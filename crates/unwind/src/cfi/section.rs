@@ -3,7 +3,7 @@
 use gimli::{
     BaseAddresses, CallFrameInstruction, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
     FrameDescriptionEntry, LittleEndian, Reader, Register, RegisterRule, UnwindContext,
-    UnwindContextStorage, UnwindExpression, UnwindOffset, UnwindSection, UnwindTableRow,
+    UnwindContextStorage, UnwindExpression, UnwindOffset, UnwindSection, UnwindTableRow, Vendor,
 };
 use rootward_elf::{ElfAddress, ElfFile};
 use zerocopy::IntoBytes;
@@ -33,6 +33,8 @@ pub(crate) struct Row<'a> {
     pub columns: &'a UnwindTableRow<usize, Storage>,
     pub return_column: Register,
     pub encoding: gimli::Encoding,
+    /// Whether its caller was interrupted by a signal, and so made no call.
+    pub is_signal_frame: bool,
     section: &'a [u8],
 }
 
@@ -149,14 +151,14 @@ impl FrameSection {
         mut visit: impl FnMut(Row<'_>),
     ) -> Option<()> {
         let fde = self.fde(entry as usize)?;
-        // The two sections differ in their entries' headers, not in their instructions.
-        let (section, bases) = (EhFrame::new(&self.bytes, LittleEndian), self.bases());
+        let (section, bases) = (self.instructions(), self.bases());
         let mut rows = fde.rows(&section, &bases, context).ok()?;
         while let Some(columns) = rows.next_row().ok()? {
             visit(Row {
                 columns,
                 return_column: fde.cie().return_address_register(),
                 encoding: fde.cie().encoding(),
+                is_signal_frame: fde.is_signal_trampoline(),
                 section: &self.bytes,
             });
         }
@@ -165,10 +167,18 @@ impl FrameSection {
 
     /// Whether an FDE has no instructions, so that its CIE's initial row covers all of its code.
     pub fn is_blank(&self, entry: u32) -> bool {
-        let (section, bases) = (EhFrame::new(&self.bytes, LittleEndian), self.bases());
+        let (section, bases) = (self.instructions(), self.bases());
         self.fde(entry as usize).is_some_and(|fde| {
             (fde.instructions(&section, &bases)).all(|step| step == Ok(CallFrameInstruction::Nop))
         })
+    }
+
+    /// The two sections differ in their entries' headers, not in their instructions.
+    fn instructions(&self) -> EhFrame<Bytes<'_>> {
+        let mut section = EhFrame::new(&self.bytes, LittleEndian);
+        // That only adds an instruction, which says that the return address is signed.
+        section.set_vendor(Vendor::AArch64);
+        section
     }
 
     fn bases(&self) -> BaseAddresses {

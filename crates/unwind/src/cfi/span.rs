@@ -1,11 +1,14 @@
 //! Decides which source of unwind rules applies to each range of code.
 
+use std::ops::Range;
+
 use rootward_elf::{ElfFile, FileOffset};
 use zerocopy::{Immutable, IntoBytes};
 
+use crate::arch::cfi::frameless_rule;
 use crate::rule::{
-    RULE_DECLINED, RULE_IS_PLANTED, RULE_ROOT, RULE_SIGNAL, RULE_UNKNOWN, Rule, SAVED_COUNT,
-    SAVED_LOST,
+    RULE_DECLINED, RULE_IS_PLANTED, RULE_IS_ROOT_IN_CHILD, RULE_ROOT, RULE_SIGNAL, RULE_UNKNOWN,
+    Rule, SAVED_COUNT, SAVED_LOST,
 };
 
 /// The most pieces kept of a span that others split, since its FDE is decoded again for each.
@@ -42,6 +45,12 @@ pub(crate) enum Fixed {
     DeadEnd,
     /// The CFI omits the code's stack changes, so its rules are derived from the machine code.
     Unstated,
+    /// The state is that of a function's first instruction.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    Frameless,
+    /// So it is in the parent of a new thread, whose child has no caller.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    Cloned,
 }
 
 impl Fixed {
@@ -56,6 +65,11 @@ impl Fixed {
             Self::Signal => Rule::of_kind(RULE_SIGNAL),
             Self::BeforeSignal => planted(RULE_SIGNAL),
             Self::Unstated => Rule::of_kind(RULE_UNKNOWN),
+            Self::Frameless => frameless_rule(),
+            Self::Cloned => Rule {
+                flags: frameless_rule().flags | RULE_IS_ROOT_IN_CHILD,
+                ..frameless_rule()
+            },
             Self::DeadEnd => Rule {
                 saved: [SAVED_LOST; SAVED_COUNT],
                 ..Rule::of_kind(RULE_DECLINED)
@@ -71,6 +85,20 @@ impl Span {
 
     pub fn offset_of(&self, address: u64) -> FileOffset {
         FileOffset(self.offset + (address - self.address))
+    }
+
+    /// The bytes at these distances from its start, which may reach past its end, with a fixed rule.
+    pub fn part(self, part: Range<usize>, fixed: Fixed) -> Option<Self> {
+        let (size, origin) = (part.end as u64, Origin::Fixed(fixed));
+        self.address.checked_add(size)?;
+        Some(
+            Self {
+                size,
+                origin,
+                ..self
+            }
+            .skip(part.start as u64),
+        )
     }
 
     /// The span less its first `count` bytes.

@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 
 use rootward_elf::flow::{Edge, EdgeKind, Flow, Graph, Returns};
 
-use crate::arch::derive::{Effects, Outlook, along, exit};
+use super::effect::Effects;
+use super::outlook::Outlook;
+use crate::arch::derive::{along, exit};
 
 /// The kinds of edge, surest first.
 #[derive(Clone, Copy, PartialEq)]

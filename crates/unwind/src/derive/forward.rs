@@ -4,7 +4,10 @@
 use rootward_elf::flow::{Edge, EdgeKind, Flow, Graph};
 use rustc_hash::FxHashMap;
 
-use crate::arch::derive::{Effects, Outlook, State, along, starts_function};
+use super::effect::Effects;
+use super::outlook::Outlook;
+use super::state::State;
+use crate::arch::derive::{along, starts_function};
 use crate::rule::Rule;
 
 /// How often a node may be visited, on average. Real code needs under three visits.

@@ -5,9 +5,12 @@
 //! Where they disagree, or neither reaches the code, its rule is `RULE_DECLINED`.
 
 mod backward;
+pub(crate) mod effect;
 mod extents;
 mod forward;
 mod outermost;
+pub(crate) mod outlook;
+pub(crate) mod state;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,12 +19,13 @@ use rootward_elf::flow::{Code, Flow, Graph};
 use rootward_elf::{ElfAddress, ElfFile, FileOffset, Segment};
 
 use crate::arch::cfi::SAVED_FP;
-use crate::arch::derive::{Effects, starts_signal_return};
+use crate::arch::derive::starts_signal_return;
 use crate::rule::{
     RULE_DECLINED, RULE_IS_DERIVED, RULE_IS_PLANTED, RULE_IS_ROOT_IN_CHILD, RULE_ROOT, RULE_SIGNAL,
     Rule, SAVED_LOST,
 };
 use crate::table::Table;
+use effect::Effects;
 use forward::Finding;
 
 /// A longer gap in the CFI is split at multiples of this.

@@ -3,7 +3,8 @@
 use rootward_elf::flow::{EdgeKind, Graph};
 use rootward_elf::{ElfAddress, ElfFile};
 
-use crate::arch::derive::{Outlook, child_of_clone, is_glibcs_clone, parting};
+use super::outlook::Outlook;
+use crate::arch::derive::{child_of_clone, is_glibcs_clone, parting};
 
 /// For each node, whether it runs in the outermost frame.
 ///

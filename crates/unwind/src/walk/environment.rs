@@ -236,6 +236,13 @@ unsafe extern "C" fn rw_env_rule(walk: *mut Walk, into: &mut Rule, frame: u64) -
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_taken_return(walk: *mut Walk, sp: u64) -> u64 {
+    // SAFETY: the C passes its running walk.
+    let (environment, _) = unsafe { parts(walk) };
+    environment.process.taken_return(sp).unwrap_or(0)
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn rw_env_claimant(walk: *mut Walk, frame: u64) -> u32 {
     // SAFETY: the C passes its running walk.
     let (environment, mapping) = unsafe { parts(walk) };

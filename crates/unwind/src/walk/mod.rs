@@ -1,6 +1,7 @@
 //! The walker in user space: it unwinds snapshots, and tests compare it with reference unwinders.
 
 mod environment;
+mod foreign;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,12 +9,14 @@ use std::sync::Arc;
 use rootward_elf::FileOffset;
 use zerocopy::FromZeros;
 
+use crate::arch::cfi::ENTRY_DEPTH;
 use crate::state::{
     CURSOR_AT_INSTRUCTION, CURSOR_IN_RUNTIME, Cursor, Descriptor, FRAME_CAPACITY, RED_ZONE,
     REGISTER_COUNT, REGISTER_PC, REGISTER_SP, STEP_LIMIT, Walk,
 };
 use crate::{Ending, FileId, FileRules, Frame};
 use environment::Environment;
+pub use foreign::walk_foreign;
 
 /// The process whose stack is walked, as it was at one moment.
 pub trait Process {
@@ -29,6 +32,21 @@ pub trait Process {
     /// Whether what lies just below the stack pointer can be read. perf does not copy it.
     fn has_red_zone(&self) -> bool {
         true
+    }
+
+    /// The bits of a return address that are not its signature.
+    fn code_mask(&self) -> u64 {
+        crate::code_mask()
+    }
+
+    /// The address that uretprobes substitute for return addresses, or 0.
+    fn trampoline(&self) -> u64 {
+        0
+    }
+
+    /// The return address that one replaced in a function that was entered with this stack pointer.
+    fn taken_return(&self, _sp: u64) -> Option<u64> {
+        None
     }
 
     /// The executable mapping that holds `address`. With none, the error is `OutsideCode`.
@@ -105,7 +123,9 @@ impl Cursor {
     }
 
     /// The same, where only some registers are known.
-    pub fn of_some(registers: [Option<u64>; REGISTER_COUNT]) -> Self {
+    pub fn of_some(registers: impl IntoIterator<Item = Option<u64>>) -> Self {
+        let mut given = registers.into_iter();
+        let registers = std::array::from_fn(|_| given.next().flatten());
         Self {
             flags: CURSOR_AT_INSTRUCTION,
             ..moved(Self::at_instruction([0; REGISTER_COUNT]), registers)
@@ -136,6 +156,8 @@ impl Walker {
         walk.cursor = cursor;
         walk.cursor.frame_count = kept.len() as u32;
         walk.frames[..kept.len()].copy_from_slice(kept);
+
+        (walk.code_mask, walk.trampoline) = (process.code_mask(), process.trampoline());
 
         let mut environment = Environment::begin(walk, process);
         let resumed = match cursor.flags & CURSOR_IN_RUNTIME {
@@ -213,17 +235,25 @@ fn evaluate(walk: &Walk, environment: &mut Environment<'_>) -> Result<Registers,
         Some(u64::from_ne_bytes(word))
     };
     let cursor = &walk.cursor;
-    let registers = std::array::from_fn(|number| {
+    let registers: Registers = std::array::from_fn(|number| {
         let entry = (cursor.known >> number & 1 != 0).then_some(cursor.registers[number])?;
         match cursor.in_memory >> number & 1 {
             0 => Some(entry),
             _ => read(entry),
         }
     });
-    rules
-        .evaluate(offset, &registers, &mut read)
-        .filter(|caller| caller[REGISTER_PC].is_some() && caller[REGISTER_SP].is_some())
-        .ok_or(failure)
+    let is_interrupted = cursor.flags & CURSOR_AT_INSTRUCTION != 0;
+    let caller = (rules.cfi()).evaluate(offset, &registers, is_interrupted, &mut read);
+    let caller = caller.ok().and_then(|it| it.registers.try_into().ok());
+    let mut caller: Registers = caller.ok_or(failure)?;
+    let (sp, pc) = (caller[REGISTER_SP].zip(caller[REGISTER_PC])).ok_or(failure)?;
+    caller[REGISTER_PC] = Some(match pc & walk.code_mask {
+        pc if pc == 0 || pc != walk.trampoline => pc,
+        _ => (environment.process)
+            .taken_return(sp.wrapping_sub(ENTRY_DEPTH as u64))
+            .ok_or(Ending::InsideProbe)?,
+    });
+    Ok(caller)
 }
 
 fn moved(cursor: Cursor, caller: Registers) -> Cursor {

@@ -9,9 +9,10 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use rootward_unwind::{Ending, Frame, Walker};
 
+use crate::arch::cursor;
 use crate::running::{Running, wait_until};
 use crate::support;
-use crate::target::{Files, Target, cursor};
+use crate::target::{Files, Target};
 
 const STOPS: u64 = 25;
 

@@ -2,9 +2,10 @@
 
 use rootward_unwind::{Code, Ending, Process, Walker};
 
+use crate::arch::cursor;
 use crate::stepper::{Run, step_through};
 use crate::support;
-use crate::target::{Files, Target, cursor};
+use crate::target::{Files, Target};
 use crate::verdict::{Verdict, true_frames};
 
 #[derive(Clone, Copy)]
@@ -67,7 +68,12 @@ fn failed_reads_cut_and_never_mislead() {
             let (truth, start) = (true_frames(&moment), cursor(moment.registers));
             let sound = walker.walk(moment.target, start, &[]);
             turn += 1;
-            let Some(slot) = moment.shadow.slots().nth(turn as usize % truth.len()) else {
+            let Some(slot) = moment
+                .shadow
+                .stack_pointers()
+                .map(|it| it - 8)
+                .nth(turn as usize % truth.len())
+            else {
                 return;
             };
             let faults = [

@@ -1,8 +1,13 @@
 //! The walker against two oracles: a shadow stack kept at every instruction, and elfutils.
 
+mod arch;
+#[cfg(target_arch = "x86_64")]
 mod elfutils;
+#[cfg(target_arch = "x86_64")]
 mod faults;
+#[cfg(target_arch = "x86_64")]
 mod running;
+#[cfg(target_arch = "x86_64")]
 mod sampled;
 mod shadow;
 mod stepper;
@@ -11,13 +16,42 @@ mod support;
 mod target;
 mod verdict;
 
+use std::path::{Path, PathBuf};
+
 use stepper::Run;
 
-/// No frame is wrong at any instruction, and at least `floor` percent of stacks are whole.
+/// A guest has no compiler, and gets what `build_all` has built.
+fn program(compiler: &str, source: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stepped");
+    if std::env::var_os("ROOTWARD_IN_GUEST").is_some() {
+        return support::program_path(&folder, compiler, source);
+    }
+    std::fs::create_dir_all(&folder).unwrap();
+    support::compile(&folder, compiler, source)
+}
+
+/// Makes a test of each case: no frame is wrong at any instruction, and at least `floor` percent
+/// of stacks are whole.
+macro_rules! cases {
+    ($($(#[$note:meta])* $name:ident: $compiler:literal, $source:literal, $interrupt_every:expr, $floor:literal;)*) => {
+        mod stepped {
+            $($(#[$note])* #[test]
+            fn $name() {
+                super::assert_right($compiler, $source, $interrupt_every, $floor);
+            })*
+        }
+
+        #[test]
+        #[ignore = "it only prepares for a guest"]
+        fn build_all() {
+            $(assert!(program($compiler, $source).exists());)*
+        }
+    };
+}
+
 fn assert_right(compiler: &str, source: &str, interrupt_every: Option<u64>, floor: f64) {
-    let directory = tempfile::tempdir().unwrap();
     let tally = verdict::judge(&Run {
-        command: vec![support::compile(directory.path(), compiler, source).into()],
+        command: vec![program(compiler, source).into()],
         interrupt_every,
         step_limit: None,
     });
@@ -27,35 +61,7 @@ fn assert_right(compiler: &str, source: &str, interrupt_every: Option<u64>, floo
     assert!(tally.percent_right() >= floor);
 }
 
-#[test]
-fn the_loader_and_a_tour_of_glibc() {
-    assert_right("gcc -O2 -Wl,-z,lazy", "tour.c", None, 99.9);
-}
-
-#[test]
-fn static_glibc_interrupted_anywhere() {
-    assert_right("gcc -O2 -static", "tour.c", Some(13), 99.9);
-}
-
-/// The run is so short that the few instructions of `sigsetjmp` and `clone` count.
-#[test]
-fn static_musl() {
-    assert_right("musl-gcc -O2 -static", "tour.c", None, 99.5);
-}
-
-/// Each switch has 17 instructions with no caller.
-#[test]
-fn fibers() {
-    assert_right("gcc -O2 -static-pie", "fiber.c", None, 99.5);
-}
-
-/// Each landing has about 400 instructions in which libgcc overwrites its own frame.
-#[test]
-fn exceptions() {
-    assert_right("g++ -O2 -static-pie", "throw.cc", None, 98.5);
-}
-
-#[test]
-fn the_assembly_of_openssl() {
-    assert_right("gcc -O2 -static -lcrypto", "ciphers.c", None, 99.9);
-}
+#[cfg(target_arch = "aarch64")]
+include!("arch/aarch64/cases.rs");
+#[cfg(target_arch = "x86_64")]
+include!("arch/x86_64/cases.rs");

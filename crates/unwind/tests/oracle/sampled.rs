@@ -10,10 +10,11 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 use rootward_unwind::{Ending, Frame, Walker};
 
+use crate::arch::{self, cursor};
 use crate::running::Running;
 use crate::shadow::Instruction;
 use crate::support;
-use crate::target::{Files, Target, cursor};
+use crate::target::{Files, Target};
 use crate::verdict::Verdict;
 
 /// How many samples must fall where there is no CFI.
@@ -21,10 +22,10 @@ const SAMPLES: usize = 150;
 
 /// Steps until the current function has returned, and gives the frame that it returned to.
 fn finish(pid: Pid, target: &Target) -> Frame {
-    let pc = || ptrace::getregs(pid).unwrap().rip;
+    let pc = || arch::pc(&ptrace::getregs(pid).unwrap());
     let mut depth = 1;
     while depth > 0 {
-        match Instruction::at(target, pc()) {
+        match arch::instruction_at(target, pc()) {
             Instruction::Call => depth += 1,
             Instruction::Return => depth -= 1,
             _ => {}
@@ -51,7 +52,7 @@ fn assert_right_callers(program: &str, arguments: &[&str]) {
         waitpid(pid, None).unwrap();
         let mut target = Target::open(pid, &mut files).unwrap();
         let sample = walk(&mut target);
-        let mut truth = vec![target.frame(ptrace::getregs(pid).unwrap().rip)];
+        let mut truth = vec![target.frame(arch::pc(&ptrace::getregs(pid).unwrap()))];
         while !files.has_cfi(*truth.last().unwrap()) {
             truth.push(finish(pid, &target));
         }

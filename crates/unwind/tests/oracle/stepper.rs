@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::arch::{self, Emulator};
 use super::shadow::{Instruction, Shadow};
 use super::target::{Files, Target};
 
@@ -42,6 +43,7 @@ struct Thread {
     /// With the count of system calls at which its mappings were read.
     target: Option<(Target, u64)>,
     was_signalled: bool,
+    emulator: Emulator,
 }
 
 impl Thread {
@@ -52,6 +54,7 @@ impl Thread {
             shadow,
             target: None,
             was_signalled: false,
+            emulator: Emulator::default(),
         }
     }
 }
@@ -169,7 +172,8 @@ impl Stepper<'_> {
         if let Ok(registers) = ptrace::getregs(child) {
             // A child on a stack of its own has no callers.
             let parent = &self.threads[&parent];
-            let inherited = (registers.rsp == parent.registers.rsp).then(|| parent.shadow.clone());
+            let inherited = (arch::sp(&registers) == arch::sp(&parent.registers))
+                .then(|| parent.shadow.clone());
             self.threads
                 .insert(child, Thread::new(registers, inherited.unwrap_or_default()));
             self.stopped(child, Signal::SIGTRAP);
@@ -180,7 +184,7 @@ impl Stepper<'_> {
     /// Gives `None` if the thread has been killed meanwhile.
     fn stopped(&mut self, id: Pid, signal: Signal) -> Option<()> {
         let thread = self.threads.get_mut(&id)?;
-        let registers = ptrace::getregs(id).ok()?;
+        let mut registers = ptrace::getregs(id).ok()?;
         self.syscalls += u64::from(thread.next == Instruction::Syscall);
         if thread
             .target
@@ -195,13 +199,15 @@ impl Stepper<'_> {
         let is_trap = signal == Signal::SIGTRAP;
         if thread.was_signalled && is_trap && ptrace::getsiginfo(id).ok()?.si_code == libc::SIGTRAP
         {
-            thread
-                .shadow
-                .enter_handler(target, &thread.registers, registers.rsp);
+            arch::enter_handler(&mut thread.shadow, target, &thread.registers, &registers);
         } else {
-            thread
-                .shadow
-                .follow(target, thread.next, &thread.registers, &registers);
+            arch::follow(
+                &mut thread.shadow,
+                target,
+                thread.next,
+                &thread.registers,
+                &registers,
+            );
         }
         if is_trap {
             self.steps += 1;
@@ -209,12 +215,15 @@ impl Stepper<'_> {
                 thread: id,
                 registers: &registers,
                 previous: thread.next,
-                previous_pc: thread.registers.rip,
+                previous_pc: arch::pc(&thread.registers),
                 shadow: &thread.shadow,
                 target,
             });
         }
-        thread.next = Instruction::at(target, registers.rip);
+        if is_trap {
+            thread.emulator.run(id, target, &mut registers);
+        }
+        thread.next = arch::instruction_at(target, arch::pc(&registers));
         thread.registers = registers;
 
         let is_due = self

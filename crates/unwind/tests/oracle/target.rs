@@ -5,10 +5,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use nix::libc::user_regs_struct;
 use nix::unistd::Pid;
 use rootward_elf::{ElfFile, FileOffset};
-use rootward_unwind::state::Cursor;
 use rootward_unwind::{Cfi, Code, CodeFile, Ending, FileId, FileRules, Frame, Process};
 
 /// The rules of every file met, by path.
@@ -23,9 +21,10 @@ impl Files {
         };
         let (path, rules) = self.by_id(id);
         let address = rules.elf().address_of(offset).unwrap_or_default();
-        format!("{path} {:#x}", address.0)
+        format!("{:.30} {:#x}", path.rsplit('/').next().unwrap(), address.0)
     }
 
+    #[cfg(target_arch = "x86_64")]
     pub fn has_cfi(&self, frame: Frame) -> bool {
         matches!(frame, Frame::File(id, offset)
             if self.by_id(id).1.table().gap_around(offset).is_none())
@@ -55,7 +54,11 @@ pub struct Target {
 
 impl Target {
     pub fn open(thread: Pid, files: &mut Files) -> Option<Self> {
-        let memory = File::open(format!("/proc/{thread}/mem")).ok()?;
+        let memory = File::options()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{thread}/mem"))
+            .ok()?;
         let maps = std::fs::read_to_string(format!("/proc/{thread}/maps")).ok()?;
         let number = |text| u64::from_str_radix(text, 16).unwrap();
         let mut code = Vec::new();
@@ -98,6 +101,11 @@ impl Target {
         Some(u64::from_le_bytes(word))
     }
 
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    pub fn write(&self, address: u64, bytes: &[u8]) {
+        self.memory.write_all_at(bytes, address).unwrap();
+    }
+
     /// The frame that stands for an address.
     pub fn frame(&self, address: u64) -> Frame {
         match self.code.iter().find(|code| code.range.contains(&address)) {
@@ -122,11 +130,4 @@ impl Process for Target {
         let code = self.code.iter().find(|code| code.range.contains(&address));
         code.cloned().ok_or(Ending::OutsideCode)
     }
-}
-
-pub fn cursor(r: &user_regs_struct) -> Cursor {
-    Cursor::at_instruction([
-        r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12,
-        r.r13, r.r14, r.r15, r.rip,
-    ])
 }

@@ -6,9 +6,10 @@ use std::fmt;
 use nix::unistd::Pid;
 use rootward_unwind::{Ending, Frame, Stack, Walker};
 
+use super::arch::{self, cursor};
 use super::shadow::Instruction;
 use super::stepper::{Moment, Run, step_through};
-use super::target::{Files, cursor};
+use super::target::Files;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
@@ -32,7 +33,7 @@ impl Verdict {
 }
 
 pub fn true_frames(moment: &Moment<'_>) -> Vec<Frame> {
-    let places = std::iter::once(moment.registers.rip).chain(moment.shadow.places());
+    let places = std::iter::once(arch::pc(moment.registers)).chain(moment.shadow.places());
     places.map(|place| moment.target.frame(place)).collect()
 }
 
@@ -169,7 +170,7 @@ impl Doubt {
             return false;
         };
         inner.len() < self.agreed
-            && *resumed == frame(moment.registers.rip - 1)
+            && *resumed == frame(arch::pc(moment.registers) - 1)
             && (0..DOUBT_LIMIT as u64).any(|back| *left == frame(moment.previous_pc - back))
     }
 }

@@ -8,11 +8,16 @@
 #include <openssl/sha.h>
 #include <string.h>
 
+#ifdef __aarch64__
+#include "arch/aarch64/ciphers.h"
+#else
+#include "arch/x86_64/ciphers.h"
+#endif
+
 // The static library has these, which spare the millions of instructions that a provider takes.
-extern unsigned OPENSSL_ia32cap_P[4];
-void aesni_set_encrypt_key(const void *, int, AES_KEY *), aesni_encrypt(void);
-void aesni_ctr32_encrypt_blocks(const void *, void *, size_t, const AES_KEY *, const void *);
-void aesni_xts_encrypt(const void *, void *, size_t, const AES_KEY *, const AES_KEY *, void *);
+void AES(set_encrypt_key)(const void *, int, AES_KEY *), AES(encrypt)(void);
+void AES(ctr32_encrypt_blocks)(const void *, void *, size_t, const AES_KEY *, const void *);
+void AES(xts_encrypt)(const void *, void *, size_t, const AES_KEY *, const AES_KEY *, void *);
 void bn_mul_mont(void *, const void *, const void *, const void *modulus, const void *, int words);
 void ChaCha20_ctr32(void *, const void *, size_t, const void *key, const void *counter);
 void Poly1305_Init(void *, const void *key), Poly1305_Update(void *, const void *, size_t);
@@ -49,10 +54,10 @@ static void montgomery(int words) {
 static void streams(void) {
     AES_KEY aes;
     long poly1305[64];
-    aesni_set_encrypt_key(key, 128, &aes);
-    aesni_ctr32_encrypt_blocks(data, out, 20, &aes, iv);
-    aesni_xts_encrypt(data, out, 300, &aes, &aes, iv);
-    CRYPTO_gcm128_encrypt(CRYPTO_gcm128_new(&aes, (block128_f)aesni_encrypt), data, out, 256);
+    AES(set_encrypt_key)(key, 128, &aes);
+    AES(ctr32_encrypt_blocks)(data, out, 20, &aes, iv);
+    AES(xts_encrypt)(data, out, 300, &aes, &aes, iv);
+    CRYPTO_gcm128_encrypt(CRYPTO_gcm128_new(&aes, (block128_f)AES(encrypt)), data, out, 256);
     for (size_t size = 64; size <= sizeof(data); size *= 8)
         ChaCha20_ctr32(out, data, size, key, iv);
     Poly1305_Init(poly1305, key), Poly1305_Update(poly1305, data, sizeof(data));
@@ -65,12 +70,6 @@ static void everything(void) {
 
 int main(void) {
     block_ciphers();
-    everything();
-    // Once more without SHA and AVX-512, and then with no extension past SSE4.
-    OPENSSL_ia32cap_P[2] &= ~0xe0230000;
-    everything();
-    OPENSSL_ia32cap_P[2] = OPENSSL_ia32cap_P[3] = 0;
-    OPENSSL_ia32cap_P[1] &= ~(1 << 28);
-    everything();
+    with_fewer_extensions(everything);
     return 0;
 }

@@ -13,6 +13,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __aarch64__
+#include "arch/aarch64/tour.h"
+#else
+#include "arch/x86_64/tour.h"
+#endif
+
 #define APART __attribute__((noinline))
 #define USE(value) __asm__ volatile("" : : "r"(value) : "memory")
 
@@ -28,7 +34,7 @@ APART static void call_back(void) {
     char text[64];
     struct timespec now;
     qsort(numbers, 5, sizeof(int), compare);
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    IN_VDSO(CLOCK_MONOTONIC, &now);
     // So large a number takes glibc through assembly whose CFI leaves out its pushes.
     snprintf(text, sizeof(text), "%d %g", numbers[0], 1e200);
     USE(text);
@@ -77,7 +83,7 @@ static void handle(int number, void (*handler)(int), int flags) {
 // The signal comes at a function's first byte, where the byte before is another's.
 APART static void trap(int unused) {
     (void)unused;
-    __builtin_trap();
+    ILLEGAL();
 }
 
 APART static void signals(void) {

@@ -12,10 +12,14 @@ pub fn run(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).into_owned()
 }
 
+/// Where `compile` leaves a program.
+pub fn program_path(directory: &Path, compiler: &str, source: &str) -> PathBuf {
+    directory.join(format!("{source} {compiler}").replace(|c: char| !c.is_alphanumeric(), "_"))
+}
+
 /// Compiles a file of `tests/programs` into `directory`, with a command such as `gcc -O2`.
 pub fn compile(directory: &Path, compiler: &str, source: &str) -> PathBuf {
-    let name: String = format!("{source} {compiler}").replace(|c: char| !c.is_alphanumeric(), "_");
-    let program = directory.join(name);
+    let program = program_path(directory, compiler, source);
     let source = Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/programs")
         .join(source);

@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use rootward_elf::FileOffset;
-use rootward_unwind::Cfi;
 use rootward_unwind::rule::*;
+use rootward_unwind::{Cfi, Ending};
 
 use crate::image::{Fde, Image, function_start};
 use crate::reference::{self, word_at};
@@ -130,8 +130,11 @@ fn known_shapes_are_reduced_and_near_misses_are_not() {
 fn a_complex_row_is_evaluated_in_full() {
     // CFA = **(rsp + 16), and rbx is in r9.
     let cfi = cfi_of([cfa_expression(8, 7, 16, 0), vec![0x09, 3, 9]].concat());
-    let registers = std::array::from_fn(|number| Some(100 * number as u64));
-    let caller = cfi.evaluate(function_start(0), &registers, &mut |at| Some(word_at(at)));
+    let registers: [_; 17] = std::array::from_fn(|number| Some(100 * number as u64));
+    let caller = cfi.evaluate(function_start(0), &registers, false, &mut |at| {
+        Some(word_at(at))
+    });
+    let caller = caller.unwrap().registers;
     let cfa = word_at(word_at(716));
     let expected = [
         None,
@@ -140,17 +143,14 @@ fn a_complex_row_is_evaluated_in_full() {
         Some(cfa),
         Some(word_at(cfa - 8)),
     ];
+    assert_eq!([0, 3, 6, 7, 16].map(|number| caller[number]), expected);
     assert_eq!(
-        [0, 3, 6, 7, 16].map(|number| caller.unwrap()[number]),
-        expected
+        cfi.evaluate(function_start(0), &registers, false, &mut |_| None),
+        Err(Ending::ComplexRule)
     );
     assert_eq!(
-        cfi.evaluate(function_start(0), &registers, &mut |_| None),
-        None
-    );
-    assert_eq!(
-        cfi.evaluate(function_start(1), &registers, &mut |at| Some(at)),
-        None
+        cfi.evaluate(function_start(1), &registers, false, &mut |at| Some(at)),
+        Err(Ending::NoRules)
     );
 }
 
@@ -158,7 +158,7 @@ fn a_complex_row_is_evaluated_in_full() {
 fn an_endless_expression_ends() {
     let cfi = cfi_of(block(&[0x0f], &[&[0x2f, 0xfd, 0xff]]));
     assert_eq!(
-        cfi.evaluate(function_start(0), &[Some(0); 17], &mut |at| Some(at)),
-        None
+        cfi.evaluate(function_start(0), &[Some(0); 17], false, &mut |at| Some(at)),
+        Err(Ending::ComplexRule)
     );
 }

@@ -51,7 +51,7 @@ fn examine(bytes: Vec<u8>) -> Table {
     let table = cfi.table();
     assert_eq!(table.gap_around(FileOffset(size)).unwrap().end.0, u64::MAX);
     for (offset, _) in table.rows().take(200) {
-        cfi.evaluate(offset, &[Some(u64::MAX - 3); 17], &mut |at| Some(!at));
+        let _ = cfi.evaluate(offset, &[Some(u64::MAX - 3); 33], true, &mut |at| Some(!at));
     }
     table
 }

@@ -160,8 +160,11 @@ fn check_step(cfi: &Cfi, rule: Rule, row: &UnwindTableRow<usize>, offset: FileOf
         RULE_PLT => base + 8 * u64::from(registers[16] & 15 >= rule.cfa_addend as u64),
         kind => panic!("kind {kind} at {offset:x?}"),
     };
-    let caller = cfi.evaluate(offset, &registers.map(Some), &mut |at| Some(word_at(at)));
-    let caller = caller.unwrap_or_else(|| panic!("no step at {offset:x?} for {rule:?}"));
+    let caller = cfi.evaluate(offset, &registers.map(Some), false, &mut |at| {
+        Some(word_at(at))
+    });
+    let caller = caller.unwrap_or_else(|_| panic!("no step at {offset:x?} for {rule:?}"));
+    let caller = caller.registers;
     let pc = match rule.flags & RULE_RETURNS_BY_REGISTER {
         0 => word_at(plus(cfa, rule.return_offset)),
         _ => other,

@@ -18,6 +18,7 @@ const REGISTERS: [(Register, &str); 15] = [
     (Register::R9, "r9"), (Register::R8, "r8"), (Register::RAX, "rax"), (Register::RCX, "rcx"),
     (Register::RDX, "rdx"), (Register::RSI, "rsi"), (Register::RDI, "rdi"),
 ];
+const COUNTER_WORD: u32 = 11;
 const STACK_POINTER_WORD: u32 = 19;
 
 /// Whether it pushes, pops or sets the stack pointer.
@@ -39,14 +40,22 @@ pub(crate) fn stack_growth(instruction: &Instruction) -> u64 {
     growth.max(0) as u64
 }
 
+/// The register that a branch tests besides the flags.
+pub(crate) fn tested_register(instruction: &Instruction) -> u32 {
+    match instruction.is_loop() || instruction.is_loopcc() || instruction.is_jcx_short() {
+        true => COUNTER_WORD,
+        false => NO_REGISTER,
+    }
+}
+
 /// Whether a branch is taken, by the registers at a hit.
 pub(crate) fn condition_holds(instruction: &Instruction, hit: &BranchHit) -> bool {
     let counter = match instruction.code() {
         Code::Jecxz_rel8_64
         | Code::Loop_rel8_64_ECX
         | Code::Loope_rel8_64_ECX
-        | Code::Loopne_rel8_64_ECX => hit.counter & u64::from(u32::MAX),
-        _ => hit.counter,
+        | Code::Loopne_rel8_64_ECX => hit.tested & u64::from(u32::MAX),
+        _ => hit.tested,
     };
     let counter_allows = match instruction.is_loop() || instruction.is_loopcc() {
         true => counter != 1,

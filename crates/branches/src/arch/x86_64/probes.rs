@@ -1,5 +1,7 @@
 //! Which threads a probe would harm.
 
+/// The first release whose uprobes keep a CET shadow stack in step: see `branch_emulate_op()`.
+pub(crate) const FIRST_SAFE_KERNEL: [u32; 2] = [7, 2];
 /// The word in `GLIBC_TUNABLES` that asks for a shadow stack.
 pub(crate) const SHADOW_STACK_TUNABLE: &str = "SHSTK";
 

@@ -208,7 +208,7 @@ fn few_descriptors_cost_only_the_frames_of_the_files_that_got_none() {
     assert!(binaries.judge(&run) > 0.0);
     assert!(run.stderr().contains("too few descriptors"));
     assert!(!run.stderr().contains("Too many open files"));
-    assert!(run.stacks.with("do_syscall_64_[k]").total() > 0);
+    assert!(run.stacks.in_system_calls().total() > 0);
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn the_units_capabilities_are_enough() {
 
     let stacks = stacks_of(&stage.profiles("rootward-profiles"));
     stacks.assert_chain(&format!("{MAIN};outer;middle;inner"));
-    assert!(stacks.with("do_syscall_64_[k]").total() > 0, "{stacks}");
+    assert!(stacks.in_system_calls().total() > 0, "{stacks}");
 }
 
 /// With either, systemd refuses `openat2`, and frames silently lose their names.

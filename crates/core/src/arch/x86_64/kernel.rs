@@ -8,5 +8,5 @@ pub(crate) const INTERRUPT_ENTRIES: [&str; 5] = [
     "sysvec_",
     "common_interrupt",
 ];
-/// The first of the interrupts' entry stubs, which run up to `__irqentry_text_end`.
-pub(crate) const FIRST_INTERRUPT_ENTRY: &str = "asm_common_interrupt";
+/// The symbols at which each run of the interrupts' entry stubs starts and ends.
+pub(crate) const INTERRUPT_STUBS: &[[&str; 2]] = &[["asm_common_interrupt", "__irqentry_text_end"]];

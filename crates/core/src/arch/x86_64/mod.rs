@@ -2,8 +2,6 @@
 
 pub(crate) mod arguments;
 pub(crate) mod branches;
-#[allow(dead_code, reason = "any runtime may be removed")]
-pub(crate) mod functions;
 pub(crate) mod kernel;
 pub(crate) mod probes;
 pub(crate) mod tls;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::os::unix::fs::MetadataExt;
 
 use rootward_elf::ElfAddress;
-use rootward_elf::flow::{Code, Flow, Instruction as _, SPAN_LIMIT};
+use rootward_elf::flow::{Code, Flow, Instruction as _, Recent, SPAN_LIMIT};
 use rootward_symbols::FileNames;
 
 use super::code::{reachable_instructions, sure_instructions};
@@ -163,7 +163,7 @@ fn slot_of_stub(file: &ProbedFile, address: u64) -> Option<ElfAddress> {
         .filter(|it| it.name.contains("plt"));
     stubs.find(|it| address.wrapping_sub(it.address.0) < it.size)?;
     let opening = file.opening(address);
-    let mut flows = Instruction::decode_all(&opening, address).map(|it| it.flow(None));
+    let mut flows = Instruction::decode_all(&opening, address).map(|it| it.flow(Recent::default()));
     match flows.find(|it| *it != Flow::Next)? {
         Flow::JumpThroughSlot(slot) => Some(slot),
         _ => None,

@@ -179,7 +179,13 @@ impl Scope {
         const UNREADABLE: &str =
             "is a floating-point number or a global variable, which cannot be read";
         let mut scope = Self::new(probe, None, false);
-        for (index, argument) in arguments.split_whitespace().take(12).enumerate() {
+        // A place in brackets may have spaces, after its commas and its operators.
+        let mut depth = 0;
+        let arguments = arguments.split(|c: char| {
+            depth += i32::from(c == '[') - i32::from(c == ']');
+            c.is_whitespace() && depth <= 0
+        });
+        for (index, argument) in arguments.filter(|it| !it.is_empty()).take(12).enumerate() {
             let (size, place) = argument.split_once('@').unwrap_or(("8", argument));
             let kind = (size.parse::<i8>().ok())
                 .map(|it| ValueKind::integer(it.unsigned_abs().into(), it < 0));

@@ -9,7 +9,7 @@ use rootward_unwind::state::BLOCK_SIZE;
 use rustc_hash::FxHashSet;
 
 use super::abi::BeamQuestion;
-use super::arch::frame_sizes;
+use super::frames::frame_sizes;
 use super::terms::is_atom;
 use crate::runtimes::memory::Memory;
 

@@ -3,12 +3,15 @@
 mod abi;
 mod arch;
 mod code;
+mod frames;
 mod terms;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use rootward_elf::flow::Instruction as _;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
+use rootward_profile::BranchKind;
 use rootward_profile::Language;
 use rootward_symbols::Frame;
 use rootward_unwind::Item;
@@ -20,14 +23,17 @@ use self::abi::{BEAM_GAP, BEAM_SCHEDULER, BeamLayout, BeamQuestion};
 use self::code::Code;
 use self::terms::Terms;
 use super::memory::Memory;
+use super::symbols::initial_value;
 use super::symbols::{Symbols, contains, mentions};
 use super::{
     ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
     Setup,
 };
-use crate::arch::functions::decode;
+use crate::arch::Instruction;
+use crate::arch::branches::{direct_target, kind_of};
 use crate::lock;
 use crate::process::{AddressSpace, Lifetime};
+use crate::runtimes::functions::decode;
 use crate::store::Answer;
 
 const ATOM_READER: &str = "enif_get_atom_length";
@@ -90,7 +96,8 @@ impl Runtime for Beam {
         if !contains(elf, ".rodata", &["i_func_info_shared"]) {
             return Err("it was built without the JIT".into());
         }
-        let atom_segments = decode(elf, &reader[0]).and_then(|it| arch::atom_segments(&it));
+        let atom_segments = decode(elf, &reader[0])
+            .and_then(|it| arch::atom_segments(&it, |at| initial_value(elf, at)));
         Ok(Some(Arc::new(Emulator {
             descriptor: describe(elf, &symbols),
             atom_segments: atom_segments.ok_or("its code does not show where its atoms are")?,
@@ -140,7 +147,7 @@ impl Runtime for Beam {
     #[cfg(fuzzing)]
     fn fuzz(&self, kind: u8, _path: &Path, bytes: &[u8]) {
         if kind == b'B' {
-            arch::frame_sizes(0, bytes);
+            frames::frame_sizes(0, bytes);
         }
     }
 }
@@ -153,12 +160,26 @@ fn describe(elf: &ElfFile, symbols: &Symbols<'_>) -> Descriptor {
         .function("erts_dirty_process_main")
         .unwrap_or_default();
     let code = parts.iter().filter_map(|part| decode(elf, part));
-    let calls = Vec::from_iter(code.flat_map(|code| arch::calls(&code, &callees)));
+    let calls = Vec::from_iter(code.flat_map(|code| calls(&code, &callees)));
     let dirty_register = calls.first().map_or(0, |it| it.1);
     let calls = calls.iter().filter(|it| it.1 == dirty_register);
     let places = calls.filter_map(|it| elf.offset_of(ElfAddress(it.0)));
     let places = Vec::from_iter(places.map(|at| at..FileOffset(at.0 + 1)));
     Descriptor::of_evaluator(elf, &places, &BeamLayout { dirty_register })
+}
+
+/// The calls of these functions, each with the register that its second argument was copied from.
+fn calls(code: &[Instruction], callees: &[u64]) -> Vec<(u64, u64)> {
+    let calls = code.windows(5).filter_map(|run| {
+        let (call, number) = (
+            &run[4],
+            run[..4].iter().rev().find_map(arch::second_argument)??,
+        );
+        let is_wanted =
+            kind_of(call) == BranchKind::Call && callees.contains(&direct_target(call)?);
+        is_wanted.then_some((call.end() - 1, number))
+    });
+    calls.collect()
 }
 
 impl RuntimeFile for Emulator {

@@ -116,7 +116,7 @@ RW_FUNCTION uint64_t rw_beam_scan(Walk *walk) {
         uint64_t word = rw_word_at(walk, state->slot);
         state->slot += 8;
         // With frame pointers, the stack also has pointers to itself.
-        if (!(word & 3) && word >> 32 && !(word >> 47) &&
+        if (!(word & 3) && word >> 32 && !(word >> 48) &&
             word - state->heap > state->end - state->heap)
             return word;
     }
@@ -138,7 +138,6 @@ RW_INLINE Ending beam_next_frame(Walk *walk) {
 
 RW_INLINE Ending beam_begin(Walk *walk) {
     BeamState *state = beam_state(walk);
-    uint64_t sp = walk->cursor.registers[REGISTER_SP];
     if (!rw_is_in_generated_code(walk)) {
         if (rw_is_leaf(walk))
             return rw_decline(walk);
@@ -154,12 +153,15 @@ RW_INLINE Ending beam_begin(Walk *walk) {
         return rw_keep_value(walk, BEAM_SCHEDULER, 0) ?: ENDING_WHOLE;
     if (!rw_beam_take_process(walk, process))
         return ENDING_RUNTIME_LOST;
-    if (sp - state->heap > state->end - state->heap)
-        sp = beam_kept_stack_pointer(walk, rw_variables_as(Ahead, walk)) ?: state->slot;
-    if (sp - state->heap > state->end - state->heap)
-        return ENDING_RUNTIME_LOST;
-    state->slot = state->after_last = sp;
-    return rw_beam_keep(walk, walk->cursor.registers[REGISTER_PC], !rw_is_leaf(walk), 0);
+    uint64_t sp = beam_stack_pointer(walk, state->heap, state->end);
+    if (sp - state->heap <= state->end - state->heap)
+        state->slot = sp;
+    state->after_last = state->slot;
+    RW_TRY(rw_beam_keep(walk, walk->cursor.registers[REGISTER_PC], !rw_is_leaf(walk), 0));
+    uint64_t caller = rw_beam_unpushed_return(walk);
+    return caller && rw_ends_with_call(rw_guess(walk, caller - 8, 0))
+               ? rw_beam_keep(walk, caller, true, 0)
+               : ENDING_STEPPED;
 }
 
 // Which stack pointer counts is not known here, so this takes all that the heap leaves free.

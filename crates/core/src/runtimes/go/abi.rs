@@ -7,6 +7,7 @@ use zerocopy::{Immutable, IntoBytes};
 /// How many of the runtime's functions are claimed. Their indexes follow.
 pub const GO_FUNCTIONS: usize = 10;
 pub const GO_SYSTEMSTACK: usize = 0;
+/// Where calls have a link register, its mark is where in `g` it saves its caller's.
 pub const GO_MORESTACK: usize = 1;
 pub const GO_MCALL: usize = 2;
 /// `asmcgocall`. Its mark is where in its frame it saves the goroutine.
@@ -16,7 +17,7 @@ pub const GO_CROSSCALL: usize = 5;
 pub const GO_SCHEDULE: usize = 6;
 /// `nanotime1`. From its mark on, a register holds the stack pointer that its prologue left.
 pub const GO_NANOTIME: usize = 7;
-/// `time.now`, likewise.
+/// The function that gives the time of day, likewise.
 pub const GO_NOW: usize = 8;
 /// `goexit`, the root of every goroutine, where its labels are read.
 pub const GO_EXIT: usize = 9;
@@ -33,7 +34,7 @@ pub struct GoFunction {
     pub address: u64,
     /// 0 if it was not found.
     pub size: u32,
-    /// How far below its return address its prologue takes the stack pointer.
+    /// How far its prologue lowers the stack pointer.
     pub frame_size: u16,
     /// An offset whose meaning depends on the function.
     pub mark: u16,

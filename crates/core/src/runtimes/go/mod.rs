@@ -14,7 +14,7 @@ use rootward_unwind::{find_go_functions, is_go};
 
 use self::abi::*;
 use super::{OpenResult, Runtime, Setup};
-use crate::arch::functions::decode;
+use crate::runtimes::functions::decode;
 
 const FUNCTIONS: [(&str, usize); GO_FUNCTIONS] = [
     ("runtime.systemstack", GO_SYSTEMSTACK),
@@ -25,7 +25,7 @@ const FUNCTIONS: [(&str, usize); GO_FUNCTIONS] = [
     ("crosscall2", GO_CROSSCALL),
     ("runtime.schedule", GO_SCHEDULE),
     ("runtime.nanotime1", GO_NANOTIME),
-    ("time.now", GO_NOW),
+    (arch::TELLS_TIME, GO_NOW),
     ("runtime.goexit", GO_EXIT),
 ];
 /// Functions whose code gives the offsets of `goid` and of `labels`.
@@ -65,15 +65,11 @@ fn describe(elf: &ElfFile) -> Option<Descriptor> {
         let code = elf.source().read(start, found.size, u16::MAX.into()).ok()?;
         if index == GO_SYSTEMSTACK {
             layout.m_current = arch::current_in_m(&code)?;
-            (layout.g_offset, layout.g_offset_at) = arch::place_of_g(&code, found.address)?;
         }
-        let mark = match index {
-            GO_CGOCALL => arch::saved_goroutine(&code),
-            GO_NANOTIME | GO_NOW => arch::stack_pointer_kept(&code),
-            _ => Some(0),
-        };
         // A function whose code is not as expected stays unclaimed, so stacks truncate there.
-        let Some(mark) = mark else { continue };
+        let Some(mark) = arch::mark(index, &code) else {
+            continue;
+        };
         layout.functions[index] = GoFunction {
             address: found.address.0,
             size: found.size as u32,
@@ -82,6 +78,12 @@ fn describe(elf: &ElfFile) -> Option<Descriptor> {
         };
         descriptor.claim(start.0..start.0 + found.size);
     }
+    let mut loaders = find_go_functions(elf, &[arch::LOADS_G]).into_iter();
+    (layout.g_offset, layout.g_offset_at) = loaders.find_map(|found| {
+        let start = elf.offset_of(found.address).filter(|_| found.is_assembly)?;
+        let code = elf.source().read(start, found.size, u16::MAX.into()).ok()?;
+        arch::place_of_g(&code, found.address)
+    })?;
     let offset = |name, read: fn(&[_]) -> Option<u64>| {
         find_go_functions(elf, &[name])
             .into_iter()

@@ -17,8 +17,7 @@
 
 // A goroutine's stack of up to this size is captured whole.
 #define GO_SMALL_STACK 32768
-// Go's heap starts here, unless it is randomised, and is taken to be no larger than this.
-#define GO_HEAP 0xc000000000
+// Go's heap is taken to be no larger than this.
 #define GO_HEAP_SIZE (1ull << 40)
 
 struct go_state {
@@ -26,32 +25,39 @@ struct go_state {
     uint64_t is_scheduling;
     // Where on g0's stack the next cgocallback frame is, or 0 before the first.
     uint64_t next_callback;
+    // The thread's `m`, once a register has led to it.
+    uint64_t machine;
     GoLabels labels;
 };
 
 #define go_state(walk) rw_state_as(struct go_state, walk)
 #define go_layout(walk) rw_constants_as(GoLayout, walk)
 
-#ifndef __bpf__
-// Without BPF, only glibc's threads have a known thread pointer. Go code keeps `g` in a register
-// too, which assembly may have put to other uses, so its `m` must lead back to it.
-RW_INLINE uint64_t go_machine_by_register(Walk *walk) {
-    uint64_t g = rw_host_first_register(walk, GO_G_REGISTER), m = rw_guess(walk, g, GO_M);
-    if (!m ||
-        (rw_guess(walk, m, GO_M_G0) != g && rw_guess(walk, m, go_layout(walk)->m_current) != g))
-        rw_fail(walk, ENDING_RUNTIME_LOST);
-    return walk->room.failure ? 0 : m;
+// Go code keeps `g` in a register, which other code may have put to other uses. So this gives 0
+// unless its `m` leads back to it.
+RW_INLINE uint64_t go_machine_of(Walk *walk, uint64_t g) {
+    uint64_t m = rw_guess(walk, g, GO_M);
+    bool is_its = m && (rw_guess(walk, m, GO_M_G0) == g ||
+                        rw_guess(walk, m, go_layout(walk)->m_current) == g);
+    return is_its ? m : 0;
 }
-#endif
 
 // The thread's `m`, or 0 in a thread that C made.
 RW_FUNCTION uint64_t rw_go_machine(Walk *walk) {
     if (!walk)
         return 0;
+    uint64_t *known = &go_state(walk)->machine;
+    if (GO_G_STAYS_IN_REGISTER && !*known)
+        *known = go_machine_of(walk, rw_register_or_zero(walk, GO_G_REGISTER));
 #ifndef __bpf__
-    if (!walk->cursor.thread_pointer)
-        return go_machine_by_register(walk);
+    // Without BPF, only glibc's threads have a known thread pointer.
+    if (!*known && !walk->cursor.thread_pointer)
+        *known = go_machine_of(walk, rw_host_first_register(walk, GO_G_REGISTER));
 #endif
+    if (*known)
+        return *known;
+    if (!walk->cursor.thread_pointer)
+        rw_fail(walk, ENDING_RUNTIME_LOST);
     uint64_t at = go_layout(walk)->g_offset_at;
     uint64_t offset =
         at ? rw_word_at(walk, at + walk->cursor.runtime.load_bias) : go_layout(walk)->g_offset;
@@ -70,18 +76,18 @@ RW_INLINE uint64_t go_system_sp(Walk *walk, uint64_t m) {
 // A callback may move the goroutine's stack, so asmcgocall saves `g` and the depth in that stack.
 // If it did not switch stacks, it saves 0 and the stack pointer.
 RW_INLINE Ending go_leave_c(Walk *walk, uint64_t saved_at, uint64_t frame_size) {
-    uint64_t g = rw_word_at(walk, saved_at), sp = rw_word_at(walk, saved_at - 8);
+    uint64_t g = rw_word_at(walk, saved_at), sp = rw_word_at(walk, saved_at + GO_SAVED_DEPTH);
     if (g)
         sp = rw_word_at(walk, g + GO_STACK_HIGH) - sp;
-    return rw_go_return(walk, sp + frame_size);
+    return rw_go_return(walk, sp, frame_size);
 }
 
-// cgocallback has a frame on the goroutine's stack and one on g0's. The first word of the latter is
+// cgocallback has a frame on the goroutine's stack and one on g0's. The latter holds
 // g0's previous saved sp, which leads to the next outer callback.
 RW_INLINE Ending go_leave_callback(Walk *walk, uint64_t m, uint64_t frame_size) {
     uint64_t sp = go_state(walk)->next_callback ?: go_system_sp(walk, m);
-    go_state(walk)->next_callback = rw_word_at(walk, sp);
-    return rw_go_return(walk, sp + frame_size);
+    go_state(walk)->next_callback = rw_word_at(walk, sp + GO_SAVED_SYSTEM_SP);
+    return rw_go_return(walk, sp, frame_size);
 }
 
 // The index of the stack-switching function that holds this ELF address, or GO_FUNCTIONS.
@@ -104,6 +110,7 @@ RW_FUNCTION Ending rw_go_capture(Walk *walk) {
     uint64_t low = rw_word_at(walk, g + GO_STACK_LOW), high = rw_word_at(walk, g + GO_STACK_HIGH);
     uint64_t saved = rw_word_at(walk, g + GO_SAVED_SP), system = go_system_sp(walk, m);
     rw_word_at(walk, g + GO_SAVED_PC);
+    rw_word_at(walk, g + go_layout(walk)->functions[GO_MORESTACK].mark);
     RW_TRY(walk->room.failure);
     if (walk->cursor.registers[REGISTER_SP] - low >= high - low) {
         uint64_t start = high - low > GO_SMALL_STACK && saved - low < high - low ? saved : low;
@@ -137,12 +144,14 @@ RW_INLINE Ending go_leave_switch(Walk *walk, uint64_t index, const GoFunction *f
         return rw_keep(walk, walk->cursor.runtime.frame) ?: ENDING_WHOLE;
 
     // That leaves systemstack and morestack, which both switch to g0's saved stack pointer.
-    uint64_t saved = g && sp == go_system_sp(walk, m) ? rw_word_at(walk, g + GO_SAVED_SP) : 0;
+    uint64_t pushed = index == GO_MORESTACK ? GO_MORESTACK_PUSHES : 0;
+    uint64_t saved =
+        g && sp + pushed == go_system_sp(walk, m) ? rw_word_at(walk, g + GO_SAVED_SP) : 0;
     if (!saved)
         return ENDING_RUNTIME_LOST;
     if (index == GO_MORESTACK)
-        return go_resume(walk, rw_word_at(walk, g + GO_SAVED_PC), saved);
-    return rw_go_return(walk, saved + frame_size);
+        return go_resume_grower(walk, rw_word_at(walk, g + GO_SAVED_PC), saved, g + function->mark);
+    return rw_go_return(walk, saved, frame_size);
 }
 
 // Labels the stack with its goroutine's ID, and then with one of its labels at each step.
@@ -174,6 +183,9 @@ RW_INLINE Ending go_step(Walk *walk) {
         return rw_decline(walk);
     const GoFunction *function = &go_layout(walk)->functions[index];
     offset -= function->address;
+    // The register that leads to it is lost with the first switch.
+    if (GO_G_STAYS_IN_REGISTER && !go_state(walk)->machine)
+        go_state(walk)->machine = go_machine_of(walk, rw_register_or_zero(walk, GO_G_REGISTER));
     switch (index) {
     case GO_EXIT:
         return go_label(walk);
@@ -181,13 +193,13 @@ RW_INLINE Ending go_step(Walk *walk) {
         go_state(walk)->is_scheduling = true;
         return rw_decline(walk);
     case GO_CROSSCALL:
-        return rw_is_leaf(walk) ? rw_decline(walk) : go_back_to_c(walk);
+        return go_back_to_c(walk);
     case GO_NANOTIME:
     case GO_NOW:
         if (offset < function->mark)
             return go_leave_in_place(walk, offset, function->frame_size);
         RW_TRY(rw_register(walk, &sp, GO_KEPT_SP));
-        return rw_go_return(walk, sp + function->frame_size);
+        return rw_go_return(walk, sp, function->frame_size);
     default:
         return go_leave_switch(walk, index, function, offset);
     }

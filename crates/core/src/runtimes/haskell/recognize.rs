@@ -3,7 +3,7 @@
 use memchr::memmem;
 use rootward_elf::{ElfFile, FileOffset};
 
-use super::arch::{STG_RUN, STG_RUN_CFI};
+use super::arch::{RUNTIME_SIGNS, STG_RUN};
 
 /// How much is read at a time.
 const BLOCK: u64 = 256 << 10;
@@ -12,14 +12,13 @@ const SEARCH_LIMIT: u64 = 64 << 20;
 
 /// Whether the file holds GHC's runtime, or is linked to a library of Haskell code.
 pub(super) fn is_haskell(elf: &ElfFile) -> bool {
-    find_last(elf, ".eh_frame", STG_RUN_CFI).is_some()
-        || find_last(elf, ".dynstr", b"\0libHS").is_some()
+    runtime_start(elf).is_some() || find_last(elf, ".dynstr", b"\0libHS").is_some()
 }
 
 /// Where `StgRun` is. GHC's runtime is linked last, so Haskell code past this offset belongs to the
 /// runtime and not to the program.
 pub(super) fn runtime_start(elf: &ElfFile) -> Option<FileOffset> {
-    find_last(elf, ".eh_frame", STG_RUN_CFI)?;
+    (RUNTIME_SIGNS.iter()).find_map(|(section, sign)| find_last(elf, section, sign))?;
     find_last(elf, ".text", STG_RUN)
 }
 

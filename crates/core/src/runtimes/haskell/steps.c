@@ -103,6 +103,8 @@ RW_INLINE Ending ghc_read_frame(Walk *walk, struct ghc_code *code, uint64_t sp) 
 RW_INLINE Ending ghc_find(Walk *walk) {
     struct ghc_state *state = ghc_state(walk);
     bool is_leaf = rw_is_leaf(walk);
+    if (is_leaf && ghc_is_in_stub(walk))
+        return rw_decline(walk);
     bool is_running = is_leaf && ghc_take_running(walk);
     RW_TRY(ghc_find_run(walk));
     // If a Haskell thread is running, StgRun's return address must be there, so its page may be
@@ -311,10 +313,8 @@ RW_INLINE Ending ghc_leave(Walk *walk) {
         return ENDING_WHOLE;
     RW_TRY(rw_peek(walk, &pc, slot));
     state->call = rw_guess(walk, state->call, GHC_CALL_OUTER);
-    RW_TRY(rw_go_on(walk, pc, slot + 8, 0));
-#pragma GCC unroll 16
-    for (int index = 0; index < GHC_RUN_SAVED; index++)
-        rw_give_saved(walk, RW_PRESERVED(index), slot - 8 * (GHC_RUN_SAVED - index));
+    RW_TRY(rw_go_on(walk, rw_unsigned(walk, pc), slot + state->run_top, 0));
+    ghc_give_saved(walk, slot);
     return ENDING_STEPPED;
 }
 

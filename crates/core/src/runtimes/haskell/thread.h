@@ -40,6 +40,8 @@ struct ghc_state {
     bool in_scheduler;
     // Whether the last step kept a run of frames.
     bool ran;
+    // How far above `run_return` the scheduler's stack pointer lies.
+    uint16_t run_top;
     // A bit for each word above `top` at which a checked frame starts.
     uint64_t slots;
     // The stack pointer as it was found, the frame to keep next, and the frame to check next.
@@ -69,7 +71,8 @@ RW_FUNCTION Ending rw_ghc_check_run(Walk *walk, uint64_t slot, uint64_t pc) {
         return ENDING_STEPPED;
     ghc_state(walk)->ahead = callee;
     RW_TRY(rw_peek(walk, &code, ghc_state(walk)->ahead));
-    if (code == GHC_RUN_CODE)
+    ghc_state(walk)->run_top = rw_ghc_run_top(walk, ghc_state(walk)->ahead, code);
+    if (ghc_state(walk)->run_top)
         ghc_state(walk)->run_return = slot;
     return ENDING_STEPPED;
 }
@@ -80,7 +83,7 @@ RW_INLINE Ending ghc_find_run(Walk *walk) {
     uint64_t slot = walk->cursor.registers[REGISTER_SP] + GHC_RUN_RETURN, place = 0;
     state->run_return = 0;
     for (int word = 0; word <= GHC_RUN_SLACK / 8 && !state->run_return; word++, slot += 8) {
-        uint64_t pc = state->ahead = rw_guess(walk, slot, 0);
+        uint64_t pc = state->ahead = rw_unsigned(walk, rw_guess(walk, slot, 0));
         if (!ghc_may_be_native(pc) || !rw_ghc_check_run(walk, slot, pc))
             continue;
         // The read failed. If the address is in a code mapping, report that, so that the walk can
@@ -98,7 +101,7 @@ RW_FUNCTION uint64_t rw_ghc_call_of(Walk *walk, uint64_t task) {
     if (!walk || task & 7 || !ghc_may_be_native(task))
         return 0;
     // With -threaded, a Task starts with its pthread_t, which shows whether it is this thread's.
-    bool is_threaded = rw_guess(walk, task, 0) == walk->cursor.thread_pointer;
+    bool is_threaded = rw_is_own_pthread(&walk->cursor, rw_guess(walk, task, 0));
     for (uint64_t build = 0; build < 3 && (!build || is_threaded); build++) {
         uint64_t call = rw_guess(walk, task, build ? 112 + 8 * build : 8);
         if (ghc_may_be_native(call) && rw_guess(walk, call, GHC_CALL_TASK) == task)

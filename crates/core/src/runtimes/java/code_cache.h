@@ -64,6 +64,12 @@ RW_INLINE bool java_is_return(Walk *walk, uint64_t pc) {
            (java_is_interpreter(walk, pc) || rw_ends_with_call(rw_guess(walk, pc - 8, 0)));
 }
 
+// Whether the cursor is past the method's body, where its stubs and handlers lie.
+RW_INLINE bool java_is_in_handlers(Walk *walk) {
+    uint64_t blob = java_step(walk)->blob;
+    return java_pc(walk) - blob >= (uint32_t)JAVA_READ(walk, blob, stub_offset);
+}
+
 RW_INLINE bool java_is_in_use(Walk *walk, uint64_t blob) {
     return (uint8_t)JAVA_READ(walk, blob - java_layout(walk)->block_size, block_used) == 1;
 }

@@ -3,7 +3,7 @@
 // stubs. Each becomes a key, and user space is asked for its methods and lines at first sight.
 
 #include "callers.h"
-#include "stubs.h"
+#include "stub_callers.h"
 
 // A compiled frame's memo: how far its pc is into its blob, `reach` in words, whether the frame
 // pointer is saved, and the compilation's number.

@@ -24,9 +24,9 @@ use super::{
     ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
     Setup,
 };
-use crate::arch::functions::{decode, part_at};
 use crate::lock;
 use crate::process::{AddressSpace, Lifetime};
+use crate::runtimes::functions::{decode, part_at};
 use crate::store::Answer;
 
 const EXPORT: &str = "luaJIT_setmode";

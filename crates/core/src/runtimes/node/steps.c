@@ -112,11 +112,10 @@ RW_INLINE Ending node_keep_function(Walk *walk, uint64_t function, bool has_pc) 
 }
 
 // Moves to a caller. Unless that is known to be V8's, the walker decides whose it is.
-RW_FUNCTION Ending rw_node_return(Walk *walk, uint64_t slot, uint64_t fp, int is_inner) {
+RW_FUNCTION Ending rw_node_return(Walk *walk, uint64_t pc, uint64_t sp, uint64_t fp, int is_inner) {
     if (!walk)
         return ENDING_RUNTIME_LOST;
-    uint64_t pc = rw_stack_word(walk, slot);
-    RW_TRY(is_inner ? rw_stay_at(walk, pc, slot + 8) : rw_go_on(walk, pc, slot + 8, 0));
+    RW_TRY(is_inner ? rw_stay_at(walk, pc, sp) : rw_go_on(walk, pc, sp, RW_ABOVE_RECORD));
     rw_give_register(walk, REGISTER_FP, fp);
     return ENDING_STEPPED;
 }
@@ -140,15 +139,8 @@ RW_INLINE Ending node_leave_frame(Walk *walk, bool has_pc) {
     }
     node_state(walk)->is_under_leaf = false;
     bool is_inner = is_javascript || node_layout(walk)->inner_types >> type & 1;
-    return rw_node_return(walk, fp + NODE_RETURN, rw_stack_word(walk, fp), is_inner);
-}
-
-RW_FUNCTION int rw_node_has_return(Walk *walk, uint64_t slot) {
-    if (!walk || !slot)
-        return false;
-    uint64_t pc = rw_stack_word(walk, slot);
-    // This spares a read for the commonest other words: small numbers, tagged or not.
-    return pc >> 22 && (uint32_t)pc && rw_ends_with_call(rw_guess(walk, pc - 8, 0));
+    uint64_t pc = rw_unsigned(walk, rw_stack_word(walk, fp + NODE_RETURN));
+    return rw_node_return(walk, pc, fp + NODE_RETURN + 8, rw_stack_word(walk, fp), is_inner);
 }
 
 RW_INLINE Ending node_leave_leaf(Walk *walk, bool *has_left, bool *has_pc) {
@@ -169,10 +161,8 @@ RW_INLINE Ending node_leave_leaf(Walk *walk, bool *has_left, bool *has_pc) {
             RW_TRY(rw_node_keep(walk, NODE_ENTERING, node_pc(walk)));
     }
     *has_pc = false;
-    if (!rw_node_has_return(walk, leaf->slot))
-        leaf->slot = rw_node_has_return(walk, leaf->other_slot) ? leaf->other_slot : 0;
-    *has_left = leaf->slot;
-    return leaf->slot ? rw_node_return(walk, leaf->slot, step->fp, false) : ENDING_STEPPED;
+    *has_left = node_find_caller(walk, leaf, step->fp);
+    return *has_left ? rw_node_return(walk, leaf->pc, leaf->sp, step->fp, false) : ENDING_STEPPED;
 }
 
 // Node's own code keeps frame pointers, and other code mostly leaves the register alone.

@@ -16,7 +16,7 @@ use self::abi::{PERL_EVAL, PERL_MAIN, PERL_SORT, PERL_SUB, PerlLayout};
 use super::sources::{Dialect, Sources};
 use super::symbols::{Symbols, initial_value, mentions};
 use super::{ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, Setup};
-use crate::arch::functions::decode;
+use crate::runtimes::functions::decode;
 
 const EVALUATOR: &str = "Perl_runops_standard";
 const VERSIONS: std::ops::RangeInclusive<u8> = 36..=44;

@@ -3,6 +3,7 @@
 mod abi;
 mod arch;
 
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,9 +21,9 @@ use super::{
     ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
     Setup,
 };
-use crate::arch::functions::{decode, decode_parts};
 use crate::modules::is_shared_memory;
 use crate::process::{AddressSpace, Lifetime};
+use crate::runtimes::functions::{decode, decode_parts};
 
 const EVALUATOR: &str = "execute_ex";
 const FILE_GETTER: &str = "zend_get_executed_filename_ex";
@@ -114,7 +115,10 @@ fn describe(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<Interpreter, String>
         .address("zend_ce_weakref")
         .map_err(|_| "it is older than PHP 7.4")?;
     let getter = decode(elf, &symbols.function(FILE_GETTER)?[0]);
-    let offsets = getter.and_then(|code| arch::offsets(&code, globals));
+    let loaded = arch::offsets_loaded(&getter.unwrap_or_default(), globals);
+    // `current_execute_data` in the globals, and a function's `filename`, move between releases.
+    let find = |range: Range<u64>| loaded.iter().copied().find(|it| range.contains(it));
+    let offsets = find(400..800).zip(find(112..256));
     let (current, file_name) = offsets.ok_or("its code does not show where its frames are")?;
 
     let mut parts = symbols.whole_function(EVALUATOR)?;

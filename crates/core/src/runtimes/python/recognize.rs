@@ -3,13 +3,17 @@
 
 use std::ops::Range;
 
+use rootward_elf::flow::Instruction as _;
 use rootward_elf::{ElfFile, FileOffset};
+use rootward_profile::BranchKind;
 use rootward_unwind::state::Descriptor;
 
 use super::abi::PythonLayout;
-use super::arch::prologue_size;
+use super::arch::clears_byte;
 use super::layout::{self, DEBUG_OFFSET_WORDS};
-use crate::arch::functions::decode_parts;
+use crate::arch::Instruction;
+use crate::arch::branches::kind_of;
+use crate::runtimes::functions::{decode_parts, jump_target};
 use crate::runtimes::symbols::{Symbols, initial_value, mentions};
 
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
@@ -80,4 +84,27 @@ fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, Strin
         .filter(fits)
         .ok_or_else(|| format!("its objects are not laid out as those of CPython 3.{minor}"))?;
     Ok(PythonLayout { runtime, ..layout })
+}
+
+/// How many bytes at the evaluation function's entry run only before the call's Python frame is
+/// linked in and started.
+fn prologue_size(code: &[Instruction], layout: &PythonLayout) -> u32 {
+    let from_entry = |address: u64| address.wrapping_sub(layout.evaluator);
+    let size = if layout.minor == 10 {
+        let starts_frame = |it: &&Instruction| clears_byte(it, layout.frame_state);
+        let store = code.iter().take(256).find(starts_frame);
+        store.map(|store| from_entry(store.end()))
+    } else {
+        // From 3.11, a Python-to-Python call jumps back to just after the prologue. So that ends at
+        // the lowest jump target, or at the first unconditional jump if that is earlier.
+        let targets = code.iter().filter_map(jump_target).map(from_entry);
+        let leaves =
+            |it: &&Instruction| matches!(kind_of(it), BranchKind::Jump | BranchKind::IndirectJump);
+        let first_jump = code
+            .iter()
+            .find(leaves)
+            .map(|jump| from_entry(jump.address()));
+        targets.chain(first_jump).min()
+    };
+    size.and_then(|size| size.try_into().ok()).unwrap_or(0)
 }

@@ -219,17 +219,7 @@ RW_INLINE Ending python_show(Walk *walk) {
 
 // Steps out of a trampoline, which has no unwind rules. Other generated code is declined.
 RW_FUNCTION Ending rw_python_leave_generated(Walk *walk) {
-    if (!walk)
-        return ENDING_RUNTIME_LOST;
-    bool has_saved_fp = false;
-    uint64_t slot = python_trampoline_return(walk, &has_saved_fp);
-    if (!slot)
-        return rw_decline(walk);
-    RW_TRY(rw_keep_value(walk, PYTHON_TRAMPOLINE, 0));
-    RW_TRY(rw_return_through(walk, slot));
-    if (has_saved_fp)
-        rw_give_saved(walk, REGISTER_FP, slot - 8);
-    return ENDING_STEPPED;
+    return walk ? python_leave_trampoline(walk) : ENDING_RUNTIME_LOST;
 }
 
 // A capture goes through every state of the thread. This finds the next, and reads all its fields.

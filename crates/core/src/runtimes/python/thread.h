@@ -31,8 +31,7 @@ RW_INLINE bool python_try_thread(Walk *walk, uint64_t thread) {
     if (thread && !walk->cursor.thread_pointer)
         rw_fail(walk, ENDING_LOST_REGISTER);
 #endif
-    // Both glibc and musl give the thread pointer as pthread_self().
-    if (!thread || PYTHON_READ(walk, thread, thread_id) != walk->cursor.thread_pointer)
+    if (!thread || !rw_is_own_pthread(&walk->cursor, PYTHON_READ(walk, thread, thread_id)))
         return false;
     state->thread = thread;
     state->anchor = layout->thread_cframe ? PYTHON_READ(walk, thread, thread_cframe) : 0;

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use rootward_elf::ElfFile;
 use rootward_profile::Language;
 use rootward_symbols::FunctionBounds;
-use rootward_unwind::state::{Descriptor, TLS_BY_MODULE};
+use rootward_unwind::state::Descriptor;
 use rootward_unwind::{FileId, Item};
 use rustc_hash::FxHashSet;
 
@@ -21,8 +21,8 @@ use super::{
     ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, RuntimeFile, RuntimeProcess,
     Setup,
 };
-use crate::arch::functions::{decode, decode_parts, part_at};
 use crate::process::Lifetime;
+use crate::runtimes::functions::{decode, decode_parts, part_at, tail_call};
 
 const VERSION: &str = "ruby_api_version";
 const VERSIONS: RangeInclusive<[u32; 2]> = [3, 1]..=[4, 0];
@@ -99,14 +99,7 @@ fn describe(elf: &ElfFile, symbols: &Symbols<'_>, version: [u32; 2]) -> Result<D
     let code_of = |name| decode(elf, &part_at(elf, &bounds, symbols.address(name).ok()?)?);
     let lacks = |what| format!("its code does not show where {what}");
 
-    let requested = || {
-        let (request, more) = arch::context_request(&code_of("rb_profile_frames")?)?;
-        let offset = initial_value::<u64>(elf, request.checked_add(8)?)?.checked_add(more)?;
-        Some((
-            TLS_BY_MODULE,
-            u64::from(u32::try_from(request).ok()?) << 32 | offset,
-        ))
-    };
+    let requested = || arch::context(&code_of("rb_profile_frames")?, elf);
     let context = symbols
         .thread_local("ruby_current_ec")
         .ok()
@@ -114,8 +107,7 @@ fn describe(elf: &ElfFile, symbols: &Symbols<'_>, version: [u32; 2]) -> Result<D
     let (context_kind, context) = context.ok_or_else(|| lacks("a thread's frames are"))?;
     let names = || {
         let lookup = code_of("rb_id2str")?;
-        let callee =
-            arch::tail_call(&lookup).and_then(|at| decode(elf, &part_at(elf, &bounds, at)?));
+        let callee = tail_call(&lookup).and_then(|at| decode(elf, &part_at(elf, &bounds, at)?));
         arch::last_operator(&lookup).zip(arch::table_of_ids(&callee.unwrap_or(lookup)))
     };
     let (last_operator, ids) = names().ok_or_else(|| lacks("its symbols are"))?;
@@ -137,7 +129,7 @@ fn describe(elf: &ElfFile, symbols: &Symbols<'_>, version: [u32; 2]) -> Result<D
     let evaluator = symbols
         .address("rb_vm_exec")
         .ok()
-        .or_else(|| arch::tail_call(&code_of("rb_iseq_eval")?));
+        .or_else(|| tail_call(&code_of("rb_iseq_eval")?));
     let evaluator = evaluator.and_then(|at| part_at(elf, &bounds, at));
     let mut parts = vec![evaluator.ok_or_else(|| lacks("its evaluator is"))?];
     decode_parts(elf, &mut parts).ok_or("its evaluator cannot be read")?;

@@ -124,7 +124,7 @@ impl Happening {
 
     fn of_sample(sample: &rootward_perf::Sample, in_kernel: bool, has_room: bool) -> Option<Self> {
         let (pid, tid, time_ns) = (sample.pid, sample.tid, sample.time_ns?);
-        let cursor = Cursor::of_some(sample.user.map(|it| it.registers()).unwrap_or_default());
+        let cursor = Cursor::of_some(sample.user.iter().flat_map(|it| it.registers()));
         let (sp, fp) = (cursor.registers[REGISTER_SP], cursor.registers[REGISTER_FP]);
         let user = sample.user.filter(|it| it.is_64_bit && has_room);
         let pages = Pages::of_copy(sp, fp, user.map_or(&[], |it| it.stack));

@@ -252,8 +252,7 @@ impl Threads {
         }
         let unread = || {
             let Thread { pid, tid, .. } = record.event.place.thread;
-            let mut begun =
-                live_stack::begin(0, (pid, tid), Cursor::of_some(Default::default()), 0);
+            let mut begun = live_stack::begin(0, (pid, tid), Cursor::of_some([]), 0);
             begun.ending = Ending::WaitUnread;
             (begun, Pages::default())
         };

@@ -6,9 +6,10 @@ use iced_x86::{
 
 use super::switches;
 use crate::ElfAddress;
-use crate::flow::{self, Flow, Landmark, Node, Returns, Targets};
+use crate::flow::{self, Flow, Landmark, Node, Recent, Returns, Targets};
 
 impl flow::Instruction for Instruction {
+    const SHORTEST: usize = 1;
     const LONGEST: usize = 15;
     const FUNCTION_ALIGNMENT: u64 = 16;
     const FINAL_SYSTEM_CALLS: [u32; 3] = [15, 60, 231];
@@ -48,10 +49,10 @@ impl flow::Instruction for Instruction {
     }
 
     #[inline]
-    fn flow(&self, number: Option<u32>) -> Flow {
+    fn flow(&self, recent: Recent) -> Flow {
         let target = ElfAddress(self.near_branch_target());
         match (self.mnemonic(), self.flow_control()) {
-            (Mnemonic::Syscall, _) => Flow::SystemCall(number),
+            (Mnemonic::Syscall, _) => Flow::SystemCall(recent.system_call),
             (Mnemonic::Ret, _) => Flow::Return,
             (Mnemonic::Hlt | Mnemonic::Int3, _) => Flow::Trap,
             (_, FlowControl::Return | FlowControl::Exception) => Flow::Trap,
@@ -67,13 +68,17 @@ impl flow::Instruction for Instruction {
     }
 
     #[inline]
-    fn system_call_number(&self, before: Option<u32>) -> Option<u32> {
-        match (self.code(), self.op0_register().full_register()) {
+    fn recent_after(&self, before: Recent) -> Recent {
+        let system_call = match (self.code(), self.op0_register().full_register()) {
             (Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 | Code::Mov_r8_imm8, Register::RAX) => {
                 Some(self.immediate(1) as u32)
             }
             (_, Register::RAX) => None,
-            _ => before,
+            _ => before.system_call,
+        };
+        Recent {
+            system_call,
+            ..before
         }
     }
 

@@ -3,7 +3,7 @@
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
 use crate::ElfAddress;
-use crate::flow::{Instruction as _, Node, Targets};
+use crate::flow::{Instruction as _, JumpTable, Node, Targets};
 
 /// How far before a jump to look for the load of its target and its bounds check, in instructions.
 const NEAR: usize = 12;
@@ -43,11 +43,15 @@ pub(super) fn targets(
         register => address_taken(writer(register, index)?.1)?.0,
     };
     let offset = load.memory_displacement64();
-    match (load.mnemonic(), load.memory_index_scale()) {
-        (Mnemonic::Movsxd, 4) if offset == 0 => Some(Targets::Relative(base)),
-        (Mnemonic::Mov | Mnemonic::Jmp, 8) => Some(Targets::Absolute(base.wrapping_add(offset))),
-        _ => None,
-    }
+    Some(Targets::Table(
+        match (load.mnemonic(), load.memory_index_scale()) {
+            (Mnemonic::Movsxd, 4) if offset == 0 => JumpTable::of_distances(base),
+            (Mnemonic::Mov | Mnemonic::Jmp, 8) => {
+                JumpTable::of_addresses(base.wrapping_add(offset))
+            }
+            _ => return None,
+        },
+    ))
 }
 
 pub(super) fn address_taken(instruction: &Instruction) -> Option<ElfAddress> {

@@ -5,11 +5,13 @@
 
 mod info;
 mod origins;
+pub(crate) mod position;
 
 pub use info::InfoTable;
 pub use origins::{Origin, Origins};
 
 use super::image::Image;
+use super::{Instruction, JumpTable, Node};
 use crate::{ElfAddress, ElfFile};
 
 /// How many bytes are searched for a procedure's bounds, on each side of an address.
@@ -32,6 +34,24 @@ pub struct Position {
     /// How many words above the stack pointer are the procedure's own, if the code shows that.
     /// Arguments that came on the stack may follow them.
     pub own_words: Option<i64>,
+}
+
+/// An instruction, as GHC uses it.
+pub(crate) trait StgInstruction: Instruction {
+    /// How many arguments go in general registers.
+    const REGISTER_ARGUMENTS: u64;
+
+    /// The constant that a C function's first instructions load as a call's first argument.
+    fn first_argument(opening: &[Self]) -> Option<u64>;
+
+    /// How many bytes it adds to the Haskell stack pointer, if that is a constant.
+    fn rise(&self) -> Option<i64>;
+
+    /// Whether it is a jump in the form that reaches other procedures.
+    fn is_far_jump(&self) -> bool;
+
+    /// The table of this indirect jump, by the nodes that lead to it.
+    fn cases(&self, before: &[Node<Self>]) -> Option<JumpTable>;
 }
 
 /// Reads one architecture's instructions as GHC uses them.

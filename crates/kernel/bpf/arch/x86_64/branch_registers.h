@@ -14,8 +14,5 @@ static inline uint64_t rw_hit_flags(const struct pt_regs *regs) { return regs->f
 // What a function returns.
 static inline uint64_t rw_hit_value(const struct pt_regs *regs) { return regs->ax; }
 
-// What `loop` and `jrcxz` test.
-static inline uint64_t rw_hit_counter(const struct pt_regs *regs) { return regs->cx; }
-
 // The address of the goroutine's g, in code that follows Go's internal ABI.
 static inline uint64_t rw_hit_goroutine(const struct pt_regs *regs) { return regs->r14; }

@@ -8,6 +8,9 @@ struct pt_regs {
     unsigned long orig_ax, ip, cs, flags, sp, ss;
 };
 
+// What a perf event's context starts with.
+typedef struct pt_regs bpf_user_pt_regs_t;
+
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 typedef struct {

@@ -15,13 +15,18 @@
 // The stacks that the CPU switches to on entering the kernel lie in these 512 GiB.
 #define CPU_ENTRY_AREA 0xfffffe0000000000
 #define CPU_ENTRY_AREA_SIZE (1ull << 39)
-// The kernel's code, and its modules', lies from here up.
-#define RW_KERNEL_CODE 0xffffffff80000000
+#define RW_HAS_PRECISE_EVENTS true
+// Whether there is a tracepoint for page faults.
+#define RW_SEES_FAULTS true
 
 // A number that no other address space has had since boot.
 RW_INLINE uint64_t rw_address_space(uint64_t mm) { return RW_READ(mm_struct, mm, context.ctx_id); }
 
 RW_INLINE uint64_t rw_thread_pointer(struct task_struct *task) { return task->thread.fsbase; }
+
+RW_INLINE uint64_t rw_current_thread_pointer(struct task_struct *task) {
+    return rw_thread_pointer(task);
+}
 
 RW_INLINE uint64_t rw_saved_pc(const struct pt_regs *saved) { return saved->ip; }
 RW_INLINE uint64_t rw_saved_sp(const struct pt_regs *saved) { return saved->sp; }
@@ -39,6 +44,9 @@ RW_INLINE bool rw_interrupted_user_mode(const struct pt_regs *interrupt) {
 }
 
 RW_INLINE bool rw_is_kernel_address(uint64_t address) { return (int64_t)address < 0; }
+
+// The kernel's code, and its modules', lies in the last 2 GiB.
+RW_INLINE bool rw_may_be_kernel_code(uint64_t word) { return word >= 0xffffffff80000000; }
 
 // Events in the scheduler have a synthetic kernel ip and zero flags (see
 // perf_arch_fetch_caller_regs()). Most kernels also drop the CPU's flags from adaptive PEBS samples
@@ -73,6 +81,12 @@ RW_INLINE bool rw_trampoline_has_pushed(uint64_t offset, uint64_t bytes) {
     return offset <= 13 && bytes <= (offset < 2 ? 8 * offset : 24);
 }
 
+// Stores are seen in order, unless the compiler moves them.
+RW_INLINE void rw_store_last(uint64_t *place, uint64_t value) {
+    asm volatile("" ::: "memory");
+    *(volatile uint64_t *)place = value;
+}
+
 RW_INLINE Ending rw_load_registers(Cursor *cursor, const struct pt_regs *user) {
     uint64_t *registers = cursor->registers;
     registers[0] = user->ax;
@@ -92,7 +106,7 @@ RW_INLINE Ending rw_load_registers(Cursor *cursor, const struct pt_regs *user) {
     registers[14] = user->r14;
     registers[15] = user->r15;
     registers[16] = user->ip;
-    cursor->known = (1u << REGISTER_COUNT) - 1;
+    cursor->known = RW_ALL_REGISTERS;
     cursor->in_memory = 0;
     cursor->flags = CURSOR_AT_INSTRUCTION;
     cursor->runtime.met = cursor->resume_count = 0;

@@ -8,3 +8,6 @@ pub(crate) const PUBLIC_HEADER: (&str, &str) = (
     "rootward/arch/x86_64/registers.h",
     include_str!("../../../include/rootward/arch/x86_64/registers.h"),
 );
+
+/// Whether the kernel has a tracepoint for page faults.
+pub(crate) const SEES_FAULTS: bool = true;

@@ -38,3 +38,12 @@ pub(crate) fn go_rule(frame_size: i32) -> Option<Rule> {
         ..Rule::of_kind(RULE_OFFSET)
     })
 }
+
+/// The rule at a function's first instruction.
+pub(crate) fn frameless_rule() -> Rule {
+    Rule {
+        cfa_register: SP.0 as u8,
+        cfa_offset: ENTRY_DEPTH,
+        ..Rule::of_kind(RULE_OFFSET)
+    }
+}

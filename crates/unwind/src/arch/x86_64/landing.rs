@@ -1,57 +1,36 @@
-//! Finds the code in which libgcc jumps to an exception's landing pad.
-//!
-//! That code first overwrites its own saved registers and return address with those of the frame
-//! that catches, and only then moves the stack pointer. In between, its CFI gives false callers.
+//! How libgcc's jump to an exception's landing pad shows in its CFI.
+
+use std::ops::Range;
 
 use gimli::{CfaRule, X86_64};
-use rootward_elf::arch::x86_64::iced_x86::{Decoder, DecoderOptions, FlowControl};
-use rootward_elf::{ElfFile, FileOffset};
+use rootward_elf::arch::NativeInstruction;
+use rootward_elf::flow::{Flow, Instruction as _, Recent};
 
-use crate::cfi::section::{Context, FrameSection};
-use crate::cfi::span::{CodeMap, Fixed, Origin, Span};
+use crate::cfi::section::Row;
 
 /// `DW_CFA_def_cfa rcx, 8`, which ends a `__builtin_eh_return`.
-const CFA_IN_RCX: &[u8] = &[0x0c, 2, 8];
-/// libgcc has four such functions, of about 1 KiB.
-const CANDIDATE_LIMIT: usize = 64;
-const SIZE_LIMIT: u64 = 16 << 10;
+pub(crate) const MARK: &[u8] = &[0x0c, 2, 8];
 
-/// The spans of such code, in which a walk must stop.
-pub(crate) fn find(file: &ElfFile, eh_frame: &FrameSection, code: &CodeMap) -> Vec<Span> {
-    let mut context = Context::new_in();
-    let candidates = eh_frame.entries_holding(CFA_IN_RCX).take(CANDIDATE_LIMIT);
-    let handovers = candidates.filter_map(|entry| {
-        let mut epilogue = None;
-        eh_frame.visit_rows(entry, &mut context, |row| {
-            let is_in_rcx = matches!(row.columns.cfa(),
-                CfaRule::RegisterAndOffset { register, .. } if *register == X86_64::RCX);
-            // These functions save rax, which carries the exception. Ordinary ones do not.
-            if is_in_rcx && row.columns.register(X86_64::RAX).is_some() {
-                epilogue = Some(row.columns.start_address());
-            }
-        })?;
-        let function = eh_frame.span(entry, code, Origin::Fixed(Fixed::DeadEnd))?;
-        handover(file, function, epilogue?)
-    });
-    handovers.collect()
+/// Whether this row lies in the epilogue that ends with that jump.
+pub(crate) fn leads_to_landing(row: &Row<'_>) -> bool {
+    let is_in_rcx = matches!(row.columns.cfa(),
+        CfaRule::RegisterAndOffset { register, .. } if *register == X86_64::RCX);
+    // These functions save rax, which carries the exception. Ordinary ones do not.
+    is_in_rcx && row.columns.register(X86_64::RAX).is_some()
 }
 
-/// The span from the call that overwrites the registers, the second to last, to the final jump.
-fn handover(file: &ElfFile, function: Span, epilogue: u64) -> Option<Span> {
-    let code = file
-        .source()
-        .read(FileOffset(function.offset), function.size, SIZE_LIMIT)
-        .ok()?;
+/// The code of a function from its second to last call, which overwrites the registers, to that
+/// jump. It runs straight.
+pub(crate) fn handover(code: &[NativeInstruction], epilogue: u64) -> Vec<Range<u64>> {
     let mut calls = [None; 2];
-    for instruction in Decoder::with_ip(64, &code, function.address, DecoderOptions::NONE) {
-        match instruction.flow_control() {
-            FlowControl::Call => calls = [calls[1], Some(instruction.ip())],
-            FlowControl::IndirectBranch | FlowControl::Return if instruction.ip() >= epilogue => {
-                let size = instruction.next_ip() - function.address;
-                return Some(Span { size, ..function }.skip(calls[0]? - function.address));
+    for instruction in code {
+        match instruction.flow(Recent::default()) {
+            Flow::Call(Some(_), _) => calls = [calls[1], Some(instruction.ip())],
+            Flow::IndirectJump | Flow::Return if instruction.ip() >= epilogue => {
+                return Vec::from_iter(calls[0].map(|call| call..instruction.next_ip()));
             }
             _ => {}
         }
     }
-    None
+    Vec::new()
 }

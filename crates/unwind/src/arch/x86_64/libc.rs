@@ -1,5 +1,9 @@
 //! The machine code by which the C library's misleading parts are known.
 
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use memchr::memmem::{self, Finder};
 use rootward_elf::arch::x86_64::ENDBR64;
 
 use crate::cfi::span::Fixed;
@@ -17,11 +21,11 @@ const LOAD_LINKS: [&[u8]; 2] = [&[0x48, 0x8b, 0x3c, 0x24], &[0x5f]];
 /// `test %rdi, %rdi; je`, with which it then asks whether a context is linked.
 const TEST_LINK: &[u8] = &[0x48, 0x85, 0xff, 0x74];
 /// `mov 160(%rdx), %rsp; mov 128(%rdx), %rbx`: `setcontext` and `swapcontext` change stacks.
-pub(crate) const SWITCH_START: &[u8] = &[
+const SWITCH_START: &[u8] = &[
     0x48, 0x8b, 0xa2, 160, 0, 0, 0, 0x48, 0x8b, 0x9a, 128, 0, 0, 0,
 ];
 /// `xor %eax, %eax; ret`: they resume the fiber, or start it.
-pub(crate) const SWITCH_END: &[u8] = &[0x31, 0xc0, 0xc3];
+const SWITCH_END: &[u8] = &[0x31, 0xc0, 0xc3];
 
 /// If `code` is a trampoline: the offset of its entry, its rule, and the rule for the byte before.
 pub(crate) fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
@@ -47,6 +51,21 @@ pub(crate) fn starts_by_saving(code: &[u8]) -> bool {
         without(code, ENDBR64),
         [0x53 | 0x55, ..] | [0x41, 0x54..=0x57, ..]
     )
+}
+
+/// The part of a function that changes to another stack. The function is the first `size` bytes of
+/// `onward`, and that part may end in the next FDE.
+pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>, Fixed)> {
+    static START: LazyLock<Finder> = LazyLock::new(|| Finder::new(SWITCH_START));
+    let switch = START.find(&onward[..size]).and_then(|start| {
+        Some(start..start + memmem::find(&onward[start..], SWITCH_END)? + SWITCH_END.len())
+    });
+    Vec::from_iter(switch.map(|part| (part, Fixed::DeadEnd)))
+}
+
+/// The CFI of `_start` is true.
+pub(crate) fn misleading_entry(_code: &[u8]) -> Vec<(Range<usize>, Fixed)> {
+    Vec::new()
 }
 
 fn without<'a>(code: &'a [u8], prefix: &[u8]) -> &'a [u8] {

@@ -7,3 +7,4 @@ pub(crate) mod derive;
 pub(crate) mod landing;
 pub(crate) mod libc;
 pub(crate) mod registers;
+pub(crate) mod signing;

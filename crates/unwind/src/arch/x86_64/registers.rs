@@ -10,6 +10,8 @@ pub const REGISTER_FP: usize = 6;
 pub const REGISTER_SP: usize = 7;
 /// The pc's number.
 pub const REGISTER_PC: usize = 16;
+/// A bit for each register.
+pub type RegisterSet = u32;
 
 /// How many registers a callee must preserve: rbx, rbp and r12 to r15, in that order.
 pub const SAVED_COUNT: usize = 6;

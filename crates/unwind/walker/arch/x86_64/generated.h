@@ -5,7 +5,7 @@
 #pragma once
 
 #include "decode.h"
-#include "environment.h"
+#include "returns.h"
 
 // Enough for the JVM's stub for interface calls. Decoding usually stops after a few instructions.
 #define RW_INSTRUCTIONS_AHEAD 36
@@ -48,4 +48,21 @@ RW_FUNCTION uint64_t rw_unframed_return(Walk *walk, uint64_t fp) {
         return fp == walk->cursor.registers[REGISTER_SP] ? sp + 8 : 0;
     }
     return 0;
+}
+
+// For a thread stopped in generated code. Returns whether the frame pointer does not lead to its
+// caller, and then sets how the step ended.
+RW_INLINE bool rw_leave_unframed(Walk *walk, uint64_t fp, Ending *ending) {
+    Cursor *cursor = &walk->cursor;
+    uint64_t slot = rw_unframed_return(walk, fp), sp = cursor->registers[REGISTER_SP], pc = 0;
+    if (!slot)
+        return false;
+    *ending = rw_may_be_frame_pointer(cursor, slot) ? rw_read_return(walk, &pc, slot, slot + 8)
+                                                    : ENDING_NO_RULES;
+    // If the frame pointer points below the return address, this function has already changed it,
+    // so the caller's value is the one saved on the stack.
+    bool is_saved = fp - sp < slot - sp;
+    if (!*ending)
+        rw_guess_caller(cursor, pc, slot + 8, is_saved ? slot - 8 : fp, is_saved);
+    return true;
 }

@@ -45,6 +45,11 @@ uint64_t rw_decode(uint64_t code);
 // Whether eight bytes of code end with a call instruction.
 int rw_ends_with_call(uint64_t code);
 
+// Whether they end with a call through a register or memory.
+RW_INLINE bool rw_ends_with_indirect_call(uint64_t code) {
+    return rw_ends_with_call(code) && (code >> 24 & 0xff) != 0xe8;
+}
+
 // Where running on from an instruction leads, with no conditional branch taken.
 typedef struct Ahead {
     // The instruction at which the search stopped, and its address. RW_JUMPS leaves the range, and

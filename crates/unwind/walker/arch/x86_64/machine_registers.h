@@ -6,6 +6,10 @@
 
 // The size of a frame that holds nothing: a call pushes its return address.
 #define RW_EMPTY_FRAME 8
+// The registers that a call itself overwrites.
+#define RW_SET_BY_CALL 0u
+// Whether the saved frame pointer and return address may lie anywhere in their frame.
+#define RW_RECORD_FLOATS false
 // Where glibc keeps the address of a thread's TLS blocks, from the thread pointer.
 #define RW_THREAD_VECTOR 8
 
@@ -14,9 +18,25 @@
 #define RW_PRESERVED_MASK 0xf048u
 #define RW_SAVED_FP 1
 
+// There are too few for a shortcut to pay.
+RW_INLINE bool rw_saves_no_more(const Rule *rule, int index) { return false; }
+
 // The kernel's ucontext holds r8-r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp and rip from byte 40.
 RW_INLINE uint64_t rw_signal_slot(uint32_t number) {
     const uint64_t of_first_eight = 0xfa89becd;
     uint64_t index = number < 8 ? of_first_eight >> 4 * number & 15 : number < 16 ? number - 8 : 16;
     return 40 + 8 * index;
+}
+
+RW_INLINE uint64_t rw_unsigned(const Walk *walk, uint64_t address) { return address; }
+
+// The stack pointer that the kernel notes for a uretprobe, given the frame's CFA and return slot.
+RW_INLINE uint64_t rw_probed_at(uint64_t cfa, uint64_t slot) { return slot; }
+
+// A call that a signal handler fakes pushes nothing but its return address.
+RW_INLINE void rw_undo_faked_call(Cursor *cursor) {}
+
+// Whether a `pthread_t` is the current thread's. Both glibc and musl give the thread pointer.
+RW_INLINE bool rw_is_own_pthread(const Cursor *cursor, uint64_t pthread) {
+    return pthread == cursor->thread_pointer;
 }

@@ -95,7 +95,7 @@ fn threads_that_wait_for_one_another_are_whole() {
 
 #[test]
 fn a_walk_that_meets_an_absent_page_is_finished_later() {
-    let probe = "uprobe:/usr/lib/x86_64-linux-gnu/libc.so.6:getppid";
+    let probe = &format!("uprobe:{}:getppid", crate::harness::LIBC);
     let run = Run::of(&["trace", probe, "--", &program("hs-threads"), "0"]);
     let chain = format!("{MAIN};hs_main;...;Threads.forget;c_drop_code;getppid");
     assert_eq!(

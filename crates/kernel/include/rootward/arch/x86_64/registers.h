@@ -12,6 +12,9 @@ enum {
     ROOTWARD_R14 = 14,
     ROOTWARD_R15 = 15,
     ROOTWARD_RIP = 16,
+    ROOTWARD_FP = ROOTWARD_RBP,
+    ROOTWARD_SP = ROOTWARD_RSP,
+    ROOTWARD_PC = ROOTWARD_RIP,
 };
 
 // Which words of the kernel's pt_regs hold these.

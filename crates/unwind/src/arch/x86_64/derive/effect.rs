@@ -1,73 +1,28 @@
-//! What an instruction does to the general registers and the stack, in four kinds of step.
+//! Describes instructions by their effects.
 
 use rootward_elf::arch::x86_64::iced_x86::{
     Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 use rootward_elf::flow::{Edge, Flow, Graph, Node};
 
-use crate::rule::SAVED_COUNT;
+use crate::derive::effect::{Effect, FP as RBP, REGISTER_COUNT, Reg, SP as RSP, Sum};
 
-/// A general register, by its DWARF number.
-pub type Reg = u8;
-pub const RBP: Reg = 6;
-pub const RSP: Reg = 7;
-pub const REGISTER_COUNT: usize = 16;
-/// The registers that a callee preserves, in the order of a rule's `saved`.
-pub const PRESERVED: [Reg; SAVED_COUNT] = [3, RBP, 12, 13, 14, 15];
-/// The other registers, except rsp, as a bit mask.
-pub const SCRATCH: u16 = 0b0000_1111_0011_0111;
 /// rax, rcx and r11.
-const CHANGED_BY_SYSCALL: u16 = 0b1000_0000_0101;
+const CHANGED_BY_SYSCALL: u32 = 0b1000_0000_0101;
 
-/// A register plus a constant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sum(pub Reg, pub i32);
+/// Describes a graph's nodes, in order.
+pub struct Describer(InstructionInfoFactory);
 
-impl Sum {
-    pub fn plus(self, more: i32) -> Option<Self> {
-        Some(Self(self.0, self.1.checked_add(more)?))
+impl Describer {
+    pub fn new() -> Self {
+        Self(InstructionInfoFactory::new())
     }
-}
 
-/// Whether a store of `size` bytes at `offset` touches the word at `word`.
-pub fn overwrites(offset: i32, size: u8, word: i32) -> bool {
-    (-7..i64::from(size)).contains(&(i64::from(word) - i64::from(offset)))
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Effect {
-    /// The register becomes the sum.
-    Set(Reg, Sum),
-    /// The register becomes the word at this address.
-    Load(Reg, Sum),
-    /// Writes this many bytes at this address, from the register or else of unknown value.
-    Store(Sum, u8, Option<Reg>),
-    /// The registers in this bit mask get unknown values.
-    Clobber(u16),
-}
-
-/// The effects of every node in a graph. Calls have none here, since each pass models them itself.
-pub struct Effects {
-    all: Vec<Effect>,
-    /// For each node, the index in `all` of its first effect. A last entry marks the end.
-    starts: Vec<usize>,
-}
-
-impl Effects {
-    pub fn of_graph(graph: &Graph) -> Self {
-        let mut factory = InstructionInfoFactory::new();
-        let (mut all, mut starts) = (Vec::new(), vec![0]);
-        for node in graph.nodes() {
-            if describe_exactly(node, &mut all).is_none() {
-                describe_roughly(&node.instruction, &mut factory, &mut all);
-            }
-            starts.push(all.len());
+    pub fn describe(&mut self, graph: &Graph, index: usize, out: &mut Vec<Effect>) {
+        let node = &graph.nodes()[index];
+        if describe_exactly(node, out).is_none() {
+            describe_roughly(&node.instruction, &mut self.0, out);
         }
-        Self { all, starts }
-    }
-
-    pub fn of(&self, index: usize) -> &[Effect] {
-        &self.all[self.starts[index]..self.starts[index + 1]]
     }
 }
 

@@ -1,14 +1,39 @@
-//! Short runs of instructions with a known meaning: clones, signal returns, traps and switches.
+//! Short runs of instructions with a known meaning: exits, clones, signal returns and switches.
 
 use rootward_elf::arch::x86_64::iced_x86::{Mnemonic, Register};
 use rootward_elf::flow::{Flow, Graph};
 use rootward_elf::{ElfAddress, ElfFile};
+
+use crate::derive::outlook::Outlook;
 
 const SYS_RT_SIGRETURN: u32 = 15;
 const SYS_CLONE: u32 = 56;
 const SYS_CLONE3: u32 = 435;
 /// How many instructions after a `clone` are searched for the branch between child and parent.
 const PARTING_LIMIT: usize = 4;
+
+/// The outlook at a return, or at a jump that is sure to be a tail call.
+pub fn exit(graph: &Graph, index: usize) -> Option<Outlook> {
+    let nodes = graph.nodes();
+    match nodes[index].flow {
+        Flow::Return => Some(Outlook::leaving(0, None)),
+        Flow::JumpThroughSlot(slot) => {
+            let mut before = graph
+                .predecessors(index)
+                .iter()
+                .map(|edge| &nodes[edge.from].instruction);
+            match before.find(|instruction| instruction.mnemonic() == Mnemonic::Push) {
+                None => Some(Outlook::leaving(0, None)),
+                // A PLT's first entry jumps to the dynamic loader with two words pushed.
+                Some(push) if push.ip_rel_memory_address() == slot.0.wrapping_sub(8) => {
+                    Some(Outlook::leaving(16, None))
+                }
+                Some(_) => None,
+            }
+        }
+        _ => None,
+    }
+}
 
 /// Whether `call` is the `syscall` of a clone whose number is loaded just before the gap. glibc
 /// ends its CFI between those two instructions, and the child's code has CFI of its own.

@@ -2,14 +2,10 @@
 
 mod effect;
 mod idioms;
-mod outlook;
 mod prologue;
-mod state;
 
-pub(crate) use effect::{Effects, along};
+pub(crate) use effect::{Describer, along};
 pub(crate) use idioms::{
-    child_of_clone, follows_trap, is_computed, is_glibcs_clone, parting, starts_signal_return,
+    child_of_clone, exit, follows_trap, is_computed, is_glibcs_clone, parting, starts_signal_return,
 };
-pub(crate) use outlook::{Outlook, exit};
 pub(crate) use prologue::starts_function;
-pub(crate) use state::State;

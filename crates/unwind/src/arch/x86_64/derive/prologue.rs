@@ -3,9 +3,10 @@
 use rootward_elf::arch::x86_64::iced_x86::{Instruction, Mnemonic, Register};
 use rootward_elf::flow::{EdgeKind, Flow, Graph};
 
-use super::effect::{Effects, SCRATCH, whole};
-use super::outlook::Outlook;
-use super::state::State;
+use super::effect::whole;
+use crate::derive::effect::{Effects, scratch};
+use crate::derive::outlook::Outlook;
+use crate::derive::state::State;
 
 /// How many instructions are tried.
 const LENGTH_LIMIT: usize = 100;
@@ -59,5 +60,5 @@ fn uses_only_scratch(instruction: &Instruction) -> bool {
     let registers = operands.chain([instruction.memory_base()]);
     instruction.memory_index() == Register::None
         && (registers.filter_map(|register| whole(register.full_register())))
-            .all(|number| SCRATCH & 1 << number != 0)
+            .all(|number| scratch() & 1 << number != 0)
 }

@@ -1,12 +1,6 @@
-//! What the emulator's code gives away, and the sizes of the frames of the code that it generates.
+//! What the emulator's code gives away, and what the code that it generates does to its frames.
 
-use std::collections::BTreeMap;
-
-use rootward_elf::arch::x86_64::iced_x86::{
-    Code, Decoder, FlowControl, Instruction, Mnemonic, Register,
-};
-
-use crate::arch::functions::jump_target;
+use rootward_elf::arch::x86_64::iced_x86::{Code, Instruction, Mnemonic, Register};
 
 /// The registers that calls preserve, with their numbers in DWARF.
 const PRESERVED: [(Register, u64); 6] = [
@@ -19,7 +13,10 @@ const PRESERVED: [(Register, u64); 6] = [
 ];
 
 /// From `enif_get_atom_length`: the ELF address of the pointer to the atom table's segments.
-pub(crate) fn atom_segments(code: &[Instruction]) -> Option<u64> {
+pub(crate) fn atom_segments(
+    code: &[Instruction],
+    _initial: impl Fn(u64) -> Option<u64>,
+) -> Option<u64> {
     let first = code
         .iter()
         .position(Instruction::is_ip_rel_memory_operand)?;
@@ -32,58 +29,34 @@ pub(crate) fn atom_segments(code: &[Instruction]) -> Option<u64> {
     Some(address.wrapping_add(field.memory_displacement64()))
 }
 
-/// The calls of these functions, each with the register that its second argument was copied from.
-pub(crate) fn calls(code: &[Instruction], callees: &[u64]) -> Vec<(u64, u64)> {
-    let calls = code.windows(5).filter_map(|run| {
-        let call = &run[4];
-        let mut copies = run.iter().rev();
-        let copy = copies.find(|it| it.op0_register() == Register::RSI)?;
-        let (_, number) = PRESERVED.iter().find(|it| it.0 == copy.op1_register())?;
-        let is_wanted = call.is_call_near() && callees.contains(&call.near_branch_target());
-        is_wanted.then_some((call.next_ip() - 1, *number))
-    });
-    calls.collect()
+/// If it sets a call's second argument: the preserved register that it copies, by its number in DWARF.
+pub(crate) fn second_argument(instruction: &Instruction) -> Option<Option<u64>> {
+    let copied = PRESERVED
+        .iter()
+        .find(|it| it.0 == instruction.op1_register());
+    (instruction.op0_register() == Register::RSI).then_some(copied.map(|it| it.1))
 }
 
-/// Where the size of a function's frame changes, with the new size in words.
-///
-/// Its branches lead forward, but for loops. So one pass in order has seen a jump to an instruction
-/// before it gets there, and need not trust the way past a call that never returns.
-pub(crate) fn frame_sizes(address: u64, code: &[u8]) -> Vec<(u64, u32)> {
-    let (mut at_targets, mut at_table) = (BTreeMap::new(), 0);
-    let (mut sizes, mut size) = (Vec::<(u64, u32)>::new(), 0u32);
-    for instruction in Decoder::with_ip(64, code, address, 0) {
-        size = at_targets.remove(&instruction.ip()).unwrap_or(size);
-        if sizes.last().is_none_or(|last| last.1 != size) {
-            sizes.push((instruction.ip(), size));
+/// A frame's size in words after an instruction, given that before it.
+pub(crate) fn frame_size_after(instruction: &Instruction, size: u32) -> u32 {
+    let amount = || (instruction.immediate(1) / 8) as u32;
+    match (instruction.code(), instruction.op0_register()) {
+        (Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32, Register::RSP) => {
+            size.saturating_add(amount())
         }
-        let amount = || (instruction.immediate(1) / 8) as u32;
-        size = match (instruction.code(), instruction.op0_register()) {
-            (Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32, Register::RSP) => {
-                size.saturating_add(amount())
-            }
-            (Code::Add_rm64_imm8 | Code::Add_rm64_imm32, Register::RSP) => {
-                size.saturating_sub(amount())
-            }
-            (Code::Push_r64, _) => size.saturating_add(1),
-            (Code::Pop_r64, _) => size.saturating_sub(1),
-            (Code::Leaveq, _) => 0,
-            _ => size,
-        };
-        if let Some(target) = jump_target(&instruction) {
-            at_targets.entry(target).or_insert(size);
+        (Code::Add_rm64_imm8 | Code::Add_rm64_imm32, Register::RSP) => {
+            size.saturating_sub(amount())
         }
-        // A call to another module is indexed by r12. Any other such jump is through a table.
-        let flow = instruction.flow_control();
-        if flow == FlowControl::IndirectBranch && instruction.memory_index() != Register::R12 {
-            at_table = size;
-        }
-        use FlowControl::{IndirectBranch, Return, UnconditionalBranch};
-        if matches!(flow, IndirectBranch | Return | UnconditionalBranch) {
-            size = at_table;
-        }
+        (Code::Push_r64, _) => size.saturating_add(1),
+        (Code::Pop_r64, _) => size.saturating_sub(1),
+        (Code::Leaveq, _) => 0,
+        _ => size,
     }
-    sizes
+}
+
+/// Whether an indirect jump is a switch's. A call of another module is indexed by r12.
+pub(crate) fn is_switch(jump: &Instruction, _size: u32) -> bool {
+    jump.memory_index() != Register::R12
 }
 
 #[cfg(test)]
@@ -93,6 +66,6 @@ mod tests {
         // jne 11; sub rsp, 16; call; 11: sub rsp, 8; add rsp, 8; ret
         let code = b"\x75\x09\x48\x83\xec\x10\xe8\0\0\0\0\x48\x83\xec\x08\x48\x83\xc4\x08\xc3";
         let sizes = [(0, 0), (6, 2), (11, 0), (15, 1), (19, 0)];
-        assert_eq!(super::frame_sizes(0, code), sizes);
+        assert_eq!(crate::runtimes::beam::frames::frame_sizes(0, code), sizes);
     }
 }

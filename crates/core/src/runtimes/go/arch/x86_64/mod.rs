@@ -3,6 +3,13 @@
 use rootward_elf::ElfAddress;
 use rootward_elf::arch::x86_64::iced_x86::{Code, Instruction};
 
+use crate::runtimes::go::abi::{GO_CGOCALL, GO_NANOTIME, GO_NOW};
+
+/// The assembly function that asks the vDSO for the time of day.
+pub(crate) const TELLS_TIME: &str = "time.now";
+/// The function whose code shows where a thread keeps its goroutine.
+pub(crate) const LOADS_G: &str = "runtime.systemstack";
+
 /// `mov r12, rsp`
 const SAVES_STACK_POINTER: &[u8] = &[0x49, 0x89, 0xe4];
 /// `and rsp, -16; mov [rsp + BYTE], rdi`
@@ -15,14 +22,13 @@ pub(crate) fn current_in_m(code: &[u8]) -> Option<u64> {
     signed_word(code, after(code, COMPARES_CURRENT)?)
 }
 
-/// Where in its frame `asmcgocall` saves the goroutine.
-pub(crate) fn saved_goroutine(code: &[u8]) -> Option<usize> {
-    Some((*code.get(after(code, SAVES_GOROUTINE)?)?).into())
-}
-
-/// From where on `nanotime1` or `time.now` keeps its stack pointer in a register.
-pub(crate) fn stack_pointer_kept(code: &[u8]) -> Option<usize> {
-    after(code, SAVES_STACK_POINTER)
+/// A function's mark, or `None` if its code is not as expected.
+pub(crate) fn mark(function: usize, code: &[u8]) -> Option<usize> {
+    match function {
+        GO_CGOCALL => Some((*code.get(after(code, SAVES_GOROUTINE)?)?).into()),
+        GO_NANOTIME | GO_NOW => after(code, SAVES_STACK_POINTER),
+        _ => Some(0),
+    }
 }
 
 /// The offset of `goid` in `g`, from the code of `casgstatus`. It comes eight bytes after the status.

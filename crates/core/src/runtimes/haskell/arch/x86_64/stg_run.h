@@ -24,3 +24,19 @@ enum { GHC_TASK_REGISTER = 3, GHC_OTHER_TASK_REGISTER = 14 };
 RW_INLINE uint64_t ghc_direct_callee(uint64_t code, uint64_t pc) {
     return (uint8_t)(code >> 24) == 0xe8 ? pc + ((int64_t)code >> 32) : 0;
 }
+
+// If the function that starts with `code` is StgRun: how far above its return address its caller's
+// stack pointer lies. Else 0.
+RW_INLINE uint64_t rw_ghc_run_top(Walk *walk, uint64_t function, uint64_t code) {
+    return code == GHC_RUN_CODE ? 8 : 0;
+}
+
+// A call lowers the stack pointer, so no other code shares that of Haskell code.
+RW_INLINE bool ghc_is_in_stub(Walk *walk) { return false; }
+
+// Gives the registers that StgRun saved below its return address, which is at `slot`.
+RW_INLINE void ghc_give_saved(Walk *walk, uint64_t slot) {
+#pragma GCC unroll 16
+    for (int index = 0; index < GHC_RUN_SAVED; index++)
+        rw_give_saved(walk, RW_PRESERVED(index), slot - 8 * (GHC_RUN_SAVED - index));
+}

@@ -3,16 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "machine.h"
 #include "spin.h"
 
 long c_micros(void) { return seconds_of(CLOCK_THREAD_CPUTIME_ID) * 1e6; }
-
-// C is free to use the registers in which Haskell keeps its stack and its thread.
-#define SPOIL()                                                                                    \
-    __asm__ volatile("xor %%ebp, %%ebp; xor %%ebx, %%ebx; xor %%r13d, %%r13d; xor %%r15d, %%r15d"  \
-                     :                                                                             \
-                     :                                                                             \
-                     : "rbp", "rbx", "r13", "r15")
 
 static __thread long burnt;
 

@@ -1,23 +1,16 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// V8's frames, by frame-constants.h, and the moments at which its code has none.
+// The moments at which V8's code has no frame.
 #pragma once
 
-#include "runtime.h"
-
-// Below the frame pointer: a context or twice the frame's type, and then a JavaScript frame's
-// function. An interpreted one also has its bytecode, and the offset in that at its last call.
-#define NODE_CONTEXT 8
-#define NODE_CALLEE 16
-#define NODE_BYTECODE 32
-#define NODE_OFFSET 40
-// Above it.
-#define NODE_RETURN 8
+#include "frames_layout.h"
 
 // kJSFunctionRegister, kInterpreterBytecodeOffsetRegister and kInterpreterBytecodeArrayRegister.
 enum { NODE_CALLEE_REGISTER = 5, NODE_OFFSET_REGISTER = 9, NODE_BYTECODE_REGISTER = 12 };
 
 // Where the leaf has its return address, if it has no frame.
 typedef struct {
+    // The leaf's caller, once it is found.
+    uint64_t pc, sp;
     // One or two addresses to try, else 0.
     uint64_t slot, other_slot;
     // Whether it is about to make a frame.
@@ -46,4 +39,21 @@ RW_INLINE void node_examine_leaf(Walk *walk, NodeLeaf *leaf, uint64_t fp) {
 // Whether the leaf, in a function's compiled code, is in its prologue or its epilogue.
 RW_INLINE bool node_is_surely_frameless(const NodeLeaf *leaf) {
     return leaf->is_entering || RW_KIND(leaf->ahead.decoded) == RW_RETURNS;
+}
+
+RW_FUNCTION int rw_node_has_return(Walk *walk, uint64_t slot) {
+    if (!walk || !slot)
+        return false;
+    uint64_t pc = rw_stack_word(walk, slot);
+    // This spares a read for the commonest other words: small numbers, tagged or not.
+    return pc >> 22 && (uint32_t)pc && rw_ends_with_call(rw_guess(walk, pc - 8, 0));
+}
+
+// Sets the caller of a leaf that has no frame, and returns whether it has none.
+RW_INLINE bool node_find_caller(Walk *walk, NodeLeaf *leaf, uint64_t fp) {
+    if (!rw_node_has_return(walk, leaf->slot))
+        leaf->slot = rw_node_has_return(walk, leaf->other_slot) ? leaf->other_slot : 0;
+    leaf->pc = leaf->slot ? rw_stack_word(walk, leaf->slot) : 0;
+    leaf->sp = leaf->slot + 8;
+    return leaf->slot;
 }

@@ -1,24 +1,16 @@
 //! Offsets in PHP's structures, from the code that uses them.
 
-use std::ops::Range;
-
 use rootward_elf::arch::x86_64::iced_x86::{Code, FlowControl, Instruction, Register};
 
-/// Where the two fields may be. They move from release to release.
-const CURRENT: Range<u64> = 400..800;
-const FILE_NAME: Range<u64> = 112..256;
-
-/// From `zend_get_executed_filename_ex`: the offsets of `current_execute_data` in the globals at
-/// this address, and of `filename`.
-pub(crate) fn offsets(code: &[Instruction], globals: u64) -> Option<(u64, u64)> {
+/// The offset of each word that a function loads: from the globals, or from any other pointer.
+pub(crate) fn offsets_loaded(code: &[Instruction], globals: u64) -> Vec<u64> {
     let loads = code.iter().filter(|it| it.code() == Code::Mov_r64_rm64);
     let offsets = loads.map(|it| match it.memory_base() {
         Register::RIP => it.ip_rel_memory_address().wrapping_sub(globals),
         Register::RSP | Register::None => 0,
         _ => it.memory_displacement64(),
     });
-    let find = |range: Range<u64>| offsets.clone().find(|it| range.contains(it));
-    find(CURRENT).zip(find(FILE_NAME))
+    offsets.collect()
 }
 
 /// From a function's start: how far above its body's stack pointer it has its return address, and

@@ -2,6 +2,7 @@
 // The trampoline that `-X perf` copies for each function: see Python/asm_trampoline.S.
 #pragma once
 
+#include "abi.h"
 #include "runtime.h"
 
 // sub rsp, 8; call rcx; add rsp, 8; ret. These are its first eight bytes.
@@ -32,4 +33,17 @@ RW_INLINE uint64_t python_trampoline_return(Walk *walk, bool *has_saved_fp) {
         python_is_at(walk, PYTHON_FRAMELESS, start) || python_is_at(walk, PYTHON_FRAMELESS, 10) ||
         python_is_at(walk, PYTHON_FRAMED, start) || python_is_at(walk, PYTHON_FRAMED, 7);
     return is_at_an_end ? sp : 0;
+}
+
+// Steps out of a trampoline. Other generated code is declined.
+RW_INLINE Ending python_leave_trampoline(Walk *walk) {
+    bool has_saved_fp = false;
+    uint64_t slot = python_trampoline_return(walk, &has_saved_fp);
+    if (!slot)
+        return rw_decline(walk);
+    RW_TRY(rw_keep_value(walk, PYTHON_TRAMPOLINE, 0));
+    RW_TRY(rw_return_through(walk, slot));
+    if (has_saved_fp)
+        rw_give_saved(walk, REGISTER_FP, slot - 8);
+    return ENDING_STEPPED;
 }

@@ -1,10 +1,14 @@
 //! Finds what Ruby does not export, through the exported functions that use it.
 
+use rootward_elf::ElfFile;
 use rootward_elf::arch::x86_64::iced_x86::{Code, Instruction, Mnemonic, Register};
+use rootward_unwind::state::TLS_BY_MODULE;
 
-/// `rb_profile_frames` starts by asking `__tls_get_addr` for the execution context. Gives the address
-/// of the argument, which is a module and an offset, and what is then added to the result.
-pub(crate) fn context_request(code: &[Instruction]) -> Option<(u64, u64)> {
+use crate::runtimes::symbols::initial_value;
+
+/// `rb_profile_frames` starts by asking `__tls_get_addr` for the execution context. Gives the way
+/// to find that variable, and its constant.
+pub(crate) fn context(code: &[Instruction], elf: &ElfFile) -> Option<(u32, u64)> {
     let is_request = |it: &Instruction| {
         it.code() == Code::Lea_r64_m
             && it.op0_register() == Register::RDI
@@ -14,20 +18,14 @@ pub(crate) fn context_request(code: &[Instruction]) -> Option<(u64, u64)> {
     let load = rest
         .iter()
         .find(|it| it.code() == Code::Mov_r64_rm64 && it.memory_base() == Register::RAX)?;
+    // The argument is a module and an offset.
+    let request = rest[0].ip_rel_memory_address();
+    let offset = initial_value::<u64>(elf, request.checked_add(8)?)?;
+    let offset = offset.checked_add(load.memory_displacement64())?;
     Some((
-        rest[0].ip_rel_memory_address(),
-        load.memory_displacement64(),
+        TLS_BY_MODULE,
+        u64::from(u32::try_from(request).ok()?) << 32 | offset,
     ))
-}
-
-/// Where a function jumps to as it ends.
-pub(crate) fn tail_call(code: &[Instruction]) -> Option<u64> {
-    let own = code.first()?.ip()..code.last()?.next_ip();
-    let jumps = code
-        .iter()
-        .filter(|it| it.is_jmp_short_or_near())
-        .map(Instruction::near_branch_target);
-    jumps.into_iter().find(|target| !own.contains(target))
 }
 
 /// `rb_id2str` compares its argument with the last operator's ID.

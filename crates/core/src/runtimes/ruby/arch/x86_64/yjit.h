@@ -20,7 +20,7 @@ RW_INLINE Ending ruby_leave_yjit(Walk *walk, Ahead *ahead) {
     for (int index = 0; index < 2; index++) {
         uint64_t pc = slots[index] < BLOCK_SIZE ? rw_stack_word(walk, sp + slots[index]) : 0;
         uint64_t code = rw_is_in(&walk->mapping, pc) ? 0 : rw_guess(walk, pc - 8, 0);
-        if (!rw_ends_with_call(code) || (code >> 24 & 0xff) == 0xe8)
+        if (!rw_ends_with_indirect_call(code))
             continue;
         uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
         RW_TRY(rw_go_on(walk, pc, sp + slots[index] + 8, 0));

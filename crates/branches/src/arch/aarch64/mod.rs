@@ -1,0 +1,5 @@
+//! arm64.
+
+pub(crate) mod branches;
+pub(crate) mod kernel;
+pub(crate) mod probes;

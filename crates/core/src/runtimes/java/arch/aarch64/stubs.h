@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Finds the caller of a stub. Some state the size of their frame. The others either have a frame
+// pointer or no frame, and nothing says which.
+#pragma once
+
+#include "stub_frame.h"
+
+// `mov x20, sp`, with which an adapter readies the interpreter, this near to its jump.
+#define JAVA_READIES_INTERPRETER 0x910003f4
+// A stub that calls nothing has its frame pointer this near. An interpreted frame's is further.
+#define JAVA_SMALL_FRAME 64
+
+RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
+    uint64_t fp = rw_register_or_zero(walk, REGISTER_FP), sp = java_sp(walk);
+    if (!java_is_frame_pointer(walk, fp))
+        return false;
+    if (java_state(walk)->called_java || (java_is_call_stub(walk) && fp - sp < BLOCK_SIZE))
+        return rw_java_returns_by(walk, fp + 8, true, true);
+    // Compiled code may leave the register alone, so it may point to a frame further up.
+    bool is_own =
+        fp - sp < JAVA_SMALL_FRAME ||
+        (rw_is_leaf(walk) ? rw_unsigned(walk, rw_stack_word(walk, fp + 8)) == java_link(walk)
+                          : rw_stack_word(walk, fp - JAVA_SENDER_SP) - fp >= JAVA_FRAME_REACH);
+    return is_own && rw_java_returns_by(walk, fp + 8, true, fp - sp < JAVA_SMALL_FRAME);
+}
+
+// By what the stub is about to do, if that shows where its return address is.
+RW_INLINE bool java_returns_by_its_code(Walk *walk) {
+    JavaStep *step = java_step(walk);
+    Ahead *ahead = &step->ahead;
+    ahead->pc = java_pc(walk);
+    rw_look_ahead(walk, ahead, step->blob, step->blob_size);
+    uint64_t kind = RW_KIND(ahead->decoded), sp = java_sp(walk) + ahead->rise;
+    if (kind == RW_LOADS_LINK && RW_WITH_FP(ahead->decoded))
+        return rw_java_returns_by(walk, sp + RW_LINK_AT(ahead->decoded), true, true);
+    if (!rw_is_leaf(walk) || ahead->has_called)
+        return false;
+    if (kind == RW_SETS_FRAME)
+        return rw_java_returns_by(walk, sp + RW_AMOUNT(ahead->decoded) + 8, true, true);
+    if (kind == RW_JUMPS_INDIRECTLY && !ahead->rise) {
+        // An adapter has made room for arguments below its caller's stack pointer.
+        uint64_t code = rw_guess(walk, ahead->pc, -8);
+        if ((uint32_t)code == JAVA_READIES_INTERPRETER || code >> 32 == JAVA_READIES_INTERPRETER)
+            return !rw_java_between_frames(walk);
+    }
+    bool is_frameless = kind == RW_RETURNS || kind == RW_SAVES_LINK || kind == RW_JUMPS ||
+                        kind == RW_JUMPS_INDIRECTLY;
+    return is_frameless && rw_java_returns_by(walk, ahead->rise > 0 ? sp : java_sp(walk), false,
+                                              kind == RW_RETURNS);
+}
+
+// With nothing else to go by, the link register may be stale.
+RW_INLINE bool java_returns_with_no_frame(Walk *walk) { return false; }
+
+// The call stub saves C++'s registers below its arguments: see generate_call_stub().
+RW_INLINE void java_give_cs_registers(Walk *walk, uint64_t fp) {
+#pragma GCC unroll 16
+    for (int index = 1; index < SAVED_COUNT; index++)
+        rw_give_saved(walk, RW_PRESERVED(index), fp - 8 * (RW_PRESERVED(index) - 10));
+}

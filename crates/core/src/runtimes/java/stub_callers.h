@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Steps out of a stub, by the best evidence that there is.
+#pragma once
+
+#include "stubs.h"
+
+RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
+    JavaStep *step = java_step(walk);
+    uint64_t sp = java_sp(walk);
+    if (java_state(walk)->called_java)
+        return java_returns_by_frame_pointer(walk) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    if (step->frame_size && !rw_is_leaf(walk)) {
+        // At a safepoint, this address follows no call.
+        java_take_return(walk, sp + step->frame_size - 8, true);
+        if (java_is_generated(walk, step->pc))
+            return ENDING_STEPPED;
+    }
+    if (java_returns_by_its_code(walk))
+        return ENDING_STEPPED;
+    if (step->frame_size && rw_java_returns_by(walk, sp + step->frame_size - 8, true, false))
+        return ENDING_STEPPED;
+    if (step->frame_size && rw_is_leaf(walk))
+        return ENDING_RUNTIME_LOST;
+    bool is_found = java_returns_by_frame_pointer(walk) || java_returns_with_no_frame(walk);
+    return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+}
+
+// Whether the caller that was found is an interpreted frame that Deoptimization::unpack_frames()
+// has yet to fill in. Any other that a stub with a frame returns to is in a call of Java.
+RW_INLINE bool java_is_skeletal(Walk *walk) {
+    const JavaStep *step = java_step(walk);
+    if (!step->frame_size || !java_is_interpreter(walk, step->pc))
+        return false;
+    uint64_t fp = step->saved_fp ? rw_stack_word(walk, step->saved_fp)
+                                 : rw_register_or_zero(walk, REGISTER_FP);
+    return !java_is_frame_pointer(walk, fp) || !java_last_sp(walk, fp);
+}
+
+RW_INLINE Ending java_leave_call_stub(Walk *walk) {
+    uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
+    if (!java_is_frame_pointer(walk, fp))
+        return ENDING_RUNTIME_LOST;
+    RW_TRY(rw_return_through(walk, fp + 8));
+    rw_give_saved(walk, REGISTER_FP, fp);
+    java_give_cs_registers(walk, fp);
+    return ENDING_STEPPED;
+}

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Steps out of YJIT's code. It keeps Ruby's own frames, and all of it shares one native frame: see
+// gen_entry_prologue().
+#pragma once
+
+#include "runtime.h"
+
+// That frame has a frame pointer.
+RW_INLINE Ending ruby_leave_yjit(Walk *walk, Ahead *ahead) { return rw_replace(walk); }

@@ -1,0 +1,13 @@
+//! arm64.
+
+pub(crate) mod known_jump;
+pub(crate) mod pmu;
+
+/// The part of the public headers that is this architecture's: its path, and its text.
+pub(crate) const PUBLIC_HEADER: (&str, &str) = (
+    "rootward/arch/aarch64/registers.h",
+    include_str!("../../../include/rootward/arch/aarch64/registers.h"),
+);
+
+/// Whether the kernel has a tracepoint for page faults.
+pub(crate) const SEES_FAULTS: bool = false;

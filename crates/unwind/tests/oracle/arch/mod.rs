@@ -1,0 +1,7 @@
+//! What the oracle knows of a CPU, which is nothing that the walker's own code says.
+
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod native;
+
+pub use native::*;

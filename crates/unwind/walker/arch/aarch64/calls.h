@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+// Recognises the call instruction before a return address.
+#pragma once
+
+#include "instructions.h"
+
+// Whether eight bytes of code end with a call instruction.
+RW_FUNCTION int rw_ends_with_call(uint64_t code) { return rw_is_call(code >> 32); }
