@@ -1,9 +1,9 @@
-# shellcheck shell=bash disable=SC2154 # kernels.sh and runtimes.sh set them.
+# shellcheck shell=bash disable=SC2154,SC2034 # It shares variables with the scripts that source it.
 # Builds for another architecture than this machine's, against Debian's packages for it.
 
 # The other architecture's system: what rootward links to, and what its guests run.
-system_packages=(busybox-static coreutils dash libc6-dbg libc6-dev libelf-dev libgmp-dev libssl-dev
-    libstdc++6 linux-perf musl-dev openssl perl python3 util-linux xz-utils zlib1g-dev
+system_packages=(busybox-static coreutils dash libc6-dbg libc6-dev libelf-dev libffi-dev libgmp-dev
+    libssl-dev libstdc++6 linux-perf musl-dev openssl perl python3 util-linux xz-utils zlib1g-dev
     libpython3-dev python3-greenlet python3-pygments systemtap-sdt-dev
     erlang-base luajit nodejs openjdk-17-jre-headless php-cli ruby)
 
@@ -22,11 +22,15 @@ unpack_packages() (
     for deb in "$cache"/apt/cache/archives/*.deb; do
         dpkg-deb --fsys-tarfile "$deb" | tar -x -C "$folder" --keep-directory-symlink \
             --exclude=./usr/share/{man,locale,info} --exclude '*.p_hi' --exclude '*_p.a'
-        dpkg-deb --show --showformat '${Package} ${Version}\n' "$deb" >>"$folder.versions"
+        dpkg-deb --show "$deb" >>"$folder.versions"
         rm "$deb"
     done
     find "$folder" -type l -lname '/*' | while read -r link; do
         ln -sfnr "$folder$(readlink "$link")" "$link"
+    done
+    # Its package would have made this link.
+    for link in "$folder"/usr/bin/php[0-9]*; do
+        [[ ! -f $link ]] || ln -sf "${link##*/}" "$folder/usr/bin/php"
     done
     echo "${*:2}" >"$folder.packages"
 )

@@ -13,8 +13,11 @@ use super::Gap;
 use super::paths::{Paths, Step, foreign};
 use super::plan::Plan;
 use super::site::{Site, Target};
-use crate::arch::branches::{PUSHED_BY_CALL, stack_growth};
+use crate::arch::branches::stack_growth;
 
+/// A call is taken to push this much. Where it pushes nothing, a frameless site's stack pointer is
+/// lowered by it, so that a callee always lies deeper than its caller.
+const PUSHED_BY_CALL: u64 = 8;
 const MOST_STEPS: usize = 1024;
 /// Calls that are followed at once, over all threads.
 const MOST_CALLS: usize = 16_384;
@@ -51,7 +54,10 @@ impl<'a> Follower<'a> {
         let mut calls = self.strands.remove(&hit.strand).unwrap_or_default();
         let others = self.open_calls - calls.len();
         match self.plan.sites.get(hit.site as usize) {
-            Some(site) => self.hear_site(site, hit, &mut calls, others, paths),
+            Some(site) => {
+                let sp = hit.sp.wrapping_sub(PUSHED_BY_CALL * u64::from(site.is_frameless));
+                self.hear_site(site, &BranchHit { sp, ..*hit }, &mut calls, others, paths);
+            }
             None if hit.site == AFTER_RETURN => {
                 if let Some(mut call) = calls.pop_if(|call| below(call.entry_sp, hit.sp) < 0) {
                     if call.left_with.is_none() {
@@ -238,6 +244,7 @@ impl<'a> Call<'a> {
         if !site.is_taken(hit) {
             // The entry probe may sit on a push, which moves the stack pointer after the hit.
             let pushed = stack_growth(&site.instruction).min(1 << 40);
+            let pushed = pushed.saturating_sub(PUSHED_BY_CALL * u64::from(site.is_frameless));
             self.at = (site.next(), hit.sp.wrapping_sub(pushed));
             return Outcome::GoesOn;
         }

@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use super::site::{Site, Target};
 use super::text::Text;
 use crate::arch::Instruction;
-use crate::arch::branches::{stack_growth, uses_stack};
+use crate::arch::branches::{frameless, stack_growth, uses_stack};
 
 /// An instruction, with the no-ops before it.
 struct Piece {
@@ -36,6 +36,7 @@ pub(super) struct Plan {
     /// Whether some code was left out because the limit on probes was reached.
     pub(super) is_cut: bool,
     pieces: BTreeMap<u64, Piece>,
+    cold_parts: FxHashSet<u64>,
 }
 
 impl Plan {
@@ -132,8 +133,14 @@ impl Plan {
         let entry = is_entry.then(|| entry_probe(&code, address)).flatten();
         let first_new = self.sites.len();
         self.add_sites(text, &code, &part, level == 0, entry);
+        let is_function = address == part.start && !self.cold_parts.contains(&address);
+        let frameless = frameless(&code, (is_entry || is_function).then_some(address));
+        for site in &mut self.sites[first_new..] {
+            site.is_frameless = frameless.binary_search(&site.address()).is_ok();
+        }
 
         for &cold in text.cold_parts(part.start) {
+            self.cold_parts.insert(cold);
             open.push_front((cold, level));
         }
         for site in &self.sites[first_new..] {

@@ -38,6 +38,8 @@ pub(super) struct Site {
     pub(super) is_outermost: bool,
     /// Whether it may jump from that frame out of the probed code.
     pub(super) may_exit: bool,
+    /// Whether the stack pointer is still, or again, that of its function's caller.
+    pub(super) is_frameless: bool,
 }
 
 impl Site {
@@ -83,6 +85,7 @@ impl Site {
             is_entry: false,
             is_outermost: false,
             may_exit: false,
+            is_frameless: false,
         }
     }
 

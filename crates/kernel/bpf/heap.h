@@ -4,6 +4,8 @@
 
 #include "probe_steps.h"
 
+#define RW_ALLOCATORS_FRAME_WORDS 64
+
 // What a program has found out, and the walk must not disturb.
 struct rw_hit {
     // A hit's weight and label, or a block's size and address.
@@ -56,17 +58,29 @@ RW_INLINE struct rw_call *rw_allocating_call(struct rw_machine *machine) {
     return rw_find_call(machine);
 }
 
+// Whether the call that was entered at `entry_sp` has its return address on the stack. With a link
+// register, the function saves it somewhere in its frame, and may sign it.
+RW_FUNCTION int rw_has_return(uint64_t sp, uint64_t entry_sp, uint64_t address) {
+    uint64_t slot = RW_SET_BY_CALL ? entry_sp - 8 : entry_sp, found = 0;
+#pragma nounroll
+    for (int count = 0; count < (RW_SET_BY_CALL ? RW_ALLOCATORS_FRAME_WORDS : 1); count++) {
+        bpf_probe_read_user(&found, sizeof(found), (void *)slot);
+        if (slot >= sp && !((found ^ address) << 16))
+            return true;
+        slot -= 8;
+    }
+    return false;
+}
+
 RW_FUNCTION int rw_enter_allocator(struct rw_machine *machine) {
     if (!machine)
         return 0;
     const struct rw_call *outer = rw_allocating_call(machine);
-    uint64_t *slots = machine->slots, found = 0;
+    uint64_t *slots = machine->slots;
     // An outer call that was left by an exception no longer has its return address on the stack.
-    if (outer && slots[SLOT_CALL] < outer->slots[SLOT_TIME - SLOT_RETURN]) {
-        bpf_probe_read_user(&found, sizeof(found), (void *)outer->slots[SLOT_TIME - SLOT_RETURN]);
-        if (found == outer->slots[0])
-            return 0;
-    }
+    if (outer && slots[SLOT_CALL] < outer->slots[SLOT_TIME - SLOT_RETURN] &&
+        rw_has_return(slots[SLOT_CALL], outer->slots[SLOT_TIME - SLOT_RETURN], outer->slots[0]))
+        return 0;
     slots[SLOT_TIME] = slots[SLOT_CALL];
     rw_store_call(machine);
     // Another thread may get the old address before this call returns.

@@ -164,6 +164,7 @@ RW_INLINE int rw_take_kernel_hit(void *context, uint64_t site, const void *argum
 RW_INLINE int rw_take_syscall(void *context, uint64_t group) {
     const struct pt_regs *user = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     uint64_t number = rw_syscall_number(user);
+    RW_OPAQUE(number);
     if (number >= 64 * SYSCALL_WORDS || !(rw_config.syscalls[number / 64] >> number % 64 & 1))
         return 0;
     return rw_take_kernel_hit(context, RW_SITE(group, number), user);

@@ -149,11 +149,14 @@ pub enum Error {
 }
 
 fn advice(error: &io::Error) -> &'static str {
+    /// The kernel's own code, which libc has no words for.
+    const ENOTSUPP: i32 = 524;
     match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {
             "; run as root, and in a container grant CAP_BPF and CAP_PERFMON, with CAP_SYS_ADMIN \
              where kernel.perf_event_paranoid is over 2"
         }
+        Some(ENOTSUPP) => "; this kernel cannot attach programs of that kind, and a newer one may",
         Some(libc::EMFILE) => "; raise the limit on open files (ulimit -n)",
         _ => "",
     }

@@ -302,7 +302,9 @@ fn is_marker(spelling: &[u8]) -> bool {
         "_etext\0",
         "__etext\0",
     ];
-    prefixes.iter().any(|p| spelling.starts_with(p.as_bytes()))
+    // GHC's LLVM backend gives every block such a name, beside the procedure's own.
+    let is_block = || c_string(spelling, 0).is_some_and(|name| name.ends_with(b"_info$def"));
+    prefixes.iter().any(|p| spelling.starts_with(p.as_bytes())) || is_block()
 }
 
 fn unpack(packed: &[u8]) -> Result<ElfFile, Error> {

@@ -125,3 +125,24 @@ fn a_frequency_of_zero_is_refused_with_the_true_range() {
     let most = limit.trim().parse::<u32>().unwrap().min(100_000);
     assert!(said.contains(&format!("from 1 to {most} Hz")), "{said}");
 }
+
+/// QEMU emulates Arm's PMU well enough for the kernel's own driver.
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn cycles_are_sampled_by_each_spelling() {
+    let devices = std::fs::read_dir("/sys/bus/event_source/devices").unwrap();
+    let mut names = devices.map(|it| it.unwrap().file_name().into_string().unwrap());
+    let pmu = names.find(|it| it.starts_with("armv")).unwrap();
+    for (engine, event) in [
+        ("bpf", "cycles:P".into()),
+        ("bpf", format!("{pmu}/cpu_cycles/")),
+        ("perf", format!("{pmu}/event=0x11/u")),
+    ] {
+        let options = ["record", "--engine", engine, "-e", &event, "-F", "299"];
+        let run = Run::of(&[&options[..], &["--", &program("chain"), "2"]].concat());
+        run.by_count().assert_chain(&format!("{MAIN};outer;middle;inner"));
+        assert!(run.stacks.total() > 1000 * run.by_count().total());
+    }
+    let said = refusal(&["record", "-e", "cycles", "--branches", "--", "true"], 1);
+    assert!(said.contains("Linux 6.17"), "{said}");
+}

@@ -4,9 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use crate::chains::record_shapes;
+use crate::harness::arch::MUSL_MAIN;
 use crate::harness::{MAIN, Run, Stacks, program};
 
-const MUSL_MAIN: &str = "_start;*;main";
 
 macro_rules! same_chains {
     ($($test:ident: $build:literal under $main:ident,)*) => {$(

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use crate::harness::arch::MUSL_MAIN;
 use crate::harness::{MAIN, Run, Stacks, program};
 
 /// With fewer, half a percent would be a single sample.
@@ -122,7 +123,7 @@ fn static_musl() {
         "sort;qsort_r",
         "match;regexec",
     ] {
-        stacks.assert_chain(&format!("_start;*;main;{chain}"));
+        stacks.assert_chain(&format!("{MUSL_MAIN};{chain}"));
     }
 }
 

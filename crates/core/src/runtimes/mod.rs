@@ -19,6 +19,7 @@ mod php;
 
 mod ruby;
 
+#[cfg_attr(target_arch = "aarch64", path = "beam/arch/aarch64/unported.rs")]
 mod beam;
 
 #[cfg_attr(target_arch = "aarch64", path = "dotnet/arch/aarch64/unported.rs")]
@@ -44,6 +45,8 @@ mod programs;
 mod set;
 mod sources;
 mod symbols;
+#[cfg(target_arch = "aarch64")]
+mod unported;
 mod thread_names;
 mod warnings;
 

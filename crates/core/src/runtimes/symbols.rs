@@ -14,6 +14,7 @@ use zerocopy::FromBytes;
 use crate::arch::tls;
 
 const SECTION_LIMIT: u64 = 1 << 30;
+#[cfg(target_arch = "x86_64")]
 const NAMES_LIMIT: u64 = 64 << 20;
 const LONGEST_NAME: usize = 256;
 
@@ -254,6 +255,7 @@ pub(crate) fn mentions(elf: &ElfFile, names: &[&str]) -> bool {
 }
 
 /// Whether a section has one of these texts.
+#[cfg(target_arch = "x86_64")]
 pub(super) fn contains(elf: &ElfFile, section: &str, texts: &[&str]) -> bool {
     let bytes = elf.section(section);
     let bytes = bytes.and_then(|it| elf.section_bytes(it, NAMES_LIMIT).ok());

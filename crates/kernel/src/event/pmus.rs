@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use perf_event_open_sys::bindings::{PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW};
 
 use super::{Counter, Rate, generic};
+use crate::arch::pmu::CONFIG_NAMES_PMU;
 
 const CONFIGS: [&str; 4] = ["config", "config1", "config2", "config3"];
 /// Where a generic event's config says which PMU of a hybrid CPU is meant.
@@ -114,7 +115,7 @@ impl Pmu {
     fn generic(&self, kind: u32, config: u64) -> Counter {
         let (kind, config) = match kind {
             PERF_TYPE_RAW => (self.kind, config),
-            _ if self.cpus.is_none() => (kind, config),
+            _ if self.cpus.is_none() || !CONFIG_NAMES_PMU => (kind, config),
             _ => (kind, config | u64::from(self.kind) << PMU_TYPE_SHIFT),
         };
         Counter {

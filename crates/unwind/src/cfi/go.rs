@@ -86,8 +86,12 @@ impl GoFunctions {
             false => 0,
         };
         let (mut runs, mut address) = (function.frame_sizes(), function.address);
+        let mut first_size = 0;
         for (frame_size, end) in runs.by_ref().take(FUNCTION_ROW_LIMIT) {
-            let rule = go_rule(frame_size).map(|rule| Rule {
+            if first_size == 0 {
+ first_size = frame_size;
+ }
+            let rule = go_rule(frame_size, first_size).map(|rule| Rule {
                 flags: rule.flags | flags,
                 ..rule
             });

@@ -1,5 +1,8 @@
 //! Rules derived from machine code, against CFI that was hidden and against running programs.
 
+// Their programs and their CFI are x86-64's.
+#![cfg(target_arch = "x86_64")]
+
 mod hidden_cfi;
 mod hostile;
 #[path = "../support/inputs.rs"]

@@ -1,5 +1,8 @@
 //! Tables: their format, what they say of real and hostile files, and their cache.
 
+// Their programs and their CFI are x86-64's.
+#![cfg(target_arch = "x86_64")]
+
 mod cache;
 mod format;
 mod generated;

@@ -1,10 +1,11 @@
 //! Branch instructions: their conditions and operands.
 
+use std::collections::BTreeSet;
+
+use rootward_elf::flow::{Flow, Instruction as _, Recent};
 use rootward_elf::arch::aarch64::{Instruction, Opcode, Operand, SP, SizeCode};
 use rootward_kernel::branches::abi::{BranchHit, BranchSite, NO_REGISTER, SITE_INDIRECT};
 
-/// How many bytes a call puts on the stack.
-pub(crate) const PUSHED_BY_CALL: u64 = 0;
 /// What `bpf_get_branch_snapshot` needs, as part of a message.
 pub(crate) const SNAPSHOT_NEEDS: &str = "Linux takes no snapshot of Arm's BRBE";
 
@@ -13,15 +14,41 @@ pub(crate) fn uses_stack(instruction: &Instruction) -> bool {
     instruction.written() >> SP != 0
 }
 
+/// How far it raises the stack pointer, if that is known.
+fn rise(instruction: &Instruction) -> Option<i32> {
+    match (instruction.sum(), instruction.access()) {
+        _ if !uses_stack(instruction) => Some(0),
+        (Some((_, SP, amount)), _) => Some(amount),
+        (_, access) => access.map(|it| it.moves_base),
+    }
+}
+
 /// The most that an instruction other than a call can add to the stack.
 pub(crate) fn stack_growth(instruction: &Instruction) -> u64 {
-    let rise = match (instruction.sum(), instruction.access()) {
-        _ if !uses_stack(instruction) => 0,
-        (Some((_, SP, amount)), _) => amount,
-        (_, Some(access)) => access.moves_base,
-        _ => return i64::MAX as u64,
-    };
-    rise.min(0).unsigned_abs().into()
+    rise(instruction).map_or(i64::MAX as u64, |it| it.min(0).unsigned_abs().into())
+}
+
+/// The instructions at which a function has nothing on the stack, in order: those that follow its
+/// entry or an epilogue, up to the next prologue.
+pub(crate) fn frameless(code: &[(u64, Instruction)], entry: Option<u64>) -> Vec<u64> {
+    let epilogues = code.iter().filter(|it| rise(&it.1).is_some_and(|rise| rise > 0));
+    let mut open = Vec::from_iter(epilogues.map(|it| it.1.end()).chain(entry));
+    let mut found = BTreeSet::new();
+    while let Some(address) = open.pop() {
+        let index = code.partition_point(|it| it.1.address() < address);
+        let Some((_, instruction)) = code.get(index).filter(|it| it.0 <= address) else {
+            continue;
+        };
+        if found.insert(instruction.address()) && !uses_stack(instruction) {
+            match instruction.flow(Recent::default()) {
+                Flow::Jump(to) => open.push(to.0),
+                Flow::Branch(to) => open.extend([to.0, instruction.end()]),
+                Flow::Next | Flow::SystemCall(_) => open.push(instruction.end()),
+                _ => {}
+            }
+        }
+    }
+    found.into_iter().collect()
 }
 
 /// The register that a branch tests besides the flags.

@@ -5,8 +5,6 @@ use rootward_kernel::branches::abi::{
     BranchHit, BranchSite, LOAD_BIAS, NO_REGISTER, SITE_IN_MEMORY, SITE_INDIRECT,
 };
 
-/// How many bytes a call puts on the stack.
-pub(crate) const PUSHED_BY_CALL: u64 = 8;
 /// What `bpf_get_branch_snapshot` needs, as part of a message.
 pub(crate) const SNAPSHOT_NEEDS: &str = "AMD needs Zen 4 and a kernel newer than 6.1";
 
@@ -24,6 +22,11 @@ const STACK_POINTER_WORD: u32 = 19;
 /// Whether it pushes, pops or sets the stack pointer.
 pub(crate) fn uses_stack(instruction: &Instruction) -> bool {
     instruction.is_stack_instruction() || instruction.op0_register() == Register::RSP
+}
+
+/// The instructions at which a function has nothing on the stack. A call itself pushes here.
+pub(crate) fn frameless(_code: &[(u64, Instruction)], _entry: Option<u64>) -> Vec<u64> {
+    Vec::new()
 }
 
 /// The most that an instruction other than a call can add to the stack.

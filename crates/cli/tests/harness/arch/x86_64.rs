@@ -5,6 +5,8 @@ use super::Flow;
 pub const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
 /// The compiler's options for code whose branches are protected, and for code whose are not.
 pub const PROTECTION: [&str; 2] = ["-fcf-protection=full", "-fcf-protection=none"];
+/// The frames from the root to `main` under musl.
+pub const MUSL_MAIN: &str = "_start;*;main";
 /// A kernel function that every system call runs under.
 pub const SYSTEM_CALL: &str = "do_syscall_64";
 /// What the names of the vDSO's functions begin with.

@@ -1,6 +1,7 @@
 //! Branch instructions: their kinds and targets.
 
-use rootward_elf::arch::aarch64::{Instruction, Opcode};
+use rootward_elf::arch::aarch64::{Instruction, Opcode, Operand};
+use rootward_elf::flow::Node;
 use rootward_elf::flow::{Flow, Instruction as _, Recent};
 use rootward_profile::BranchKind;
 
@@ -27,10 +28,22 @@ pub fn direct_target(instruction: &Instruction) -> Option<u64> {
     instruction.target().filter(|_| !only_goes_on(instruction))
 }
 
-/// The addresses of data that it names. GCC's switches take that of a label, but read no table there.
+/// The addresses of data that it names.
 pub(crate) fn addresses_in(instruction: &Instruction) -> impl Iterator<Item = u64> {
-    let is_next_case = instruction.opcode == Opcode::ADR
-        && instruction.target() == Some(instruction.address().wrapping_add(12));
-    let is_data = only_goes_on(instruction) && instruction.opcode != Opcode::ADRP && !is_next_case;
+    let is_data = only_goes_on(instruction) && instruction.opcode != Opcode::ADRP;
     instruction.target().filter(|_| is_data).into_iter()
+}
+
+/// Whether the first node takes the address of the label that a switch counts its targets from. Its
+/// table is then elsewhere.
+pub(crate) fn takes_switch_origin(nodes: &[Node]) -> bool {
+    let [first, rest @ ..] = nodes else { return false };
+    let Some(jump) = rest.iter().take(3).position(|it| it.flow == Flow::IndirectJump) else {
+        return false;
+    };
+    let is_read = |node: &Node| {
+        matches!(node.instruction.operands[1], Operand::RegRegOffset(base, ..)
+            if Some(base as u8) == first.instruction.register(0))
+    };
+    first.instruction.opcode == Opcode::ADR && !rest[..jump].iter().any(is_read)
 }

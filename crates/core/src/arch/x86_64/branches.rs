@@ -37,3 +37,8 @@ pub(crate) fn addresses_in(instruction: &Instruction) -> impl Iterator<Item = u6
     });
     values.filter(|&value| value >= LOWEST_FIXED_ADDRESS || instruction.is_ip_rel_memory_operand())
 }
+
+/// A switch counts its targets from its table, which is data.
+pub(crate) fn takes_switch_origin(_nodes: &[rootward_elf::flow::Node]) -> bool {
+    false
+}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rootward_elf::ElfAddress;
 use rootward_elf::flow::{Code, EdgeKind, Graph, Node};
 
-use crate::arch::branches::addresses_in;
+use crate::arch::branches::{addresses_in, takes_switch_origin};
 
 /// The instructions of a function or a cold part that are sure to be such. It is entered at `from`.
 pub fn sure_instructions(code: &mut Code, part: &Range<u64>, from: u64) -> Vec<Node> {
@@ -38,8 +38,10 @@ fn holds_only_code(graph: &Graph, inside: &[usize], part: &Range<u64>) -> bool {
     let starts = [part.start]
         .into_iter()
         .chain(nodes().map(|node| node.end().0));
-    let points_inside = |node: &Node| {
-        addresses_in(&node.instruction).any(|it| it != part.start && part.contains(&it))
+    let points_inside = |&index: &usize| {
+        let onward = &graph.nodes()[index..];
+        addresses_in(&onward[0].instruction).any(|it| it != part.start && part.contains(&it))
+            && !takes_switch_origin(onward)
     };
     let jumps_astray = |node: &Node| {
         let target = node.jump_target().filter(|target| part.contains(&target.0));
@@ -48,7 +50,7 @@ fn holds_only_code(graph: &Graph, inside: &[usize], part: &Range<u64>) -> bool {
     nodes()
         .zip(starts)
         .all(|(node, start)| node.start().0 <= start)
-        && !nodes().any(|node| points_inside(node) || jumps_astray(node))
+        && !inside.iter().any(points_inside) && !nodes().any(jumps_astray)
 }
 
 /// For each node, whether direct edges lead to it.

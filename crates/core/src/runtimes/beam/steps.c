@@ -157,11 +157,7 @@ RW_INLINE Ending beam_begin(Walk *walk) {
     if (sp - state->heap <= state->end - state->heap)
         state->slot = sp;
     state->after_last = state->slot;
-    RW_TRY(rw_beam_keep(walk, walk->cursor.registers[REGISTER_PC], !rw_is_leaf(walk), 0));
-    uint64_t caller = rw_beam_unpushed_return(walk);
-    return caller && rw_ends_with_call(rw_guess(walk, caller - 8, 0))
-               ? rw_beam_keep(walk, caller, true, 0)
-               : ENDING_STEPPED;
+    return rw_beam_keep(walk, walk->cursor.registers[REGISTER_PC], !rw_is_leaf(walk), 0);
 }
 
 // Which stack pointer counts is not known here, so this takes all that the heap leaves free.

@@ -73,6 +73,11 @@ impl Bindings {
         let origin_of = |code| self.origins.as_ref()?.get(code);
         let origin = start.and_then(|start| origin_of(start.entry));
         let mut frame = file.name(place).frames.pop().unwrap_or_default();
+        // From LLVM, a procedure's symbol covers only its first block.
+        if let Some(start) = start.filter(|_| frame.system_name.is_empty()) {
+            let first = file.name(start.entry).frames.pop().unwrap_or_default();
+            (frame.name, frame.system_name) = (first.name, first.system_name);
+        }
         let mut sources = origin_of(place).into_iter().chain(origin.clone());
         if let Some(source) = sources.find(|source| frame.line == 0 && source.line != 0) {
             (frame.file, frame.line) = (source.file, source.line);

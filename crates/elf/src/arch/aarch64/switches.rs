@@ -71,8 +71,12 @@ pub(super) fn targets(jump: &Instruction, before: Nodes, spent: &mut usize) -> O
         (Opcode::ADD, Operand::Register(..)) => (ShiftStyle::LSL, 0),
         _ => return None,
     };
-    let (load, earlier) = writer(before, last.register(2)?, spent)?;
-    let table = table_read_by(load, earlier, spent)?;
+    let index = writer(before, last.register(2)?, spent);
+    let Some(table) = index.and_then(|(load, earlier)| table_read_by(load, earlier, spent)) else {
+        // Assembly adds a count to a label, to enter one of several cases of equal size.
+        let (base, _) = writer(before, last.register(1)?, spent)?;
+        return (base.opcode == Opcode::ADR).then_some(Targets::Labels);
+    };
     use ShiftStyle::{SXTB, SXTH, SXTW};
     Some(Targets::Table(JumpTable {
         origin: address_in(before, last.register(1)?, spent)?,

@@ -2,6 +2,9 @@
 
 /// The PMUs whose branch records a snapshot must name. The kernel takes no snapshot of BRBE's.
 pub(crate) const HYBRID_PMUS: [&str; 0] = [];
+/// A generic event goes to the PMU of the CPU that it is opened on. Before Linux 6.6, one whose
+/// config names a PMU is refused.
+pub(crate) const CONFIG_NAMES_PMU: bool = false;
 /// The length that the kernel demands of a watchpoint on an instruction, as it is spelt.
 pub(crate) const CODE_WATCHPOINT_LENGTH: &str = "4";
 

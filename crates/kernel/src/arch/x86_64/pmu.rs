@@ -2,6 +2,8 @@
 
 /// The PMUs of a hybrid CPU, one for each kind of core.
 pub(crate) const HYBRID_PMUS: [&str; 3] = ["cpu_core", "cpu_atom", "cpu_lowpower"];
+/// Whether a generic event's config must say which kind of core it is for.
+pub(crate) const CONFIG_NAMES_PMU: bool = true;
 /// The length that the kernel demands of a watchpoint on an instruction, as it is spelt.
 pub(crate) const CODE_WATCHPOINT_LENGTH: &str = "8";
 

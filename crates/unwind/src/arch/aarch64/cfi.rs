@@ -45,9 +45,10 @@ pub(crate) fn frameless_rule() -> Rule {
     }
 }
 
-/// The rule for a frame size from Go's table. A frame's lowest word is its return address. Go
-/// preserves only the frame pointer, which no frame needs, and the goroutine in x28.
-pub(crate) fn go_rule(frame_size: i32) -> Option<Rule> {
+/// The rule for a frame size from Go's table. The return address is the lowest word of the
+/// prologue's frame, whose size is `first_size`; assembly may go lower. Go preserves only
+/// the frame pointer, which no frame needs, and the goroutine in x28.
+pub(crate) fn go_rule(frame_size: i32, first_size: i32) -> Option<Rule> {
     let mut saved = [SAVED_LOST; SAVED_COUNT];
     saved[SAVED_COUNT - 1] = SAVED_UNCHANGED;
     let rule = Rule {
@@ -62,11 +63,12 @@ pub(crate) fn go_rule(frame_size: i32) -> Option<Rule> {
             saved,
             ..frameless_rule()
         }),
-        _ => Some(match i16::try_from(-frame_size) {
+        _ => Some(match i16::try_from(-frame_size.min(first_size)) {
             Ok(return_offset) => Rule {
                 return_offset,
                 ..rule
             },
+            Err(_) if frame_size > first_size => return None,
             Err(_) => Rule {
                 flags: RULE_SAVES_FROM_BASE,
                 ..rule

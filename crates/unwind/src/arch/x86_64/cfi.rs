@@ -30,7 +30,7 @@ pub(crate) const GO_ENTRIES: [&str; 2] = ["_rt0_amd64", "_rt0_amd64_linux"];
 
 /// The rule for a frame size from Go's table. Go preserves no register but the frame pointer, and
 /// no Go frame needs that to find its caller.
-pub(crate) fn go_rule(frame_size: i32) -> Option<Rule> {
+pub(crate) fn go_rule(frame_size: i32, _first_size: i32) -> Option<Rule> {
     (frame_size >= 0).then_some(Rule {
         cfa_register: SP.0 as u8,
         cfa_offset: frame_size.checked_add(ENTRY_DEPTH)?,

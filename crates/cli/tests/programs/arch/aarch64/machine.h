@@ -2,13 +2,13 @@
 #pragma once
 
 // An instruction that raises SIGILL.
-#define ILLEGAL "udf #0"
+#define ILLEGAL "udf #1"
 // A register that a function must save before it uses it.
 #define PRESERVED "x19"
 // One that the kernel's uprobes refuse.
 #define UNPROBEABLE "ldxr x0, [x0]"
 // Where `swapcontext` leaves, in a `ucontext_t`, its caller's pc and stack pointer.
-#define RESUMED_PC 424
+#define RESUMED_PC 192
 #define RESUMED_SP 432
 // The pc, stack pointer and return value in a `user_regs_struct`.
 #define STEPPED(registers) registers.pc, registers.sp, registers.regs[0]

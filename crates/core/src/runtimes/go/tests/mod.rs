@@ -29,7 +29,9 @@ fn go_stacks_are_joined_across_each_switch() {
         ("switches-go-stripped", "*;*"),
     ] {
         let stacks = Run::of(&["record", "--", &program(build)]).stacks;
-        stacks.assert_chain(&format!(
+        // The runtime takes a trace of its own for each new thread.
+        let own = stacks.filter(|it| !it.iter().any(|frame| frame == "runtime.mcommoninit"));
+        own.assert_chain(&format!(
             "{MAIN};main.traces;...;runtime.systemstack;runtime.callers.func1"
         ));
         let grown = "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack";

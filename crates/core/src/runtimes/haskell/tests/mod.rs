@@ -40,7 +40,7 @@ fn a_chain_is_exact_from_the_start_of_the_process() {
 
 #[test]
 fn a_static_program_is_exact_too() {
-    let run = record(&[], &(program("hs-chain") + "-static"), "leaf");
+    let run = record(&[], &program("hs-chain-static"), "leaf");
     run.stacks
         .assert_chain(&format!("_start;...;main;{START};{CHAIN}"));
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rootward::{Format, Recorder, Target};
 
-use crate::harness::{
+use crate::harness::{in_guest, 
     Run, Running, Stacks, Told, Workdir, assert_forgeries_cut, installed, program, script,
     wait_until,
 };
@@ -24,7 +24,7 @@ macro_rules! in_every_version {
         mod debian {
             $(#[test]
             fn $test() {
-                super::$test("java");
+                super::$test(&crate::harness::java_in_its_jdk());
             })*
         }
         mod other_versions {
@@ -117,6 +117,8 @@ fn chains_are_exact_in_each_tier(java: &str) {
             1.0
         );
         // The names of lambdas' classes have no numbers.
+        // Under emulation, the thread's start takes a good part of its samples.
+        let stacks = if in_guest() { stacks.under("Chains.work") } else { stacks };
         assert!(
             stacks.share(&stacks.with("Chains$$Lambda.run_[j]")) > 0.95,
             "{stacks}"

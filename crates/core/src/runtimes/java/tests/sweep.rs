@@ -16,6 +16,7 @@ fn java_is_walked_and_named() {
         "4",
     ];
     let run = run(&[&["record", "-F", "199"], &command[..]].concat());
+    run.stacks.assert_whole(0.99);
     let stacks = run
         .stacks
         .under("Chains.round")

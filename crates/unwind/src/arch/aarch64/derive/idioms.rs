@@ -11,6 +11,7 @@ const SYS_CLONE: u32 = 220;
 const SYS_CLONE3: u32 = 435;
 /// How many instructions after a `clone` are searched for the branch between child and parent.
 const PARTING_LIMIT: usize = 4;
+const EPILOGUE_LIMIT: usize = 12;
 /// `stp x16, x30, [sp, #-16]!`, which opens a PLT's first entry, at most this far before its jump.
 const OPENS_PLT: (u32, usize) = (0xa9bf_7bf0, 4);
 /// The conditions "equal" and "not equal".
@@ -30,8 +31,19 @@ pub fn exit(graph: &Graph, index: usize) -> Option<Outlook> {
             let is_first = before.iter().any(|it| it.instruction.word == OPENS_PLT.0);
             Some(Outlook::leaving(if is_first { 16 } else { 0 }, Some(LINK)))
         }
+        Flow::IndirectJump if is_tail_call(graph, index) => Some(Outlook::leaving(0, Some(LINK))),
         _ => None,
     }
+}
+
+/// GCC copies a tail call's pointer to x16, by which alone a jump may enter a guarded function.
+fn is_tail_call(graph: &Graph, jump: usize) -> bool {
+    const THROUGH: u8 = 16;
+    let nodes = graph.nodes();
+    let mut before = nodes[jump.saturating_sub(EPILOGUE_LIMIT)..jump].iter().rev();
+    let last = before.find(|it| it.flow != Flow::Next || it.instruction.written() >> THROUGH & 1 != 0);
+    nodes[jump].instruction.register(0) == Some(THROUGH)
+        && last.is_some_and(|it| matches!(it.instruction.sum(), Some((THROUGH, _, 0))))
 }
 
 /// glibc's CFI covers its clones.

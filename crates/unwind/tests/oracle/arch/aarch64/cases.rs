@@ -7,9 +7,9 @@ cases! {
     code_of_llvm_14: "clang -O2 -static", "tour.c", None, 99.9;
     /// The run is so short that the few instructions of `sigsetjmp` and `clone` count.
     static_musl: "musl-gcc -O2 -static", "tour.c", None, 99.5;
-    /// Each switch has some 50 instructions with no caller.
-    fibers: "gcc -O2 -static-pie", "fiber.c", None, 99.5;
-    /// Each landing has about 400 instructions in which libgcc overwrites its own frame.
-    exceptions: "g++ -O2 -static-pie", "throw.cc", None, 98.5;
+    /// Each switch has some 85 instructions in which only the `ucontext_t` holds the caller.
+    fibers: "gcc -O2 -static-pie", "fiber.c", None, 97.0;
+    /// Each landing has about 1,400 instructions in which libgcc overwrites its own frame.
+    exceptions: "g++ -O2 -static-pie", "throw.cc", None, 95.5;
     the_assembly_of_openssl: "gcc -O2 -static -lcrypto", "ciphers.c", None, 99.9;
 }

@@ -46,7 +46,7 @@ pub fn follow(
     let link = after.regs[30];
     let last_two = target.word(before.pc - 4).unwrap_or(0);
     match instruction {
-        _ if after.pc == before.pc => {}
+        _ if (after.pc, after.sp) == (before.pc, before.sp) => {}
         Instruction::Call => shadow.push(link - 1, link, before.sp),
         Instruction::Return | Instruction::IndirectJump if shadow.resume(after.pc, after.sp) => {}
         Instruction::Return => shadow.land(after.sp),

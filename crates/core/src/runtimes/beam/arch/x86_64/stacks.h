@@ -27,6 +27,3 @@ RW_INLINE uint64_t beam_stack_pointer(Walk *walk, uint64_t heap, uint64_t end) {
                    (uint8_t)rw_word_at(walk, ahead->pc) != BEAM_LEAVE;
     return is_kept ? rw_register_or_zero(walk, REGISTER_FP) : 0;
 }
-
-// A call pushes its return address on the process's stack.
-RW_INLINE uint64_t rw_beam_unpushed_return(Walk *walk) { return 0; }

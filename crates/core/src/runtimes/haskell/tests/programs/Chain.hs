@@ -1,10 +1,10 @@
 {- Chains of calls that are not tail calls. The arguments are a shape and seconds of CPU time.
-// build hs-chain: ghc -v0 -O2 -main-is Chain -outputdir hs-chain.d $SOURCE -o $OUTPUT
+// build hs-chain: ghc -v0 -O2 -optlo=-inline-threshold=-9999 -main-is Chain -outputdir hs-chain.d $SOURCE -o $OUTPUT
 // build hs-chain: ghc -v0 -threaded hs-chain.d/Chain.o -main-is Chain -o $OUTPUT-threaded
 // build hs-chain: strip $OUTPUT -o $OUTPUT-stripped
-// build hs-chain: ghc -v0 -optl-static -optl-pthread hs-chain.d/Chain.o -main-is Chain -o $OUTPUT-static 2>$OUTPUT.warnings
 // build hs-chain: gcc -O2 -c $(dirname $SOURCE)/info_maps.c -o $OUTPUT-maps.o
 // build hs-chain: ghc -v0 -optl-s hs-chain.d/Chain.o $OUTPUT-maps.o -main-is Chain -o $OUTPUT-mapped
+// build hs-chain-static: ghc -v0 -O2 -optl-static -optl-pthread -main-is Chain -outputdir $OUTPUT.d $SOURCE -o $OUTPUT 2>$OUTPUT.warnings
 // build hs-chain-dynamic: ghc -v0 -O2 -g -dynamic -main-is Chain -outputdir $OUTPUT.d $SOURCE -o $OUTPUT
 -}
 {-# LANGUAGE MagicHash #-}

@@ -46,7 +46,7 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     bool is_frameless = kind == RW_RETURNS || kind == RW_SAVES_LINK || kind == RW_JUMPS ||
                         kind == RW_JUMPS_INDIRECTLY;
     return is_frameless && rw_java_returns_by(walk, ahead->rise > 0 ? sp : java_sp(walk), false,
-                                              kind == RW_RETURNS);
+                                              kind == RW_RETURNS || kind == RW_SAVES_LINK);
 }
 
 // With nothing else to go by, the link register may be stale.

@@ -36,10 +36,12 @@ async def in_numbered():
         await asyncio.sleep(0)
 
 
+# Calling one runs its first instruction, which must not be in another task.
+numbered, named = in_numbered(), in_named()
+
+
 async def main():
-    await asyncio.gather(
-        asyncio.create_task(in_numbered()), asyncio.create_task(in_named(), name="fetch")
-    )
+    await asyncio.gather(asyncio.create_task(numbered), asyncio.create_task(named, name="fetch"))
 
 
 for thread in threading.Thread(target=in_plain, name="plain"), Worker():
