@@ -302,9 +302,18 @@ fn is_marker(spelling: &[u8]) -> bool {
         "_etext\0",
         "__etext\0",
     ];
-    // GHC's LLVM backend gives every block such a name, beside the procedure's own.
-    let is_block = || c_string(spelling, 0).is_some_and(|name| name.ends_with(b"_info$def"));
-    prefixes.iter().any(|p| spelling.starts_with(p.as_bytes())) || is_block()
+    prefixes.iter().any(|p| spelling.starts_with(p.as_bytes())) || c_string(spelling, 0).is_some_and(is_ghcs_block)
+}
+
+/// GHC's LLVM backend gives each block of a procedure a made-up name, such as `c4e5_info` or
+/// `_c4e5`, and every name a twin that ends in `$def`.
+fn is_ghcs_block(name: &[u8]) -> bool {
+    let is_made_up = |stem: &[u8]| {
+        matches!(stem, [b'c' | b's' | b'r', unique @ ..] if (2..=5).contains(&unique.len())
+            && unique.iter().all(u8::is_ascii_alphanumeric))
+    };
+    let is_bare = matches!(name, [b'_', b'c', b'0'..=b'9', ..]) && is_made_up(&name[1..]);
+    name.ends_with(b"$def") || is_bare || name.strip_suffix(b"_info").is_some_and(is_made_up)
 }
 
 fn unpack(packed: &[u8]) -> Result<ElfFile, Error> {

@@ -8,6 +8,6 @@ machine_options=(-machine 'virt,gic-version=3' -cpu 'max,pauth-impdef=on,sve=off
 port_options=(-device 'pci-serial-4x,chardev1=console,chardev2=out,chardev3=errors,chardev4=status')
 # Signing makes a guest half as fast, and the newest kernel alone does it.
 boot_options=arm64.nopauth
-newest_boot_options=${UNSIGNED:+arm64.nopauth}
+newest_boot_options=
 kernel_arch=arm64
 kernel_image=Image

@@ -48,6 +48,9 @@ pub(crate) enum Fixed {
     /// The state is that of a function's first instruction.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     Frameless,
+    /// So it is, but that the preserved registers are being overwritten.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    Overwriting,
     /// So it is in the parent of a new thread, whose child has no caller.
     #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     Cloned,
@@ -66,6 +69,7 @@ impl Fixed {
             Self::BeforeSignal => planted(RULE_SIGNAL),
             Self::Unstated => Rule::of_kind(RULE_UNKNOWN),
             Self::Frameless => frameless_rule(),
+            Self::Overwriting => Rule { saved: [SAVED_LOST; SAVED_COUNT], ..frameless_rule() },
             Self::Cloned => Rule {
                 flags: frameless_rule().flags | RULE_IS_ROOT_IN_CHILD,
                 ..frameless_rule()

@@ -31,8 +31,13 @@ pub(crate) fn stack_growth(instruction: &Instruction) -> u64 {
 /// The instructions at which a function has nothing on the stack, in order: those that follow its
 /// entry or an epilogue, up to the next prologue.
 pub(crate) fn frameless(code: &[(u64, Instruction)], entry: Option<u64>) -> Vec<u64> {
+    if entry.is_some() && !code.iter().any(|it| uses_stack(&it.1)) {
+        return Vec::from_iter(code.iter().map(|it| it.1.address()));
+    }
+    let returns = code.iter().filter(|it| it.1.flow(Recent::default()) == Flow::Return);
     let epilogues = code.iter().filter(|it| rise(&it.1).is_some_and(|rise| rise > 0));
     let mut open = Vec::from_iter(epilogues.map(|it| it.1.end()).chain(entry));
+    open.extend(returns.map(|it| it.1.address()));
     let mut found = BTreeSet::new();
     while let Some(address) = open.pop() {
         let index = code.partition_point(|it| it.1.address() < address);

@@ -23,9 +23,9 @@ use crate::lock;
 use place::{Place, Places};
 use stored::StoredHaskell;
 
-/// Marks the start of a Haskell thread's stack. The next frame is the code that is running, or that
-/// has called C. Then comes a bitmap: bit N is set if one of the first few frames starts N words
-/// above the Haskell stack pointer.
+/// Marks the start of a Haskell thread's stack, with 1 if it is in a safe foreign call. The next
+/// frame is the code that is running, or that has called C. Then comes a bitmap: bit N is set if one
+/// of the first few frames starts N words above the Haskell stack pointer.
 const TAG_RUNNING: u8 = 0;
 const TAG_THREAD_ID: u8 = 2;
 const TAG_THREAD_LABEL: u8 = 3;
@@ -95,6 +95,7 @@ impl Runtime for Ghc {
     fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
         let places = &mut *lock(&self.places);
         let (mut thread, mut starts_thread) = (None::<Thread>, false);
+let mut is_suspended = false;
         let last = stack.len().saturating_sub(1);
         for (index, item) in std::mem::take(stack).into_iter().enumerate() {
             let place = match item {
@@ -104,6 +105,7 @@ impl Runtime for Ghc {
                     value,
                 } if runtime == self.setup.number => {
                     starts_thread = tag == TAG_RUNNING;
+                    is_suspended = starts_thread && value != 0;
                     thread.iter_mut().for_each(|thread| thread.slots = value);
                     continue;
                 }
@@ -131,7 +133,7 @@ impl Runtime for Ghc {
                 continue;
             };
             if is_running {
-                thread = Some(Thread::new(&place));
+                thread = Some(Thread::new(&place, is_suspended));
             } else if thread.as_mut().is_some_and(|thread| !thread.has(&place)) {
                 continue;
             }
@@ -159,11 +161,14 @@ struct Thread {
     /// The running code, or the latest frame seen since in the program's code. A thunk clears it.
     callee: Option<Arc<Place>>,
     was_stale: bool,
+    /// A safe call pushes a frame, which its code need not show by moving the stack pointer.
+    is_suspended: bool,
 }
 
 impl Thread {
-    fn new(running: &Arc<Place>) -> Self {
+    fn new(running: &Arc<Place>, is_suspended: bool) -> Self {
         Self {
+ is_suspended,
             running: running.clone(),
             slots: 0,
             callee: Some(running.clone()),
@@ -179,7 +184,8 @@ impl Thread {
             return !self.was_stale && self.callee.take().is_none_or(|code| !code.is_with(place));
         }
         let slot = self.slots.trailing_zeros().into();
-        self.was_stale = self.slots != 0 && self.running.owns(slot, place);
+        let is_pushed = self.is_suspended && slot == 0 && self.running.is_with(place);
+        self.was_stale = self.slots != 0 && (is_pushed || self.running.owns(slot, place));
         self.slots &= self.slots.wrapping_sub(1);
         if self.was_stale || place.is_runtime {
             return !self.was_stale;

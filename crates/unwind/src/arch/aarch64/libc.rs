@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rootward_elf::arch::aarch64::{Instruction, Opcode, SP};
+use rootward_elf::arch::aarch64::{Instruction, LINK, Opcode, SP};
 use rootward_elf::flow::Instruction as _;
 
 use crate::cfi::span::Fixed;
@@ -18,8 +18,6 @@ const SWITCH_STARTS: [&[u32]; 2] = [&[0xa954_cc12], &[0xa940_5013, 0xa941_5815]]
 /// `ldur x0, [x16, #-8]` and `blr x16`, which the resolver for `LD_AUDIT` has. Its CFI never
 /// shows what the PLT pushed.
 const AUDITING_RESOLVER: [u32; 2] = [0xf85f_8200, 0xd63f_0200];
-/// `mov sp, xN`
-const MOVES_SP: (u32, u32) = (0xffff_fc1f, 0x9100_001f);
 /// `mov x22, x30; mov x0, x21`: `swapcontext` keeps its return address there over a call.
 const SWAPS: [u32; 2] = [0xaa1e_03f6, 0xaa15_03e0];
 /// `mov x8, #SYS_clone` or `#SYS_clone3`, and `svc #0; cmp x0, #0`: a thread's child runs on into
@@ -68,13 +66,18 @@ pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>,
     let Some(start) = SWITCH_STARTS.iter().find_map(|it| find(it)) else {
         return Vec::new();
     };
-    // The stack pointer is the last to be loaded, and all is then as if the other frame had called.
-    let moves = words[start..]
-        .iter()
-        .position(|word| word & MOVES_SP.0 == MOVES_SP.1);
-    let arrived = moves.map_or(size, |count| 4 * (start + count + 1));
+    // The link register and then the stack pointer are the last to be loaded. All is then as if the
+    // other frame had called.
+    let code = Vec::from_iter(Instruction::decode_all(&onward[4 * start..size], 4 * start as u64));
+    let after_load_of = |register: u8| {
+        let load = code.iter().find(|it| it.written() >> register & 1 != 0);
+        load.map_or(size, |it| it.end() as usize)
+    };
+    let arrived = after_load_of(SP);
+    let left = after_load_of(LINK).min(arrived);
     vec![
-        (4 * start..arrived, Fixed::DeadEnd),
+        (4 * start..left, Fixed::Overwriting),
+        (left..arrived, Fixed::DeadEnd),
         (arrived..size, Fixed::Frameless),
     ]
 }

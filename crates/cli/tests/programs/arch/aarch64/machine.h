@@ -2,7 +2,7 @@
 #pragma once
 
 // An instruction that raises SIGILL.
-#define ILLEGAL "udf #1"
+#define ILLEGAL "mrs xzr, sctlr_el1"
 // A register that a function must save before it uses it.
 #define PRESERVED "x19"
 // One that the kernel's uprobes refuse.

@@ -10,18 +10,13 @@ use crate::derive::state::State;
 const LENGTH_LIMIT: usize = 100;
 
 /// Whether the code from this node on makes sense only as a function's start: it lowers the stack
-/// pointer and saves the link register in that room, before it makes any call. Or it is a trap that
-/// has been aligned, and so the whole of a function.
+/// pointer and saves the link register in that room, before it makes any call.
 pub fn starts_function(
     graph: &Graph,
     effects: &Effects,
     outlooks: &[Option<Outlook>],
     start: usize,
 ) -> bool {
-    let first = &graph.nodes()[start];
-    if first.flow == Flow::Trap && first.padding > 0 {
-        return true;
-    }
     let (mut state, mut index) = (State::at_entry(), start);
     for _ in 0..LENGTH_LIMIT {
         let is_contradicted = outlooks[index].is_some_and(|outlook| state.contradicts(&outlook));

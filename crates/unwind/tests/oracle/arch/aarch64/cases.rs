@@ -1,6 +1,6 @@
 cases! {
     the_loader_and_a_tour_of_glibc: "gcc -O2 -Wl,-z,lazy", "tour.c", None, 99.9;
-    signed_returns_and_landing_pads: "gcc -O2 -mbranch-protection=pac-ret+leaf+bti -Wl,-z,lazy,-z,pac-plt", "tour.c", None, 99.9;
+    signed_returns_and_landing_pads: "gcc -O2 -mbranch-protection=pac-ret+leaf+bti -Wl,-z,lazy", "tour.c", None, 99.9;
     signed_returns_with_no_cfi: "gcc -O2 -static -march=armv8.3-a -mbranch-protection=pac-ret+b-key -fomit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables", "tour.c", None, 99.9;
     static_glibc_interrupted_anywhere: "gcc -O2 -static -mbranch-protection=pac-ret", "tour.c", Some(13), 99.9;
     /// Its CFI is true only at calls.

@@ -1,5 +1,5 @@
 {- Chains of calls that are not tail calls. The arguments are a shape and seconds of CPU time.
-// build hs-chain: ghc -v0 -O2 -optlo=-inline-threshold=-9999 -main-is Chain -outputdir hs-chain.d $SOURCE -o $OUTPUT
+// build hs-chain: ghc -v0 -O2 -optlo=-O2 -optlo=-inline-threshold=-9999 -main-is Chain -outputdir hs-chain.d $SOURCE -o $OUTPUT
 // build hs-chain: ghc -v0 -threaded hs-chain.d/Chain.o -main-is Chain -o $OUTPUT-threaded
 // build hs-chain: strip $OUTPUT -o $OUTPUT-stripped
 // build hs-chain: gcc -O2 -c $(dirname $SOURCE)/info_maps.c -o $OUTPUT-maps.o

@@ -3,7 +3,7 @@
    With no rounds, it then unmaps the pages of its code. With fewer, it makes many empty callbacks.
    Threads switch only where they yield.
 // build hs-threads: gcc -O2 -c $(dirname $SOURCE)/foreign.c -o $OUTPUT-foreign.o
-// build hs-threads: ghc -v0 -O2 -optlo=-inline-threshold=-9999 -with-rtsopts=-C1000 -main-is Threads -outputdir $OUTPUT.d $SOURCE $OUTPUT-foreign.o -o $OUTPUT
+// build hs-threads: ghc -v0 -O2 -optlo=-O2 -optlo=-inline-threshold=-9999 -with-rtsopts=-C1000 -main-is Threads -outputdir $OUTPUT.d $SOURCE $OUTPUT-foreign.o -o $OUTPUT
 // build hs-threads: ghc -v0 -threaded -with-rtsopts=-C1000 $OUTPUT.d/Threads.o $OUTPUT-foreign.o -main-is Threads -o $OUTPUT-threaded
 -}
 {-# LANGUAGE MagicHash #-}
