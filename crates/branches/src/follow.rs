@@ -55,7 +55,9 @@ impl<'a> Follower<'a> {
         let others = self.open_calls - calls.len();
         match self.plan.sites.get(hit.site as usize) {
             Some(site) => {
-                let sp = hit.sp.wrapping_sub(PUSHED_BY_CALL * u64::from(site.is_frameless));
+                let sp = hit
+                    .sp
+                    .wrapping_sub(PUSHED_BY_CALL * u64::from(site.is_frameless));
                 self.hear_site(site, &BranchHit { sp, ..*hit }, &mut calls, others, paths);
             }
             None if hit.site == AFTER_RETURN => {

@@ -302,7 +302,8 @@ fn is_marker(spelling: &[u8]) -> bool {
         "_etext\0",
         "__etext\0",
     ];
-    prefixes.iter().any(|p| spelling.starts_with(p.as_bytes())) || c_string(spelling, 0).is_some_and(is_ghcs_block)
+    prefixes.iter().any(|p| spelling.starts_with(p.as_bytes()))
+        || c_string(spelling, 0).is_some_and(is_ghcs_block)
 }
 
 /// GHC's LLVM backend gives each block of a procedure a made-up name, such as `c4e5_info` or

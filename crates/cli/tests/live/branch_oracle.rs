@@ -69,8 +69,12 @@ fn path_of(trace: &[[u64; 3]], code: &BTreeMap<u64, Instruction>) -> Option<Path
             branches.push((depth as u64, offset, Some(next)));
         }
         // A library that does not return has thrown, and a handler in some frame goes on.
-        let is_library = instruction.function.contains("plt") && !code[&next].function.contains("plt");
-        if is_library && instruction.flow == Flow::Jump && frames.last().is_some_and(|frame| frame.1 != next) {
+        let is_library =
+            instruction.function.contains("plt") && !code[&next].function.contains("plt");
+        if is_library
+            && instruction.flow == Flow::Jump
+            && frames.last().is_some_and(|frame| frame.1 != next)
+        {
             frames.retain(|frame| frame.0 > next_sp);
         }
         frames.extend((instruction.flow == Flow::Call).then_some((next_sp, instruction.next)));

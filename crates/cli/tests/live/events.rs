@@ -140,7 +140,8 @@ fn cycles_are_sampled_by_each_spelling() {
     ] {
         let options = ["record", "--engine", engine, "-e", &event, "-F", "299"];
         let run = Run::of(&[&options[..], &["--", &program("chain"), "2"]].concat());
-        run.by_count().assert_chain(&format!("{MAIN};outer;middle;inner"));
+        run.by_count()
+            .assert_chain(&format!("{MAIN};outer;middle;inner"));
         assert!(run.stacks.total() > 1000 * run.by_count().total());
     }
     let said = refusal(&["record", "-e", "cycles", "--branches", "--", "true"], 1);

@@ -7,7 +7,6 @@ use crate::chains::record_shapes;
 use crate::harness::arch::MUSL_MAIN;
 use crate::harness::{MAIN, Run, Stacks, program};
 
-
 macro_rules! same_chains {
     ($($test:ident: $build:literal under $main:ident,)*) => {$(
         #[test]

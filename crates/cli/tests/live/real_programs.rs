@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::harness::arch::MUSL_MAIN;
-use crate::harness::{in_guest, MAIN, Run, Stacks, program};
+use crate::harness::{MAIN, Run, Stacks, in_guest, program};
 
 /// With fewer, half a percent would be a single sample.
 const ENOUGH_SAMPLES: u64 = 300;
@@ -42,7 +42,11 @@ fn is_whole_cold_and_in_bpf_warm(command: &[&str]) {
     }
     let in_bpf = warm.figure("/finished/in_bpf") / warm.figure("/events");
     // Derived rules are not cached, and an emulated guest takes tenths of a second over them.
-    assert!(in_bpf >= if in_guest() { 0.75 } else { 0.99 }, "{:#}", warm.summary);
+    assert!(
+        in_bpf >= if in_guest() { 0.75 } else { 0.99 },
+        "{:#}",
+        warm.summary
+    );
 }
 
 #[test]

@@ -19,7 +19,7 @@
 #include "machine.h"
 #include "spin.h"
 
-#define PAGE 4096
+#define PAGE LARGEST_PAGE
 #define STACK_SIZE (256 * PAGE)
 #define LEVELS 30
 

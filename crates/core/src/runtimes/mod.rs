@@ -45,9 +45,9 @@ mod programs;
 mod set;
 mod sources;
 mod symbols;
+mod thread_names;
 #[cfg(target_arch = "aarch64")]
 mod unported;
-mod thread_names;
 mod warnings;
 
 pub(crate) use self::choice::RuntimeOptions;

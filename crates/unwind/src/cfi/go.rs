@@ -89,8 +89,8 @@ impl GoFunctions {
         let mut first_size = 0;
         for (frame_size, end) in runs.by_ref().take(FUNCTION_ROW_LIMIT) {
             if first_size == 0 {
- first_size = frame_size;
- }
+                first_size = frame_size;
+            }
             let rule = go_rule(frame_size, first_size).map(|rule| Rule {
                 flags: rule.flags | flags,
                 ..rule

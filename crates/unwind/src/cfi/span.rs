@@ -69,7 +69,10 @@ impl Fixed {
             Self::BeforeSignal => planted(RULE_SIGNAL),
             Self::Unstated => Rule::of_kind(RULE_UNKNOWN),
             Self::Frameless => frameless_rule(),
-            Self::Overwriting => Rule { saved: [SAVED_LOST; SAVED_COUNT], ..frameless_rule() },
+            Self::Overwriting => Rule {
+                saved: [SAVED_LOST; SAVED_COUNT],
+                ..frameless_rule()
+            },
             Self::Cloned => Rule {
                 flags: frameless_rule().flags | RULE_IS_ROOT_IN_CHILD,
                 ..frameless_rule()

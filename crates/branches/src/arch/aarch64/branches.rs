@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rootward_elf::flow::{Flow, Instruction as _, Recent};
 use rootward_elf::arch::aarch64::{Instruction, Opcode, Operand, SP, SizeCode};
+use rootward_elf::flow::{Flow, Instruction as _, Recent};
 use rootward_kernel::branches::abi::{BranchHit, BranchSite, NO_REGISTER, SITE_INDIRECT};
 
 /// What `bpf_get_branch_snapshot` needs, as part of a message.
@@ -34,8 +34,12 @@ pub(crate) fn frameless(code: &[(u64, Instruction)], entry: Option<u64>) -> Vec<
     if entry.is_some() && !code.iter().any(|it| uses_stack(&it.1)) {
         return Vec::from_iter(code.iter().map(|it| it.1.address()));
     }
-    let returns = code.iter().filter(|it| it.1.flow(Recent::default()) == Flow::Return);
-    let epilogues = code.iter().filter(|it| rise(&it.1).is_some_and(|rise| rise > 0));
+    let returns = code
+        .iter()
+        .filter(|it| it.1.flow(Recent::default()) == Flow::Return);
+    let epilogues = code
+        .iter()
+        .filter(|it| rise(&it.1).is_some_and(|rise| rise > 0));
     let mut open = Vec::from_iter(epilogues.map(|it| it.1.end()).chain(entry));
     open.extend(returns.map(|it| it.1.address()));
     let mut found = BTreeSet::new();

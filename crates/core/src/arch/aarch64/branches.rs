@@ -37,8 +37,14 @@ pub(crate) fn addresses_in(instruction: &Instruction) -> impl Iterator<Item = u6
 /// Whether the first node takes the address of the label that a switch counts its targets from. Its
 /// table is then elsewhere.
 pub(crate) fn takes_switch_origin(nodes: &[Node]) -> bool {
-    let [first, rest @ ..] = nodes else { return false };
-    let Some(jump) = rest.iter().take(3).position(|it| it.flow == Flow::IndirectJump) else {
+    let [first, rest @ ..] = nodes else {
+        return false;
+    };
+    let Some(jump) = rest
+        .iter()
+        .take(3)
+        .position(|it| it.flow == Flow::IndirectJump)
+    else {
         return false;
     };
     let is_read = |node: &Node| {

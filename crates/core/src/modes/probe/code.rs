@@ -50,7 +50,8 @@ fn holds_only_code(graph: &Graph, inside: &[usize], part: &Range<u64>) -> bool {
     nodes()
         .zip(starts)
         .all(|(node, start)| node.start().0 <= start)
-        && !inside.iter().any(points_inside) && !nodes().any(jumps_astray)
+        && !inside.iter().any(points_inside)
+        && !nodes().any(jumps_astray)
 }
 
 /// For each node, whether direct edges lead to it.

@@ -95,7 +95,7 @@ impl Runtime for Ghc {
     fn present(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
         let places = &mut *lock(&self.places);
         let (mut thread, mut starts_thread) = (None::<Thread>, false);
-let mut is_suspended = false;
+        let mut is_suspended = false;
         let last = stack.len().saturating_sub(1);
         for (index, item) in std::mem::take(stack).into_iter().enumerate() {
             let place = match item {
@@ -168,7 +168,7 @@ struct Thread {
 impl Thread {
     fn new(running: &Arc<Place>, is_suspended: bool) -> Self {
         Self {
- is_suspended,
+            is_suspended,
             running: running.clone(),
             slots: 0,
             callee: Some(running.clone()),

@@ -172,7 +172,8 @@ RW_INLINE Ending ghc_begin_thread(Walk *walk) {
     state->is_called = bound && bound == state->call;
     ghc_note_thread(walk);
 
-    bool is_suspended = !rw_is_leaf(walk) && rw_guess(walk, state->call, GHC_CALL_SUSPENDED) == state->thread;
+    bool is_suspended =
+        !rw_is_leaf(walk) && rw_guess(walk, state->call, GHC_CALL_SUSPENDED) == state->thread;
     RW_TRY(rw_keep_value(walk, GHC_TAG_RUNNING, is_suspended));
     RW_TRY(rw_keep(walk, walk->cursor.runtime.frame));
     state->sp = state->ahead = state->top;

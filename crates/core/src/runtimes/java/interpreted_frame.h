@@ -25,7 +25,8 @@ RW_INLINE bool java_is_frame_pointer(const Walk *walk, uint64_t fp) {
 // Takes the caller from the frame at `fp`. Returns whether it is plausible.
 RW_INLINE bool java_take_sender(Walk *walk, uint64_t fp, uint64_t sp) {
     JavaStep *step = java_step(walk);
-    // Where the stack pointer stays below a whole expression stack, a callee's frame may overlap that.
+    // Where the stack pointer stays below a whole expression stack, a callee's frame may overlap
+    // that.
     if (RW_SET_BY_CALL && fp + 16 - sp < JAVA_FRAME_REACH)
         sp = fp + 16;
     step->sp = sp;

@@ -68,7 +68,10 @@ pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>,
     };
     // The link register and then the stack pointer are the last to be loaded. All is then as if the
     // other frame had called.
-    let code = Vec::from_iter(Instruction::decode_all(&onward[4 * start..size], 4 * start as u64));
+    let code = Vec::from_iter(Instruction::decode_all(
+        &onward[4 * start..size],
+        4 * start as u64,
+    ));
     let after_load_of = |register: u8| {
         let load = code.iter().find(|it| it.written() >> register & 1 != 0);
         load.map_or(size, |it| it.end() as usize)

@@ -21,7 +21,8 @@ FUNCTION(vector_first, "msr nzcv, xzr; mov x0, 0xffff; ret");
 
 // The kernel refuses a jump that authenticates its target.
 long hinted(long value);
-FUNCTION(hinted, ".arch armv8.3-a; add x0, x0, 1; adrp x1, 1f; add x1, x1, :lo12:1f; paciza x1; braaz x1; 1: ret");
+FUNCTION(hinted, ".arch armv8.3-a; add x0, x0, 1; adrp x1, 1f; add x1, x1, :lo12:1f; paciza x1; "
+                 "braaz x1; 1: ret");
 
 static void try_every_condition(void) {
     for (long set = 0; set < 32; set++)

@@ -1,6 +1,7 @@
 // What the test programs need to know of arm64.
 #pragma once
 
+#define LARGEST_PAGE 65536
 // An instruction that raises SIGILL.
 #define ILLEGAL "mrs xzr, sctlr_el1"
 // A register that a function must save before it uses it.

@@ -1,6 +1,7 @@
 // What the test programs need to know of x86-64.
 #pragma once
 
+#define LARGEST_PAGE 4096
 // An instruction that raises SIGILL.
 #define ILLEGAL "ud2"
 // A register that a function must save before it uses it.

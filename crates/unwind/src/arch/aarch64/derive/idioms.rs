@@ -40,8 +40,11 @@ pub fn exit(graph: &Graph, index: usize) -> Option<Outlook> {
 fn is_tail_call(graph: &Graph, jump: usize) -> bool {
     const THROUGH: u8 = 16;
     let nodes = graph.nodes();
-    let mut before = nodes[jump.saturating_sub(EPILOGUE_LIMIT)..jump].iter().rev();
-    let last = before.find(|it| it.flow != Flow::Next || it.instruction.written() >> THROUGH & 1 != 0);
+    let mut before = nodes[jump.saturating_sub(EPILOGUE_LIMIT)..jump]
+        .iter()
+        .rev();
+    let last =
+        before.find(|it| it.flow != Flow::Next || it.instruction.written() >> THROUGH & 1 != 0);
     nodes[jump].instruction.register(0) == Some(THROUGH)
         && last.is_some_and(|it| matches!(it.instruction.sum(), Some((THROUGH, _, 0))))
 }

@@ -51,6 +51,10 @@ RW_INLINE bool java_is_in_epilogue(Walk *walk, const Ahead *ahead) {
     // A call may pass through a stub at the method's end, with the frame in place.
     if (java_is_in_handlers(walk))
         return false;
+    // A link register that leads back into the method may be left from a call, with the frame
+    // whole.
+    if ((kind == RW_JUMPS || is_far_jump) && java_link(walk) - step->blob < step->blob_size)
+        rw_fail(walk, ENDING_RUNTIME_LOST);
     return step->saved_fp ? step->reach < step->frame_size
                           : kind == RW_RETURNS || kind == RW_JUMPS || is_far_jump;
 }

@@ -13,7 +13,9 @@ const THREAD: u8 = 23;
 
 /// An entry sets `cur_L` and then `vmstate`.
 pub(crate) fn layout(code: &[Instruction]) -> Option<LuaLayout> {
-    let entry = code.iter().skip_while(|it| !ENTRY.starts_with(&it.word.to_le_bytes()));
+    let entry = code
+        .iter()
+        .skip_while(|it| !ENTRY.starts_with(&it.word.to_le_bytes()));
     let stores = entry.filter_map(Instruction::access);
     let mut stores = stores.filter(|it| !it.is_load && it.base == GLOBALS);
     let offset = |store: Access| u64::try_from(store.offset).ok();
