@@ -64,12 +64,13 @@ def stripped() -> bytes:
 
 
 def seeds() -> dict[str, list[bytes]]:
-    library, go = build(f"g++ {LIBRARY}", "calls.cc"), build(FIXED, "go.s")
-    frames = build(f"{FIXED} -Wl,--eh-frame-hdr", "frames.s")
+    library, go = build(f"g++ {LIBRARY}", "calls.cc"), build(FIXED, "arch/x86_64/go.s")
+    frames = build(f"{FIXED} -Wl,--eh-frame-hdr", "arch/x86_64/frames.s")
     no_sections = frames[:60] + bytes(4) + frames[64:]
     no_cfi = f"{LIBRARY} -fno-asynchronous-unwind-tables"
     code = [build(f"g++ {no_cfi}", "calls.cc"), build(f"clang++ {no_cfi} -O0", "calls.cc"),
-            build(FIXED, ROOT / "crates/unwind/tests/programs/odd_frames.s"), library, frames, go]
+            build(FIXED, ROOT / "crates/unwind/tests/programs/arch/x86_64/odd_frames.s"),
+            library, frames, go]
     # Each file is there for its branches, for a deep stack, and for a mixed one.
     walks = [file + bytes([way]) + random.Random(way).randbytes(1023)
              for file in code for way in range(3)]
@@ -86,7 +87,8 @@ def seeds() -> dict[str, list[bytes]]:
         "walks": walks,
         "symbols": [*with_dwarf(), stripped(), go, no_sections,
                     build(f"gcc {LIBRARY}", ROOT / "crates/symbols/tests/names/programs/labels.s")],
-        "runtimes": [library, frames, go, build(FIXED, "ghc.s"), Path("locator.o").read_bytes(),
+        "runtimes": [library, frames, go, build(FIXED, "arch/x86_64/ghc.s"),
+                     Path("locator.o").read_bytes(),
                      build(f"g++ {LIBRARY} -ftls-model=initial-exec -Wl,-rpath,$ORIGIN/lib,"
                            "--no-as-needed -lc", "calls.cc"),
                      *pythons, *(random.Random(seed).randbytes(2050) for seed in range(4))],

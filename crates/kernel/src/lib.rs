@@ -50,6 +50,7 @@ mod tracefs;
 mod waits;
 
 pub use abilities::{Deferral, has_kprobes, tracepoints};
+pub use arch::pmu::NO_PRECISE_EVENTS;
 pub use bpf::Bpf;
 pub use btf::KernelTypes;
 pub use child::{Credentials, prepare_child};

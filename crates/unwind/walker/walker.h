@@ -155,9 +155,10 @@ RW_INLINE Ending rw_offer(Walk *walk, CachedRule *entry, uint64_t frame) {
 RW_FUNCTION int rw_is_initial_stack(Walk *walk) {
     if (!walk)
         return false;
-    uint64_t sp = walk->cursor.registers[REGISTER_SP], count = 0, first = 0;
+    uint64_t sp = walk->cursor.registers[REGISTER_SP], count = 0, first = 0, last = 0;
     return !rw_read_word(walk, &count, sp) && !rw_read_word(walk, &first, sp + 8) &&
-           first - sp < RW_LARGEST_ARGUMENTS && count - 1 < (first - sp) / 8;
+           first - sp < RW_LARGEST_ARGUMENTS && count - 1 < (first - sp) / 8 &&
+           (rw_read_word(walk, &last, sp + 8 + 8 * count) || !last);
 }
 
 // If the step does not end as ENDING_STEPPED, the cursor is unchanged and the frame is pending.
@@ -171,7 +172,8 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
     uint64_t address = pc - 1 + (flags & CURSOR_AT_INSTRUCTION);
 
     if (rw_unlikely(!rw_is_in(&walk->mapping, address))) {
-        if (RW_SET_BY_CALL && !pc && rw_is_initial_stack(walk))
+        if (RW_SET_BY_CALL && !pc && !(flags & (CURSOR_AT_INSTRUCTION | CURSOR_SP_IS_LOW)) &&
+            rw_is_initial_stack(walk))
             return ENDING_WHOLE;
         if (!pc && !flags)
             return ENDING_NO_CALLER;

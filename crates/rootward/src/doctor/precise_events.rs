@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use rootward_core::internal::{own_mapping, share};
+use rootward_kernel::NO_PRECISE_EVENTS;
 use rootward_kernel::event::{Choice, Pmus, ThisMachine};
 use rootward_profile::Profile;
 
@@ -55,9 +56,12 @@ pub(crate) fn try_precise_events(
     recorder: &Recorder,
     verified: &mut Vec<u32>,
 ) -> Result<String, String> {
-    let (event, lack) = match can_open("cycles:p", false) {
-        Ok(()) => ("cycles:uP", None),
-        Err(error) => (STAND_IN, Some(error)),
+    let lack = NO_PRECISE_EVENTS.map(String::from);
+    let lack = lack.or_else(|| Some(can_open("cycles:p", false).err()?.to_string()));
+    let event = if lack.is_some() {
+        STAND_IN
+    } else {
+        "cycles:uP"
     };
     let trial = Trial::run(recorder.clone().event(event)).map_err(|error| error.to_string())?;
     let (right, all) = trial.judge_stacks();

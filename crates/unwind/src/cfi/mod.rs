@@ -151,6 +151,7 @@ impl Cfi {
             }
             caller = match row.columns.register(row.return_column) {
                 Some(RegisterRule::Undefined) => Err(Ending::Whole),
+                _ if !self.is_native && may_change_stacks(&row, &self.abi) => Err(Ending::NoRules),
                 _ => evaluate::step(&row, &self.abi, registers, read)
                     .map(|registers| Caller {
                         registers,
@@ -229,6 +230,16 @@ impl Cfi {
         rows.iter_mut().for_each(|row| outline.mend(&mut row.1));
         (!outline.is_true_only_at_calls()).then_some(())
     }
+}
+
+/// Whether a row is of code that loads another frame's registers, as a `longjmp` or the jump to an
+/// exception's handler does. Only a file of our own architecture is searched for the exact places.
+fn may_change_stacks(row: &section::Row<'_>, abi: &Abi) -> bool {
+    // Register 0 carries the exception, and ordinary code never saves it.
+    let saves_result = row.columns.register(gimli::Register(0)).is_some();
+    let is_elsewhere = matches!(row.columns.cfa(), gimli::CfaRule::RegisterAndOffset { register, .. }
+        if register.0 != abi.sp && !abi.preserved.contains(&register.0));
+    !row.is_signal_frame && (saves_result || is_elsewhere)
 }
 
 impl fmt::Debug for Cfi {

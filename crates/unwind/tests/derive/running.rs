@@ -77,7 +77,7 @@ fn check(
     command: &[&str],
     least: usize,
 ) {
-    let recorder = compile(directory.path(), "gcc -O2", "frame_recorder.c");
+    let recorder = compile(directory.path(), "gcc -O2", "arch/x86_64/frame_recorder.c");
     let output = directory.path().join("records");
     run(Command::new(recorder)
         .args([mode, file])

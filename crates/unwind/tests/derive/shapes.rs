@@ -44,7 +44,7 @@ fn cfa(rule: Option<Rule>) -> (u8, u8, i32) {
 
 #[test]
 fn odd_frames() {
-    let (mut rules, labels) = build("gcc -nostdlib -static", "odd_frames.s");
+    let (mut rules, labels) = build("gcc -nostdlib -static", "arch/x86_64/odd_frames.s");
     for (label, expected) in [
         ("_start", (RULE_ROOT, 0, 0)),
         ("in_start", (RULE_ROOT, 0, 0)),

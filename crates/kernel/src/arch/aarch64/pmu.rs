@@ -8,9 +8,13 @@ pub(crate) const CONFIG_NAMES_PMU: bool = false;
 /// The length that the kernel demands of a watchpoint on an instruction, as it is spelt.
 pub(crate) const CODE_WATCHPOINT_LENGTH: &str = "4";
 
+/// Why no event is precise, if none can be. Arm's driver takes `p`, and ignores it.
+pub const NO_PRECISE_EVENTS: Option<&str> =
+    Some("Arm's PMU has none, so a sample may land a few instructions late");
+
 // Parts of messages.
-pub(crate) const EXAMPLE_TERM: &str = "armv8_pmuv3_0/event=0x11/";
-pub(crate) const EXAMPLE_TERMS: &str = "armv8_pmuv3_0/event=0x11,long=1/";
+pub(crate) const EXAMPLE_TERM: &str = "PMU/event=0x11/";
+pub(crate) const EXAMPLE_TERMS: &str = "r11";
 pub(crate) const NO_WATCHPOINT_LEFT: &str = "all of the CPU's watchpoint registers are in use";
 pub(crate) const BRANCH_HARDWARE: &str =
     "they need a hardware event, a CPU with Arm's BRBE, and Linux 6.17 or later";

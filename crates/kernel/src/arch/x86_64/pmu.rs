@@ -7,6 +7,9 @@ pub(crate) const CONFIG_NAMES_PMU: bool = true;
 /// The length that the kernel demands of a watchpoint on an instruction, as it is spelt.
 pub(crate) const CODE_WATCHPOINT_LENGTH: &str = "8";
 
+/// Why no event is precise, if none can be.
+pub const NO_PRECISE_EVENTS: Option<&str> = None;
+
 // Parts of messages.
 pub(crate) const EXAMPLE_TERM: &str = "cpu/event=0x3c/";
 pub(crate) const EXAMPLE_TERMS: &str = "cpu/event=0xc0,umask=0x1/";

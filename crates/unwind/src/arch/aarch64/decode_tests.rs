@@ -37,6 +37,7 @@ fn expected(it: &Instruction) -> (Kind, i64, i32) {
         (Flow::Call(..), ..) => (Kind::Calls, 0),
         (Flow::Jump(to), ..) => (Kind::Jumps, to.0.wrapping_sub(it.address()) as i32),
         (Flow::IndirectJump, ..) => (Kind::JumpsIndirectly, it.register(0).unwrap().into()),
+        (Flow::Return, ..) if it.register(0).is_some_and(|it| it != LINK) => (Kind::Untold, 0),
         (Flow::Return, ..) => (Kind::Returns, 0),
         (Flow::Trap, ..) => (Kind::Untold, 0),
         (_, Some((SP, SP, amount)), _) => (Kind::Passes, amount),

@@ -58,8 +58,9 @@ RW_FUNCTION uint64_t rw_decode(uint64_t code) {
         return RW_CALLS;
     if (word >> 26 == 5)
         return RW_DECODED(RW_JUMPS, rw_branch_distance(word));
+    // `ret` may name another register than the link register. `retaa` and `retab` do not.
     if ((word & 0xfffff000) == 0xd65f0000)
-        return RW_RETURNS;
+        return word == 0xd65f03c0 || word & 0x800 ? RW_RETURNS : RW_UNTOLD;
     if ((word & 0xfefff000) == 0xd61f0000)
         return RW_DECODED(RW_JUMPS_INDIRECTLY, RW_FIELD(word, 5, 5));
     if ((word & 0xbf800000) == 0x91000000)

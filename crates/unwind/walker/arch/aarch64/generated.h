@@ -32,7 +32,12 @@ RW_FUNCTION uint64_t rw_next_landmark(Walk *walk) {
 // caller, and then sets how the step ended.
 RW_INLINE bool rw_leave_unframed(Walk *walk, uint64_t fp, Ending *ending) {
     uint64_t link = 0, saved = 0;
-    uint32_t kind = RW_KIND(rw_next_landmark(walk));
+    uint64_t landmark = rw_next_landmark(walk);
+    uint32_t kind = RW_KIND(landmark);
+    // A frame that saves its return address alone has left the frame pointer as its caller's.
+    *ending = ENDING_NO_RULES;
+    if (kind == RW_LOADS_LINK && !RW_WITH_FP(landmark))
+        return true;
     if (kind == RW_CALLS || kind == RW_LOADS_LINK || kind == RW_LEAVES_FRAME)
         return false;
     *ending = rw_return_in(walk, &link, REGISTER_LINK, 0);
