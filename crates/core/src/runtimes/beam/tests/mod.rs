@@ -95,9 +95,14 @@ fn unported_stacks_are_cut_and_say_so() {
     let spin = "lists:sort([rand:uniform()||_<-lists:seq(1,100000)]),halt().";
     let words = ["+S", "1", "-noshell", "-eval", spin];
     let run = Interpreter::at("/usr/bin/erl").record("record -F 199", &words);
-    let generated = run.stacks.filter(|it| it.iter().any(|frame| frame.ends_with("_[j]")));
+    let generated = run
+        .stacks
+        .filter(|it| it.iter().any(|frame| frame.ends_with("_[j]")));
     let cut = generated.with("[incomplete: runtime is not supported on this CPU]");
-    assert!(cut.total() > 20 && generated.incomplete().total() == generated.total(), "{generated}");
+    assert!(
+        cut.total() > 20 && generated.incomplete().total() == generated.total(),
+        "{generated}"
+    );
     assert!(generated.share(&cut) > 0.8, "{generated}");
     assert!(run.stderr().contains("does not walk Erlang on arm64"));
 }

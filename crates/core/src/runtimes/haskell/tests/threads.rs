@@ -6,7 +6,7 @@ use std::fs::File;
 use rootward_profile::{LabelValue, Profile};
 
 use super::builds;
-use crate::harness::{in_guest, MAIN, Run, program};
+use crate::harness::{MAIN, Run, in_guest, program};
 
 /// The Haskell threads of the samples that hold a function.
 fn threads_in(profile: &Profile, function: &str) -> BTreeSet<i64> {
@@ -38,8 +38,8 @@ fn threads_have_their_own_roots_shares_and_labels_across_foreign_calls() {
     ];
     for build in builds("hs-threads") {
         // Under emulation, the start of a short run takes over a tenth of it.
- let rounds = if in_guest() { "60" } else { "15" };
- let run = Run::of(&["record", "--", &build, rounds]);
+        let rounds = if in_guest() { "60" } else { "15" };
+        let run = Run::of(&["record", "--", &build, rounds]);
         let working = run.stacks.with("Threads.worker");
         assert!(run.stacks.share(&working) > 0.9, "{}", run.stacks);
         let mut file = File::open(run.folder.path().join("out.pb.gz")).unwrap();

@@ -4,9 +4,9 @@ use std::process::Command;
 
 use rootward::{Format, Recorder, Target};
 
-use crate::harness::{in_guest, 
-    Run, Running, Stacks, Told, Workdir, assert_forgeries_cut, installed, program, script,
-    wait_until,
+use crate::harness::{
+    Run, Running, Stacks, Told, Workdir, assert_forgeries_cut, in_guest, installed, program,
+    script, wait_until,
 };
 
 const WORKER: &str = "a worker with a name of some length";
@@ -118,7 +118,11 @@ fn chains_are_exact_in_each_tier(java: &str) {
         );
         // The names of lambdas' classes have no numbers.
         // Under emulation, the thread's start takes a good part of its samples.
-        let stacks = if in_guest() { stacks.under("Chains.work") } else { stacks };
+        let stacks = if in_guest() {
+            stacks.under("Chains.work")
+        } else {
+            stacks
+        };
         assert!(
             stacks.share(&stacks.with("Chains$$Lambda.run_[j]")) > 0.95,
             "{stacks}"
