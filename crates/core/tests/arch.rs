@@ -33,7 +33,10 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 /// The first name in a line's code that belongs to an architecture.
 fn offence(line: &str) -> Option<&'static str> {
     let code = line.split("//").next().unwrap().to_lowercase();
-    let selects = code.contains("target_arch") || code.contains("\"arch/");
+    let code = code.replace("\\x", "\\");
+    let selects = ["target_arch", "\"arch/", "set_vendor("]
+        .iter()
+        .any(|it| code.contains(it));
     let words = Vec::from_iter(code.split(|c: char| !c.is_alphanumeric()));
     let fields = code.split("->").skip(1);
     let fields = fields.filter_map(|rest| {

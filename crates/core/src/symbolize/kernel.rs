@@ -102,7 +102,13 @@ impl Kernel {
         let size = self
             .bpf_sizes
             .get(&(address - frame.offset, frame.name.clone()));
-        let is_inside = frame.offset < size.copied().unwrap_or_else(assumed_size);
+        // An address that was met has its program's size. If that is missing, a later program has
+        // taken the name, though it may end short of the address.
+        let unmet = || (!self.occupants.contains_key(&address)).then(assumed_size);
+        let is_inside = size
+            .copied()
+            .or_else(unmet)
+            .is_some_and(|size| frame.offset < size);
         if frame.module != BPF || is_inside && !self.reused.contains(&address) {
             return frame;
         }
