@@ -4,7 +4,7 @@
 //!
 //! Either number may be 0, for none.
 
-#[expect(dead_code, reason = "the tests use the rest")]
+#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../tests/oracle"]
 mod oracle {
     pub mod arch;
