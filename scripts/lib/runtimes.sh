@@ -29,7 +29,7 @@ install_from_pypi() {
 missing_runtimes() {
     local folder folders=("${python_versions[@]/#/python}" "${dotnet_versions[@]}")
     [[ ${1:-} != --versions ]] || folders+=("${other_versions[@]}")
-    [[ ${1:-} != --bench ]] || folders=("${dotnet_versions[@]}" rbspy0.45 samply0.13)
+    [[ ${1:-} != --bench ]] || folders=("${dotnet_versions[@]}" python3.13 rbspy0.45 samply0.13)
     for folder in "${folders[@]}"; do
         [[ -d $dev_tools/$folder/bin ]] || echo "$folder"
     done

@@ -84,6 +84,9 @@ struct Session {
     /// Write the closing summary as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
+    /// Add to the closing summary how the stacks were taken
+    #[arg(short, long, conflicts_with = "quiet")]
+    verbose: bool,
     #[command(flatten)]
     following: Following,
     #[command(flatten)]
@@ -194,12 +197,12 @@ fn run(recorder: Recorder, options: &Session, by: Option<&str>) -> anyhow::Resul
         Ok(file.path.as_path())
     }));
     if !is_quiet {
-        terminal::say(&summary::of_recording(
-            &profile.into(),
-            &summary,
+        let wanted = summary::Wanted {
             by,
-            options.walking.no_symbols,
-        ));
+            is_unnamed_on_purpose: options.walking.no_symbols,
+            is_verbose: options.verbose,
+        };
+        terminal::say(&summary::of_recording(&profile.into(), &summary, &wanted));
         let paths = Vec::from_iter(written.iter().flatten().map(|path| path.to_string_lossy()));
         if !paths.is_empty() {
             terminal::say(&format!("\nWrote {}\n", printable(&paths.join(", "))));

@@ -6,6 +6,9 @@
 #[cfg(fuzzing)]
 pub mod fuzzing;
 
+#[cfg(feature = "replay")]
+pub mod replay;
+
 #[doc(hidden)]
 pub mod internal;
 

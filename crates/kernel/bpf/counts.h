@@ -33,7 +33,31 @@ RW_INLINE bool rw_add_to(void *map, const WeightRecord *counted) {
     return sum || !bpf_map_update_elem(map, &counted->time_ns, &counted->weight, BPF_NOEXIST);
 }
 
-// Stacks must still find room in the ring, and user space must keep up with a busy probe.
+// A ring has one lock, so on a large machine each further group of CPUs has a ring for its events.
+struct rw_ring rw_times_1 SEC(".maps"), rw_times_2 SEC(".maps"), rw_times_3 SEC(".maps"),
+    rw_times_4 SEC(".maps"), rw_times_5 SEC(".maps"), rw_times_6 SEC(".maps"),
+    rw_times_7 SEC(".maps");
+_Static_assert(RING_GROUPS == 8, "");
+
+RW_INLINE bool rw_send_in_group(uint32_t group, WeightRecord *counted) {
+#define RW_SEND_IF_IN(number)                                                                      \
+    if (number < rw_config.ring_groups && group == number)                                         \
+        return rw_output(&rw_times_##number, counted, sizeof(*counted),                            \
+                         bpf_ringbuf_query(&rw_times_##number, BPF_RB_AVAIL_DATA) >>               \
+                             (GROUP_RING_BITS - 3));
+    RW_SEND_IF_IN(1)
+    RW_SEND_IF_IN(2)
+    RW_SEND_IF_IN(3)
+    RW_SEND_IF_IN(4)
+    RW_SEND_IF_IN(5)
+    RW_SEND_IF_IN(6)
+    RW_SEND_IF_IN(7)
+    // Stacks must still find room in this ring.
+    uint64_t used = rw_sixteenths_of_ring_used();
+    return used < 4 && rw_output(&rw_records, counted, sizeof(*counted), used);
+}
+
+// Up to a limit, since user space must keep up with a busy probe.
 RW_INLINE bool rw_send_timed(WeightRecord *counted) {
     uint64_t bucket = counted->time_ns >> TIME_BUCKET_SHIFT;
     Tally *tally = rw_own_tally();
@@ -45,8 +69,7 @@ RW_INLINE bool rw_send_timed(WeightRecord *counted) {
     }
     if (tally->timed++ >= TIMED_PER_BUCKET)
         return false;
-    uint64_t used = rw_sixteenths_of_ring_used();
-    return used < 4 && rw_output(counted, sizeof(*counted), used);
+    return rw_send_in_group(bpf_get_smp_processor_id() / CPUS_PER_RING % RING_GROUPS, counted);
 }
 
 // An event is sent with its time if it may be. Else it is summed in the map under the middle of its

@@ -2,6 +2,7 @@
 // The walker's environment in BPF: it walks the current task. walk->process is the scratch slot.
 #pragma once
 
+#include "kept_mappings.h"
 #include "scratch.h"
 #include "tables.h"
 #include "walker.h"
@@ -40,10 +41,7 @@ RW_INLINE Ending rw_take_generated(Walk *walk, const struct rw_lookup *lookup, b
     return ENDING_STEPPED;
 }
 
-RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
-    struct rw_scratch *scratch = rw_scratch_at(walk->process);
-    if (!scratch || rw_state.snapshots_only)
-        return ENDING_MAPPING_UNREAD;
+RW_INLINE Ending rw_look_up_mapping(Walk *walk, struct rw_scratch *scratch, uint64_t address) {
     const Vma *vma = &scratch->lookup.vma;
     Ending ending = rw_find_vma(&scratch->lookup, address);
     if (!ending && !(vma->flags & VM_EXEC))
@@ -72,6 +70,18 @@ RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
         return rw_take_generated(walk, &scratch->lookup, true, rules);
     walk->mapping =
         (Mapping){vma->start, vma->end - vma->start, first_frame + vma->offset - vma->start, rules};
+    return ENDING_STEPPED;
+}
+
+RW_INLINE Ending rw_env_mapping(Walk *walk, uint64_t address) {
+    struct rw_scratch *scratch = rw_scratch_at(walk->process);
+    if (!scratch || rw_state.snapshots_only)
+        return ENDING_MAPPING_UNREAD;
+    if (rw_can_keep_mappings() && rw_recall_mapping(scratch, address))
+        return ENDING_STEPPED;
+    RW_TRY(rw_look_up_mapping(walk, scratch, address));
+    if (rw_can_keep_mappings() && !rw_is_unlisted(&walk->mapping))
+        rw_keep_mapping(scratch);
     return ENDING_STEPPED;
 }
 

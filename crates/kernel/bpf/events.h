@@ -37,13 +37,13 @@ RW_FUNCTION uint32_t rw_weigh_tick(void) {
 // A late timer skips the ticks that it missed, and the kernel drops those that come while a BPF
 // program runs (see bpf_overflow_handler()). Both show as a gap between two ticks of a thread that
 // has not left its CPU in between. Returns the time.
-RW_FUNCTION uint64_t rw_note_missed_ticks(uint64_t period) {
+RW_INLINE uint64_t rw_note_missed_ticks(uint64_t period) {
     struct task_struct *task = bpf_get_current_task_btf();
     Tally *tally = rw_own_tally();
     uint64_t now = bpf_ktime_get_ns();
     uint64_t turn = (uint64_t)task->pid << 32 | (uint32_t)(task->nvcsw + task->nivcsw);
     if (!tally)
-        return 0;
+        return now;
     if (tally->last_turn == turn)
         tally->missed_ns += now - tally->last_tick_ns - period;
     tally->last_turn = turn;
@@ -61,7 +61,7 @@ int rw_on_sample(struct bpf_perf_event_data *sample) {
     uint32_t ticks = rw_weigh_tick();
     if (!ticks)
         return 0;
-    int slot = rootward__claim(), kernel_bytes = 0;
+    int slot = rw_claim_at(now), kernel_bytes = 0;
     if (!rw_interrupted_user_mode(&sample->regs))
         kernel_bytes = rootward__take_kernel_frames(sample, slot);
     return rw_count_sample(rootward__finish(slot, kernel_bytes, false), ticks,

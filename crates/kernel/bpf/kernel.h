@@ -120,8 +120,16 @@ struct uprobes_state {
     struct xol_area *xol_area;
 };
 
+// Linux 6.4 to 6.13.
+struct mm_struct___plain_count {
+    int mm_lock_seq;
+};
+
 struct mm_struct {
     struct maple_tree mm_mt;
+    struct seqcount {
+        unsigned int sequence;
+    } mm_lock_seq;
     unsigned long start_stack;
     mm_context_t context;
     struct uprobes_state uprobes_state;

@@ -26,24 +26,24 @@ RW_INLINE Tally *rw_own_tally(void) {
     return bpf_map_lookup_elem(&rw_tally, &zero);
 }
 
-RW_INLINE bool rw_try_claim(uint32_t slot) {
+RW_INLINE bool rw_try_claim(uint32_t slot, uint64_t now) {
     struct rw_scratch *scratch = rw_scratch_at(slot);
     if (!scratch || *(volatile uint64_t *)&scratch->claimed ||
         __sync_val_compare_and_swap(&scratch->claimed, 0, 1))
         return false;
-    scratch->began_ns = bpf_ktime_get_ns();
+    scratch->began_ns = now;
     scratch->walk.steps = scratch->is_overdue = scratch->may_sleep = 0;
     return true;
 }
 
 // The search starts where the CPU's last one ended, so it is short and the slot's caches are warm.
-RW_FUNCTION int rw_claim_spare(uint32_t own) {
+RW_FUNCTION int rw_claim_spare(uint32_t own, uint64_t now) {
     struct rw_scratch *scratch = rw_scratch_at(own);
     uint32_t first = scratch ? scratch->last_spare : own;
 #pragma nounroll
     for (uint32_t tried = 0; tried < rw_config.spare_slots; tried++) {
         uint32_t spare = (first + tried) % rw_config.spare_slots;
-        if (!rw_try_claim(spare))
+        if (!rw_try_claim(spare, now))
             continue;
         if (scratch)
             scratch->last_spare = spare;
@@ -53,10 +53,12 @@ RW_FUNCTION int rw_claim_spare(uint32_t own) {
 }
 
 // Returns the slot, or -1 if all are taken. A CPU that came online late may have none of its own.
-__attribute__((always_inline)) int rootward__claim(void) {
+RW_INLINE int rw_claim_at(uint64_t now) {
     uint32_t own = rw_config.spare_slots + bpf_get_smp_processor_id();
-    return rw_likely(rw_try_claim(own)) ? own : rw_claim_spare(own);
+    return rw_likely(rw_try_claim(own, now)) ? own : rw_claim_spare(own, now);
 }
+
+__attribute__((always_inline)) int rootward__claim(void) { return rw_claim_at(bpf_ktime_get_ns()); }
 
 RW_INLINE uint64_t rw_provisional_key(struct rw_scratch *scratch) {
     uint64_t serial = scratch->walk.process << 44 | ++scratch->provisional_keys << 1;

@@ -18,6 +18,19 @@ struct rw_lookup {
     uint64_t pivots[MAPLE_MOST_PIVOTS];
 };
 
+#define RW_KEPT_SPACES 8
+#define RW_KEPT_MAPPINGS 8
+
+// Mappings that earlier walks found in one address space: see kept_mappings.h.
+struct rw_kept_space {
+    uint64_t stamp, count, found;
+    struct rw_kept_mapping {
+        Mapping mapping;
+        // Its file's inode, or 0, and the key that the file had.
+        uint64_t inode, key;
+    } mappings[RW_KEPT_MAPPINGS];
+};
+
 struct rw_scratch {
     uint64_t claimed;
     uint64_t provisional_keys;
@@ -37,6 +50,7 @@ struct rw_scratch {
     // In a walk that was parked: its key, and the address that it waited for. Else 0.
     uint64_t resumed_key, paged_in;
     struct rw_lookup lookup;
+    struct rw_kept_space kept[RW_KEPT_SPACES];
     // `record` and the start of `walk` are sent as one block, so they must stay adjacent.
     UserRecord record;
     Walk walk;

@@ -14,14 +14,6 @@ static int rw_sleep(struct bpf_map *map, void *key, void *value) {
 SEC("?perf_event")
 int rw_try_task_work(void *context) { return rw_schedule_work(0, rw_sleep); }
 
-SEC("?tp_btf/sys_exit")
-int rw_try_syscall_exit(void *context) { return rw_sleep(NULL, NULL, NULL); }
-
-// A control. Linux 6.1 loads a sleepable program for any tracepoint, even one where it cannot
-// sleep. So rw_try_syscall_exit shows real support only if the kernel refuses this program.
-SEC("?tp_btf/sched_switch")
-int rw_try_the_impossible(void *context) { return rw_sleep(NULL, NULL, NULL); }
-
 // It is never attached or run.
 SEC("?raw_tp")
 int rw_try_endless_loop(void *context) {

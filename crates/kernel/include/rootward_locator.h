@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Stack locators: BPF functions that find the frames of a runtime that keeps its stack elsewhere.
-// docs/locators.md is the manual. No header of the kernel or of libbpf is needed.
+// docs/reference/locators.md is the manual. No header of the kernel or of libbpf is needed.
 #pragma once
 
 // The numbers of registers.

@@ -73,6 +73,10 @@ pub struct Config {
     pub prefilter: [Step; PREFILTER_STEPS],
     /// Whether events are sent one by one, with their times.
     pub keeps_times: u64,
+    /// How many groups of CPUs have a ring.
+    pub ring_groups: u32,
+    /// Log2 of the size of the ring of records.
+    pub ring_bits: u32,
 }
 
 /// Walks may take one part in this many of a thread's time. Counting the timer interrupts too, that
@@ -82,6 +86,12 @@ pub const WALKS_ONE_PART_IN: u32 = 40;
 pub const TIME_BUCKET_SHIFT: u32 = 26;
 /// How many events a CPU may send one by one in that time: about 30,000 a second.
 pub const TIMED_PER_BUCKET: u64 = 2048;
+/// This many CPUs share a ring for such events. The first group's is the ring of records.
+pub const CPUS_PER_RING: u32 = 32;
+/// How many groups there can be. CPUs past them join the groups in turn.
+pub const RING_GROUPS: u32 = 8;
+/// Log2 of the size of each other group's ring: half a second's events at 999 Hz.
+pub const GROUP_RING_BITS: u32 = 21;
 /// How many deferred walks can be parked (waiting to resume) at once.
 pub const PARKING_PLACES: u32 = 2048;
 
@@ -406,6 +416,8 @@ pub struct State {
     /// How many times the set of sent keys has been cleared. Any BPF cache that avoids resending a
     /// record must be invalidated when this changes.
     pub generation: u64,
+    /// Grows after each change to the directory or to a process's claims.
+    pub publications: u64,
     /// An `EXCLUDES_*` flag, if BPF must filter samples by mode because the PMU cannot.
     pub excluded: u64,
     /// The set of programs that is taking over the uprobe from the one before, or 0.

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use libbpf_rs::btf::{Btf, types};
-use libbpf_sys::BPF_F_SLEEPABLE;
 
 use crate::abi::{DEFERRAL_NONE, DEFERRAL_SYSCALL_EXIT, DEFERRAL_TASK_WORK};
 use crate::bpf::open_object;
+use crate::syscall_exit;
 
 static TRIALS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/trial.bpf.o"));
 
@@ -28,23 +28,17 @@ impl Deferral {
     pub fn best() -> Self {
         static BEST: OnceLock<Deferral> = OnceLock::new();
         *BEST.get_or_init(|| {
-            // The trials run in parallel, since libbpf parses the kernel's BTF for each,
-            // which is slow.
-            let accepted = std::thread::scope(|scope| {
-                let start = |(trial, flags)| scope.spawn(move || loads(trial, flags));
-                [
-                    ("rw_try_task_work", 0),
-                    ("rw_try_syscall_exit", BPF_F_SLEEPABLE),
-                    ("rw_try_the_impossible", BPF_F_SLEEPABLE),
-                ]
-                .map(start)
-                .map(|trial| trial.join().unwrap_or(false))
-            });
-            match accepted {
-                [true, _, _] if !is_realtime() => Self::TaskWork,
-                [_, true, false] => Self::SyscallExit,
-                _ => Self::None,
-            }
+            // The trials run in parallel, since each parses the kernel's BTF, which is slow.
+            std::thread::scope(|scope| {
+                let at_syscall_exit = scope.spawn(syscall_exit::may_sleep);
+                if loads("rw_try_task_work") && !is_realtime() {
+                    Self::TaskWork
+                } else if at_syscall_exit.join().unwrap_or(false) {
+                    Self::SyscallExit
+                } else {
+                    Self::None
+                }
+            })
         })
     }
 }
@@ -60,14 +54,13 @@ fn is_realtime() -> bool {
 /// Whether the verifier rejects an endless loop. Some kernel builds do not, so rootward must then
 /// check a locator's loops itself.
 pub(crate) fn refuses_endless_loops() -> bool {
-    !loads("rw_try_endless_loop", 0)
+    !loads("rw_try_endless_loop")
 }
 
-fn loads(trial: &str, flags: u32) -> bool {
+fn loads(trial: &str) -> bool {
     open_object(TRIALS).is_ok_and(|mut open| {
         for mut program in open.progs_mut().filter(|program| program.name() == trial) {
             program.set_autoload(true);
-            program.set_flags(flags);
         }
         open.load().is_ok()
     })

@@ -1,7 +1,6 @@
 //! Loading the BPF object, and reaching its maps, programs and variables.
 
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::panic::resume_unwind;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Mutex};
 
 use libbpf_rs::{
@@ -16,7 +15,7 @@ use crate::error::{During, Error};
 use crate::library::linked;
 use crate::memory_map::MemoryMap;
 use crate::successors::Newest;
-use crate::syscall_exit::Relocated;
+use crate::syscall_exit::HookProgram;
 use crate::{Deferral, Follow, Settings, locators, lock, preconditions};
 
 /// The compiled object of this name: the build with task work if `$deferral` needs it.
@@ -57,9 +56,10 @@ pub struct Bpf {
     object: Object,
     pub(crate) newest: Mutex<Newest>,
     pub(crate) state: MemoryMap,
+    pub(crate) ring_groups: u32,
     /// Held while a program's argument or result is in a shared variable, so that calls do not mix.
     pub(crate) question: Mutex<()>,
-    pub(crate) syscall_exit_hook: Mutex<Option<Arc<OwnedFd>>>,
+    pub(crate) syscall_exit_hook: Mutex<Option<Arc<HookProgram>>>,
     _following: Vec<Link>,
 }
 
@@ -76,11 +76,18 @@ impl Bpf {
         let mut bpf = Self {
             state: state.during("map the BPF variables")?,
             object,
+            ring_groups: config.ring_groups,
             newest: Mutex::new(Newest::first(settings.clone(), config)),
             question: Mutex::new(()),
-            syscall_exit_hook: Mutex::new(syscall_exit_hook.map(Arc::new)),
+            syscall_exit_hook: Mutex::new(syscall_exit_hook),
             _following: Vec::new(),
         };
+        // A locator may be refused, which must be known at once.
+        if let Some(hook) = lock(&bpf.syscall_exit_hook).as_ref()
+            && !settings.locators.is_empty()
+        {
+            hook.wait()?;
+        }
         settings.probes.publish(&bpf)?;
         bpf.test_lookup(settings.snapshots_only)?;
         if settings.follow == Follow::Marked {
@@ -110,9 +117,10 @@ impl Bpf {
     fn loaded_programs(&self) -> Vec<libbpf_sys::bpf_prog_info> {
         let loaded = self.object.progs().filter(|program| program.autoload());
         let hook = lock(&self.syscall_exit_hook).clone();
-        let descriptors = loaded
-            .map(|it| it.as_fd().as_raw_fd())
-            .chain(hook.as_ref().map(AsRawFd::as_raw_fd));
+        let descriptors = loaded.map(|it| it.as_fd().as_raw_fd()).chain(
+            hook.as_ref()
+                .and_then(|it| Some(it.wait().ok()?.as_raw_fd())),
+        );
         Vec::from_iter(descriptors.map(|descriptor| {
             let mut info = libbpf_sys::bpf_prog_info::default();
             let mut size = size_of_val(&info) as u32;
@@ -150,6 +158,12 @@ impl Bpf {
     }
 }
 
+impl Drop for Bpf {
+    fn drop(&mut self) {
+        let _ = lock(&self.syscall_exit_hook).as_ref().map(|it| it.wait());
+    }
+}
+
 pub(crate) fn find_map<'a>(object: &'a Object, name: &str) -> Map<'a> {
     let map = object.maps().find(|map| map.name() == name);
     map.expect("the map is compiled into the object")
@@ -166,7 +180,7 @@ pub(crate) fn load_set(
     settings: &Settings,
     config: &Config,
     first: Option<&Bpf>,
-) -> Result<(Object, Option<OwnedFd>), Error> {
+) -> Result<(Object, Option<Arc<HookProgram>>), Error> {
     preconditions::check_memory()?;
     let linked = linked(&[object!("rootward", settings.deferral)], settings)
         .map_err(|error| locators::blame_for_linking(&settings.locators, error))?;
@@ -184,17 +198,12 @@ pub(crate) fn load_set(
 fn load_programs(
     mut open: OpenObject,
     deferral: Option<Deferral>,
-) -> libbpf_rs::Result<(Object, Option<OwnedFd>)> {
-    if deferral != Some(Deferral::SyscallExit) {
-        return Ok((open.load()?, None));
-    }
-    let hook = Relocated::take_from(&mut open)?;
-    std::thread::scope(|scope| {
-        let loading = std::thread::Builder::new().spawn_scoped(scope, || hook.load())?;
-        let object = open.load()?;
-        let hook = loading.join().unwrap_or_else(|panic| resume_unwind(panic));
-        Ok((object, Some(hook?)))
-    })
+) -> libbpf_rs::Result<(Object, Option<Arc<HookProgram>>)> {
+    let has_hook = deferral == Some(Deferral::SyscallExit);
+    let hook = has_hook
+        .then(|| HookProgram::start(&mut open))
+        .transpose()?;
+    Ok((open.load()?, hook))
 }
 
 pub(crate) fn open_object(bytes: &[u8]) -> Result<OpenObject, Error> {

@@ -9,6 +9,9 @@ use perf_event_open_sys::bindings::{PERF_COUNT_SW_DUMMY, PERF_FORMAT_TOTAL_TIME_
 use crate::event::{Reading, ranges};
 use crate::perf::{self, Scope};
 
+/// A suspend takes CPUs offline with no event, so they are checked now and then all the same.
+const CALLS_BETWEEN_CHECKS: u32 = 32;
+
 /// The CPUs that are online now.
 pub fn online_cpus() -> Vec<u32> {
     let list = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
@@ -20,6 +23,10 @@ pub struct Hotplug {
     /// By CPU: a dummy event, and its enabled time at the last check. That time stops growing once
     /// the CPU has been offline.
     sentinels: HashMap<u32, (OwnedFd, u64)>,
+    /// The kernel's count of its events about devices, CPUs among them.
+    device_events: String,
+    /// How many calls there have been since that changed.
+    quiet_calls: u32,
 }
 
 impl Hotplug {
@@ -27,6 +34,8 @@ impl Hotplug {
     pub fn watch() -> Self {
         let mut hotplug = Self {
             sentinels: HashMap::new(),
+            device_events: String::new(),
+            quiet_calls: 0,
         };
         hotplug.arrivals();
         hotplug
@@ -35,6 +44,15 @@ impl Hotplug {
     /// The CPUs that have newly come online. Each is reported by the first or second
     /// call after that.
     pub fn arrivals(&mut self) -> Vec<u32> {
+        let device_events = std::fs::read_to_string("/sys/kernel/uevent_seqnum");
+        let device_events = device_events.unwrap_or_default();
+        let is_quiet = !device_events.is_empty() && device_events == self.device_events;
+        self.quiet_calls = if is_quiet { self.quiet_calls + 1 } else { 0 };
+        self.device_events = device_events;
+        // Reading a sentinel interrupts its CPU.
+        if self.quiet_calls % CALLS_BETWEEN_CHECKS >= 2 {
+            return Vec::new();
+        }
         self.sentinels.retain(|_, (event, lived_ns)| {
             let now_ns = Reading::of(event).enabled_ns;
             std::mem::replace(lived_ns, now_ns) < now_ns

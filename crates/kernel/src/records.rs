@@ -67,38 +67,49 @@ impl Record {
     }
 }
 
-/// The ring buffer. Its descriptor is readable when records wait.
+/// How the name of a group of CPUs' ring starts: see [`CPUS_PER_RING`](crate::abi::CPUS_PER_RING).
+pub(crate) const GROUP_RING: &str = "rw_times_";
+
+/// The ring of records, and the rings of any further groups of CPUs.
 pub struct Records {
-    ring: RingBuffer<'static>,
-    map: MapHandle,
+    rings: Vec<(MapHandle, RingBuffer<'static>)>,
     parsed: Receiver<Record>,
 }
 
 impl Records {
-    /// Maps the ring of a loaded object.
+    /// Maps the rings of a loaded object.
     pub fn new(bpf: &Bpf) -> Result<Self, Error> {
-        let map = MapHandle::try_from(&bpf.map("rw_records")).during("open the ring buffer")?;
         let (sender, parsed) = mpsc::channel();
-        let mut builder = RingBufferBuilder::new();
-        let forward = move |bytes: &[u8]| {
-            let _ = parse(bytes).map(|record| sender.send(record));
-            0
+        let open = |name: String| {
+            let map = MapHandle::try_from(&bpf.map(&name)).during("open the ring buffer")?;
+            let (mut builder, sender) = (RingBufferBuilder::new(), sender.clone());
+            let forward = move |bytes: &[u8]| {
+                let _ = parse(bytes).map(|record| sender.send(record));
+                0
+            };
+            builder.add(&map, forward).during("map the ring buffer")?;
+            let ring = builder.build().during("map the ring buffer")?;
+            Ok((map, ring))
         };
-        builder.add(&map, forward).during("map the ring buffer")?;
-        let ring = builder.build().during("map the ring buffer")?;
-        Ok(Self { ring, map, parsed })
+        let groups = (1..bpf.ring_groups).map(|group| format!("{GROUP_RING}{group}"));
+        let rings = ["rw_records".into()].into_iter().chain(groups).map(open);
+        Ok(Self {
+            rings: rings.collect::<Result<_, Error>>()?,
+            parsed,
+        })
     }
 
-    /// Takes up to `limit` records, in the order sent, and tells whether more may wait.
+    /// Takes up to `limit` records from each ring, in the order sent, and tells whether more may
+    /// wait.
     pub fn take(&mut self, limit: usize) -> (Vec<Record>, bool) {
-        let consumed = self.ring.consume_raw_n(limit);
-        (self.parsed.try_iter().collect(), consumed as usize == limit)
+        let taken = self.rings.iter().map(|(_, ring)| ring.consume_raw_n(limit));
+        let more = taken.max().is_some_and(|most| most as usize == limit);
+        (self.parsed.try_iter().collect(), more)
     }
-}
 
-impl AsFd for Records {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.map.as_fd()
+    /// A descriptor for each ring, readable when records wait.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.iter().map(|(map, _)| map.as_fd())
     }
 }
 

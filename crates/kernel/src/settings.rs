@@ -8,16 +8,19 @@ use rootward_unwind::state::{RUNTIME_FIRST_LOCATOR, Walk};
 use zerocopy::IntoBytes;
 
 use crate::abi::{
-    Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, Tag, ThreadStack, WAITS_BLOCKED,
-    WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
+    CPUS_PER_RING, Config, FOLLOW_ALL, FOLLOW_CGROUP, FOLLOW_MARKED, GROUP_RING_BITS, RING_GROUPS,
+    Tag, ThreadStack, WAITS_BLOCKED, WAITS_FOR_CPU, WAITS_WALKED_EARLY, WALKS_ONE_PART_IN,
 };
 use crate::arch::SEES_FAULTS;
 use crate::bpf::CONFIG_MAP;
 use crate::error::{During, Error};
+use crate::records::GROUP_RING;
 use crate::successors::{UPROBE_PROGRAM, slot_of};
 use crate::waits::{MORE_THREADS, threads_alive};
 use crate::{Deferral, LocatorObject, ProbePlan, RuntimeObject, online_cpus};
 
+/// Log2 of the size of the ring of records. It doubles at 64 CPUs, and at 128.
+const RING_BITS: u32 = 23;
 /// Scratch slots for walks that interrupt other walks, on top of one slot per CPU.
 const SPARE_SLOTS: u32 = 16;
 /// Each thread that is preempted in a uprobe's walk holds a slot until it runs again.
@@ -122,11 +125,9 @@ pub enum SleeperHook {
 impl Settings {
     pub(crate) fn apply(&self, open: &mut OpenObject, config: &Config) -> Result<(), Error> {
         let cpus = cpu_count();
-        // A count map is in use for a quarter of a second. Room for a second's samples allows
-        // for user space being late.
-        let events = cpus
-            .saturating_mul(self.frequency.unwrap_or(0))
-            .clamp(1 << 14, 1 << 19);
+        // A count map is in use for a quarter of a second. Room for twice as many samples allows
+        // for user space being late, and any more go through the ring.
+        let events = (cpus.saturating_mul(self.frequency.unwrap_or(0)) / 2).clamp(1 << 14, 1 << 19);
         let key_size = match self.probes.sites.is_empty() {
             true => size_of::<(u64, ThreadStack)>(),
             false => size_of::<(u64, ThreadStack, Tag)>(),
@@ -134,6 +135,12 @@ impl Settings {
         for mut map in open.maps_mut() {
             match map.name().to_str().unwrap_or_default() {
                 CONFIG_MAP => map.set_initial_value(config.as_bytes()),
+                "rw_records" => map.set_max_entries(1 << config.ring_bits),
+                name if name.starts_with(GROUP_RING) => {
+                    let is_used =
+                        name[GROUP_RING.len()..].parse().unwrap_or(0) < config.ring_groups;
+                    map.set_max_entries(if is_used { 1 << GROUP_RING_BITS } else { 1 })
+                }
                 "rw_scratch" | "rootward__kernel_frames" | "rootward__samples" => {
                     map.set_max_entries(config.spare_slots + cpus)
                 }
@@ -228,6 +235,8 @@ impl Settings {
             code_mask: rootward_unwind::code_mask(),
             runtimes: self.runtime_bits(),
             spare_slots: self.spare_slots(cpu_count()),
+            ring_groups: cpu_count().div_ceil(CPUS_PER_RING).min(RING_GROUPS),
+            ring_bits: RING_BITS + (cpu_count() / CPUS_PER_RING).max(1).ilog2().min(2),
             tick_allowance_ns: self.tick_allowance().unwrap_or_default().as_nanos() as u64,
             helper_reads: self.helper_reads.into(),
             pages_in: self.deferral.is_some().into(),

@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Mutex, Weak};
 
 use libbpf_rs::{MapCore, MapFlags, Object, ProgramMut};
 use zerocopy::IntoBytes;
@@ -72,7 +72,8 @@ impl Bpf {
             ..newest.config
         };
         let (object, hook) = load_set(&settings, &config, Some(self))?;
-        *lock(&self.syscall_exit_hook) = hook.map(Arc::new);
+        hook.as_ref().map(|it| it.wait()).transpose()?;
+        *lock(&self.syscall_exit_hook) = hook;
         for program in object.progs().filter(|program| program.autoload()) {
             let slot = slot_of(&program.name().to_string_lossy());
             if let Some(slot) = self.maps().find(|map| *map.name() == *slot) {

@@ -2,12 +2,16 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::sync::Arc;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use libbpf_rs::btf::{Btf, types};
 use libbpf_rs::{AsRawLibbpf, Link, OpenObject};
-use libbpf_sys::{BPF_F_SLEEPABLE, BPF_PROG_TYPE_TRACING, BPF_TRACE_RAW_TP};
+use libbpf_sys::{
+    BPF_ADD, BPF_ALU64, BPF_CALL, BPF_EXIT, BPF_F_SLEEPABLE, BPF_FUNC_copy_from_user, BPF_JMP,
+    BPF_MOV, BPF_PROG_TYPE_TRACING, BPF_TRACE_RAW_TP, BPF_X,
+};
 
 use crate::arch::SEES_FAULTS;
 use crate::bpf::state;
@@ -20,18 +24,84 @@ const LINGER_NS: u64 = 2_000_000_000;
 const PROGRAM: &CStr = c"rw_on_syscall_exit";
 const LICENSE: &CStr = c"Dual MIT/GPL";
 
-/// The hook's program, after libbpf has relocated it. It contains a whole walker, so it takes as
-/// long to verify as all the others together. libbpf loads programs one by one, so we load this one
-/// ourselves, in parallel.
-pub(crate) struct Relocated {
+/// The kernel's BTF IDs for `sys_exit`, and for a tracepoint where nothing may sleep.
+static TRACEPOINTS: LazyLock<[u32; 2]> = LazyLock::new(|| {
+    let btf = Btf::from_vmlinux().ok();
+    ["btf_trace_sys_exit", "btf_trace_sched_switch"].map(|name| {
+        let found = btf
+            .as_ref()
+            .and_then(|it| it.type_by_name::<types::Typedef<'_>>(name));
+        found.map_or(0, |it| it.type_id().into())
+    })
+});
+
+/// Whether a program may sleep at syscall exit. Linux 6.1 loads a sleepable program for any
+/// tracepoint, so that counts only if the kernel refuses one that could not work.
+pub(crate) fn may_sleep() -> bool {
+    let instruction = |code: u32, register: u8, source: u8, imm: i32| {
+        let mut made = libbpf_sys::bpf_insn {
+            code: code as u8,
+            imm,
+            ..Default::default()
+        };
+        made.set_dst_reg(register);
+        made.set_src_reg(source);
+        made
+    };
+    let set = |register, value| instruction(BPF_ALU64 | BPF_MOV, register, 0, value);
+    // bpf_copy_from_user(8 bytes of stack, 8, NULL); return 0;
+    let trial = Relocated {
+        instructions: vec![
+            instruction(BPF_ALU64 | BPF_MOV | BPF_X, 1, 10, 0),
+            instruction(BPF_ALU64 | BPF_ADD, 1, 0, -8),
+            set(2, 8),
+            set(3, 0),
+            instruction(BPF_JMP | BPF_CALL, 0, 0, BPF_FUNC_copy_from_user as i32),
+            set(0, 0),
+            instruction(BPF_JMP | BPF_EXIT, 0, 0, 0),
+        ],
+        functions: Vec::new(),
+        btf_descriptor: 0,
+    };
+    TRACEPOINTS.map(|it| trial.load(it).is_ok()) == [true, false]
+}
+
+/// The hook's program, which may still be loading. It contains a whole walker, so it takes as long
+/// to verify as all the others together, and most recordings never need it.
+pub(crate) struct HookProgram(OnceLock<io::Result<OwnedFd>>);
+
+impl HookProgram {
+    /// Creates the object's maps, and starts to load the hook, which libbpf then leaves out.
+    pub(crate) fn start(open: &mut OpenObject) -> libbpf_rs::Result<Arc<Self>> {
+        let relocated = Relocated::take_from(open)?;
+        let hook = Arc::new(Self(OnceLock::new()));
+        let loading = hook.clone();
+        let load = move || drop(loading.0.set(relocated.load(TRACEPOINTS[0])));
+        std::thread::Builder::new()
+            .name("verifier".into())
+            .spawn(load)?;
+        Ok(hook)
+    }
+
+    /// Waits until it is loaded. The object must not be dropped before that.
+    pub(crate) fn wait(&self) -> Result<BorrowedFd<'_>, Error> {
+        match self.0.wait() {
+            Ok(program) => Ok(program.as_fd()),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string()))
+                .during("load the hook at syscall exit"),
+        }
+    }
+}
+
+/// A program, after libbpf has relocated it.
+struct Relocated {
     instructions: Vec<libbpf_sys::bpf_insn>,
     functions: Vec<libbpf_sys::bpf_func_info>,
     btf_descriptor: i32,
 }
 
 impl Relocated {
-    /// Creates the object's maps, copies the hook out, and keeps libbpf from loading it.
-    pub(crate) fn take_from(open: &mut OpenObject) -> libbpf_rs::Result<Self> {
+    fn take_from(open: &mut OpenObject) -> libbpf_rs::Result<Self> {
         let object = open.as_libbpf_object().as_ptr();
         // SAFETY: the object is open and has this program. Once it is prepared, each pointer leads
         // to as many entries as its count says.
@@ -58,16 +128,11 @@ impl Relocated {
         }
     }
 
-    /// The object must stay open until this returns.
-    pub(crate) fn load(&self) -> io::Result<OwnedFd> {
-        // SAFETY: the name is a C string.
-        let tracepoint = unsafe {
-            libbpf_sys::libbpf_find_vmlinux_btf_id(c"sys_exit".as_ptr(), BPF_TRACE_RAW_TP)
-        };
+    fn load(&self, tracepoint: u32) -> io::Result<OwnedFd> {
         let mut options = libbpf_sys::bpf_prog_load_opts {
             sz: size_of::<libbpf_sys::bpf_prog_load_opts>() as _,
             expected_attach_type: BPF_TRACE_RAW_TP,
-            attach_btf_id: tracepoint as u32,
+            attach_btf_id: tracepoint,
             prog_flags: BPF_F_SLEEPABLE,
             prog_btf_fd: self.btf_descriptor as u32,
             func_info: self.functions.as_ptr().cast(),
@@ -100,8 +165,8 @@ unsafe fn descriptor(result: i32) -> io::Result<OwnedFd> {
     }
 }
 
-fn attach(hook: &OwnedFd) -> Result<OwnedFd, Error> {
-    let (no_name, hook) = (std::ptr::null(), hook.as_raw_fd());
+fn attach(hook: &HookProgram) -> Result<OwnedFd, Error> {
+    let (no_name, hook) = (std::ptr::null(), hook.wait()?.as_raw_fd());
     // SAFETY: a program that knows its tracepoint takes no name. The call gives a new descriptor.
     let link = unsafe { descriptor(libbpf_sys::bpf_raw_tracepoint_open(no_name, hook)) };
     link.during("attach to a tracepoint")
@@ -112,7 +177,7 @@ fn attach(hook: &OwnedFd) -> Result<OwnedFd, Error> {
 pub struct SyscallExitHook {
     bpf: Arc<Bpf>,
     /// The two links, and the hook's program. Another set of programs may bring another.
-    links: Option<(Option<Link>, OwnedFd, Arc<OwnedFd>)>,
+    links: Option<(Option<Link>, OwnedFd, Arc<HookProgram>)>,
     wanted_ns: u64,
 }
 

@@ -14,6 +14,7 @@ use crate::abi::{
     CHUNK_LIMIT, CHUNK_WORDS, DIRECTORY_CHECK_FACTOR, DirectoryEntry, HINT_STRIDE, RUNTIME_HINTS,
     RuntimeHint,
 };
+use crate::bpf::state;
 use crate::error::{During, Error};
 use crate::free_space::FreeSpace;
 use crate::memory_map::MemoryMap;
@@ -77,6 +78,7 @@ impl Tables {
                 directory.delete(&key).during(ACTION)?;
             }
         }
+        self.outdate_kept_mappings();
         Ok(())
     }
 
@@ -101,6 +103,7 @@ impl Tables {
             return Ok(());
         }
         let updated = directory.update(key.as_bytes(), entry.as_bytes(), MapFlags::ANY);
+        self.outdate_kept_mappings();
         updated.during("publish an unwind table")
     }
 
@@ -108,11 +111,12 @@ impl Tables {
     /// that there is none any more.
     pub fn publish_claims(&self, address_space: u64, position: Option<u32>) -> Result<(), Error> {
         let (claims, key) = (self.bpf.map("rw_claims"), address_space.as_bytes());
-        match position {
+        let published = match position {
             Some(position) => claims.update(key, position.as_bytes(), MapFlags::ANY),
             None => claims.delete(key),
-        }
-        .during("publish a runtime's claims")
+        };
+        self.outdate_kept_mappings();
+        published.during("publish a runtime's claims")
     }
 
     /// Tells BPF that a process has a runtime.
@@ -122,6 +126,10 @@ impl Tables {
         let hints = self.bpf.map("rw_hints");
         let updated = hints.update(index.as_bytes(), hint.as_bytes(), MapFlags::ANY);
         updated.during("publish a process's runtime")
+    }
+
+    fn outdate_kept_mappings(&self) {
+        state!(self.bpf, publications).fetch_add(1, Release);
     }
 
     fn word(&self, position: usize) -> &AtomicU32 {

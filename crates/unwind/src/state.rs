@@ -59,6 +59,8 @@ pub const MAPPINGS_AT_HAND: usize = 8;
 pub const RULE_CACHE_BITS: u32 = 12;
 /// How many entries the rule cache has.
 pub const RULE_CACHE_SIZE: usize = 1 << RULE_CACHE_BITS;
+/// Its index has a pair of places for each hash of a frame.
+pub const RULE_INDEX_SIZE: usize = 2 * RULE_CACHE_SIZE;
 
 /// A walk's position. It is enough to resume the walk later, in BPF or in user space.
 #[repr(C)]
@@ -152,14 +154,20 @@ pub struct Walk {
     pub window_reach: u32,
     /// How many mappings have been looked up.
     pub mapping_count: u32,
+    /// The place in `rule_cache` of the rule that was found last.
+    pub last_rule: u32,
+    /// How many rules have ever been put there.
+    pub rule_count: u32,
     /// The mapping of the frame at the cursor.
     pub mapping: Mapping,
     /// The last few mappings looked up.
     pub mappings: [Mapping; MAPPINGS_AT_HAND],
     /// A copy of a part of the stack.
     pub window: [u8; WINDOW_SIZE],
-    /// Rules by frame. They are kept from one walk to the next.
+    /// Rules, in the order that their frames were met. They are kept from one walk to the next.
     pub rule_cache: [CachedRule; RULE_CACHE_SIZE],
+    /// Where to look for a frame there.
+    pub rule_index: [u16; RULE_INDEX_SIZE],
     /// Working memory that only language runtimes use.
     pub room: RuntimeRoom,
 }

@@ -14,11 +14,39 @@
     RW_FUNCTION Ending RW_ENTRY(Walk *walk) {                                                      \
         if (!walk)                                                                                 \
             return ENDING_RUNTIME_LOST;                                                            \
-        RW_TRY(rw_before_runtime_step(walk));                                                      \
-        return rw_after_runtime_step(walk, step(walk));                                            \
+        RW_TRY(rw_begin_runtime_step(walk));                                                       \
+        return rw_end_runtime_step(walk, step(walk));                                              \
     }
-Ending rw_before_runtime_step(Walk *walk);
-Ending rw_after_runtime_step(Walk *walk, Ending ending);
+
+// The most steps that a runtime may take from one claimed frame, and in a capture.
+#define RW_RUNTIME_STEPS 65536
+#define RW_CAPTURE_STEPS 16384
+
+Ending rw_ready_runtime(Walk *walk);
+Ending rw_settle_runtime_step(Walk *walk, Ending ending);
+
+// Most steps follow another and succeed, and those make no call here or in rw_end_runtime_step.
+RW_INLINE Ending rw_begin_runtime_step(Walk *walk) {
+    RuntimeCursor *runtime = &walk->cursor.runtime;
+    RuntimeRoom *room = &walk->room;
+    if (!walk->has_room || !(walk->cursor.flags & CURSOR_IN_RUNTIME) ||
+        runtime->steps - 1 >= RW_CAPTURE_STEPS - 1)
+        RW_TRY(rw_ready_runtime(walk));
+    walk->pending_frame = runtime->steps ? 0 : runtime->frame;
+    room->failure = 0;
+    room->frame_count_before = walk->cursor.frame_count;
+    room->hash_before = walk->hash;
+    __builtin_memcpy(room->state_before, runtime->state, sizeof(runtime->state));
+    return ENDING_STEPPED;
+}
+
+RW_INLINE Ending rw_end_runtime_step(Walk *walk, Ending ending) {
+    if (rw_unlikely(ending | walk->room.failure | walk->is_capturing))
+        return rw_settle_runtime_step(walk, ending);
+    walk->cursor.runtime.steps++;
+    walk->pending_frame = 0;
+    return ENDING_STEPPED;
+}
 
 // The step's state, its descriptor's constants, and variables that last for one step, as structs.
 #define RW_VIEW(type, words)                                                                       \
@@ -99,6 +127,12 @@ RW_INLINE uint64_t rw_word_in_line(const RuntimeRoom *room, uint64_t address) {
     uint64_t offset = address % LINES_SIZE;
     RW_OPAQUE(offset);
     return offset <= LINES_SIZE - 8 ? rw_load(room->lines + offset) : 0;
+}
+
+// As rw_word_at, with no call if the line has been read. It suits a hot struct's later fields.
+RW_INLINE uint64_t rw_field_at(Walk *walk, uint64_t address) {
+    bool is_at_hand = address % LINE_SIZE <= LINE_SIZE - 8 && rw_has_line(&walk->room, address);
+    return is_at_hand ? rw_word_in_line(&walk->room, address) : rw_word_at(walk, address);
 }
 
 // Reads a word, and leaves it to the caller what a failure means.

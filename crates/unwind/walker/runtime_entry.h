@@ -6,10 +6,6 @@
 #include "runtime_environment.h"
 #include "walker.h"
 
-// The most steps that a runtime may take from one claimed frame, and in a capture.
-#define RW_RUNTIME_STEPS 65536
-#define RW_CAPTURE_STEPS 16384
-
 #define RW_DESCRIBED(walk, descriptor, field)                                                      \
     rw_env_descriptor_word(walk, descriptor, offsetof(Descriptor, field) / 4)
 #define RW_DESCRIBED_64(walk, descriptor, field)                                                   \
@@ -28,9 +24,7 @@ RW_INLINE uint32_t rw_due_runtime(Walk *walk) {
 
 // The step that found the pending frame has left its rule in the cache.
 RW_INLINE Ending rw_find_frame_end(Walk *walk, uint64_t *into) {
-    const CachedRule *entry = rw_cache_pair(walk, walk->pending_frame);
-    if (entry->frame != walk->pending_frame)
-        entry++;
+    const CachedRule *entry = rw_rule_at(walk, walk->last_rule);
     *into = 0;
     if (entry->frame != walk->pending_frame || entry->rule.kind != RULE_OFFSET)
         return ENDING_STEPPED;
@@ -113,7 +107,8 @@ RW_FUNCTION int rw_load_constants(Walk *walk, uint32_t descriptor) {
     return 0;
 }
 
-RW_FUNCTION Ending rw_before_runtime_step(Walk *walk) {
+// Comes before a runtime's first step from a frame, and before any that may be one too many.
+RW_FUNCTION Ending rw_ready_runtime(Walk *walk) {
     if (!walk)
         return ENDING_RUNTIME_LOST;
     RuntimeCursor *runtime = &walk->cursor.runtime;
@@ -130,15 +125,11 @@ RW_FUNCTION Ending rw_before_runtime_step(Walk *walk) {
         return ENDING_OVER_BUDGET;
     if (is_first || !runtime->steps)
         rw_load_constants(walk, runtime->descriptor);
-    walk->pending_frame = runtime->steps ? 0 : runtime->frame;
-    room->failure = 0;
-    room->frame_count_before = walk->cursor.frame_count;
-    room->hash_before = walk->hash;
-    __builtin_memcpy(room->state_before, runtime->state, sizeof(runtime->state));
     return ENDING_STEPPED;
 }
 
-RW_FUNCTION Ending rw_after_runtime_step(Walk *walk, Ending ending) {
+// Ends a step that has failed, has ended the walk, or was part of a capture.
+RW_FUNCTION Ending rw_settle_runtime_step(Walk *walk, Ending ending) {
     if (!walk)
         return ENDING_RUNTIME_LOST;
     RuntimeCursor *runtime = &walk->cursor.runtime;

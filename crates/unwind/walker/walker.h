@@ -4,6 +4,7 @@
 
 #include "calls.h"
 #include "native.h"
+#include "rule_cache.h"
 
 // The kernel's limit on a new program's arguments and environment.
 #define RW_LARGEST_ARGUMENTS (6 << 20)
@@ -21,7 +22,7 @@ RW_INLINE void rw_begin(Walk *walk) {
     walk->mapping_count = 0;
 }
 
-// Mappings are remembered within one walk only, so none is ever stale.
+// Mappings are at hand within one walk only, so none is ever stale.
 RW_FUNCTION Ending rw_change_mapping(Walk *walk, uint64_t address) {
     if (!walk)
         return ENDING_MAPPING_UNREAD;
@@ -36,27 +37,6 @@ RW_FUNCTION Ending rw_change_mapping(Walk *walk, uint64_t address) {
     RW_OPAQUE(count);
     walk->mappings[count & (MAPPINGS_AT_HAND - 1)] = walk->mapping;
     walk->mapping_count = count + 1;
-    return ENDING_STEPPED;
-}
-
-// The cache is two-way associative. This is the first entry of a frame's pair, and the newer one.
-RW_INLINE CachedRule *rw_cache_pair(Walk *walk, uint64_t frame) {
-    uint64_t pair = frame * 0x9e3779b97f4a7c15 >> (64 - RULE_CACHE_BITS + 1);
-    return &walk->rule_cache[2 * pair];
-}
-
-RW_FUNCTION Ending rw_fill_cache(Walk *walk, uint64_t frame) {
-    if (!walk)
-        return ENDING_UNKNOWN_CODE;
-    CachedRule *entry = rw_cache_pair(walk, frame);
-    if (entry->frame)
-        entry[1] = entry[0];
-    entry->frame = 0;
-    if (frame & FRAME_ANONYMOUS)
-        entry->rule = (Rule){.kind = RULE_DECLINED};
-    else
-        RW_TRY(rw_env_rule(walk, &entry->rule, frame));
-    entry->frame = frame;
     return ENDING_STEPPED;
 }
 
@@ -105,13 +85,15 @@ RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
     Cursor *cursor = &walk->cursor;
     // Kept in locals: each step depends on the last, and going through memory would add latency.
     uint64_t pc = cursor->registers[REGISTER_PC], sp = cursor->registers[REGISTER_SP];
+    uint64_t place = walk->last_rule;
 #pragma GCC unroll 1
     RW_UP_TO(walk, RW_PLAIN_STEPS_AT_ONCE) {
         if (!rw_is_in(&walk->mapping, pc - 1))
             break;
         uint64_t frame = pc - 1 + walk->mapping.frame_bias, caller = 0;
-        const CachedRule *entry = rw_cache_pair(walk, frame);
-        if (rw_unlikely(entry->frame != frame) && (++entry)->frame != frame)
+        place = rw_find_cached(walk, frame, place);
+        const CachedRule *entry = rw_rule_at(walk, place);
+        if (rw_unlikely(entry->frame != frame))
             break;
         const Rule *rule = &entry->rule;
         uint64_t cfa = sp + rule->cfa_offset;
@@ -126,6 +108,7 @@ RW_FUNCTION int rw_take_plain_steps(Walk *walk) {
         rw_note_saved(walk, rule, cfa);
         pc = caller;
         sp = cfa;
+        walk->last_rule = place;
     }
     rw_move_to(cursor, pc, sp, 0);
     return 0;
@@ -183,14 +166,11 @@ RW_FUNCTION Ending rw_step(Walk *walk) {
     }
 
     uint64_t frame = address + walk->mapping.frame_bias;
-    CachedRule *entry = rw_cache_pair(walk, frame);
+    walk->last_rule = rw_find_cached(walk, frame, walk->last_rule);
     Ending ending = ENDING_STEPPED;
-    if (rw_unlikely(entry->frame != frame)) {
-        if (entry[1].frame == frame)
-            entry++;
-        else
-            ending = rw_fill_cache(walk, frame);
-    }
+    if (rw_unlikely(rw_rule_at(walk, walk->last_rule)->frame != frame))
+        ending = rw_fill_cache(walk, frame);
+    CachedRule *entry = rw_rule_at(walk, *(volatile uint32_t *)&walk->last_rule);
     // Code whose rules are not derived yet may prove a signal trampoline, so user space decides.
     bool is_doubtful = ending ? ending == ENDING_NO_RULES
                               : rw_may_be_no_caller(&entry->rule) &&

@@ -40,11 +40,13 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def build_both_ways(name: str) -> tuple[Path, Path]:
+def build_both_ways(name: str, ending: str = ".c") -> tuple[Path, Path]:
     """A workload without frame pointers, and with them."""
     plain, framed = Path(name).resolve(), Path(f"{name}-fp").resolve()
+    source = PROGRAMS / (name + ending)
     for output, flag in ((plain, "-fomit-frame-pointer"), (framed, "-fno-omit-frame-pointer")):
-        subprocess.run(["gcc", "-O2", flag, "-o", output, PROGRAMS / f"{name}.c"], check=True)
+        compiler = "gcc" if ending == ".c" else "g++"
+        subprocess.run([compiler, "-O2", flag, "-o", output, source], check=True)
     return plain, framed
 
 

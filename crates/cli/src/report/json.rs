@@ -1,4 +1,4 @@
-//! The tables as JSON: see docs/reports.md.
+//! The tables as JSON: see docs/reference/report.md.
 
 use rootward_profile::{Direction, Name, Profile, WaitParty, Weight, latency_range};
 use serde_json::{Value, json};

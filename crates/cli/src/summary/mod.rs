@@ -1,73 +1,101 @@
 //! The closing summary, as text.
 
+mod details;
 mod events;
 
 use std::fmt::Write;
 
-use rootward::{Frames, HotFunction, Overhead, Party, Sampling, Summary, Waits, printable};
+use rootward::{Frames, HotFunction, Party, Summary, Waits, printable};
 use rootward_profile::Profile;
 
 use crate::stacks::{SHOWN_FRAMES, call_path, shortened};
 
 const SHOWN_STACKS: usize = 5;
 
-/// `by` is the key of the label that a trace was asked for.
-pub fn of_recording(
-    profile: &Profile,
-    summary: &Summary,
-    by: Option<&str>,
-    unnamed_on_purpose: bool,
-) -> String {
+/// What the command line says of the summary.
+pub struct Wanted<'a> {
+    /// The key of the label that a trace was asked for.
+    pub by: Option<&'a str>,
+    pub is_unnamed_on_purpose: bool,
+    pub is_verbose: bool,
+}
+
+pub fn of_recording(profile: &Profile, summary: &Summary, wanted: &Wanted<'_>) -> String {
     let mut text = format!(
         "\nRecorded {} for {:.2} s ({})\n",
         shortened(&summary.target),
         summary.seconds,
         printable(&summary.event)
     );
+    amount_rows(&mut text, summary);
+    if summary.events == 0 {
+        return text + why_no_stacks(summary) + &warnings(&summary.warnings);
+    }
+    quality_rows(&mut text, summary, wanted.is_unnamed_on_purpose);
+    if wanted.is_verbose {
+        details::rows(&mut text, summary);
+    }
+    text += &warnings(&summary.warnings);
+    if summary.sampling.is_some() && !wanted.is_unnamed_on_purpose {
+        text += match summary.waits {
+            Some(_) => "\nWall time, running or waiting:\n",
+            None => "\n",
+        };
+        text += &function_table(&summary.hottest);
+    }
+    match &summary.waits {
+        Some(waits) => text += &longest_waits(waits),
+        None if summary.heap.is_some() => text += &events::heap_stacks(profile),
+        None if summary.sampling.is_none() => text += &events::hits(profile, wanted.by),
+        None => {}
+    }
+    text + &missing_names(&summary.frames)
+}
+
+/// How much was recorded, in the mode's own unit.
+fn amount_rows(text: &mut String, summary: &Summary) {
     if let Some(heap) = &summary.heap {
-        events::heap_rows(&mut text, heap);
+        events::heap_rows(text, heap);
     }
     if let Some(waits) = &summary.waits {
         let (blocked, runnable) = (time(waits.blocked_seconds), time(waits.runnable_seconds));
-        row(
-            &mut text,
-            "Off CPU",
-            &format!("{blocked} blocked, {runnable} waiting for a CPU"),
-        );
-        let short = format!(
-            "{} waits, {} in all, have no stack",
-            waits.short_count,
-            time(waits.short_seconds)
-        );
-        if waits.short_count > 0 {
-            row(&mut text, "  short", &short);
+        let found = format!("{blocked} blocked, {runnable} waiting for a CPU");
+        row(text, "Off CPU", &found);
+        if let count @ 1.. = waits.short_count {
+            let total = time(waits.short_seconds);
+            let found = format!("{count} waits, {total} in all, have no stack");
+            row(text, "  short", &found);
         }
     }
     if summary.events == 0 {
-        text += match (&summary.waits, summary.cpu_seconds) {
-            (None, Some(_)) => {
-                "  There are no stacks: the target hardly ran. --off-cpu shows where it waits.\n"
-            }
-            _ if summary.heap.as_ref().is_some_and(|it| it.interval > 0) => {
-                "  There are no stacks: too little was allocated. Try --heap-interval 0.\n"
-            }
-            _ => "  There are no stacks: nothing of that kind happened in the target.\n",
-        };
-        return text + &warnings(&summary.warnings);
+        return;
     }
     if let Some(covered) = summary.cpu_seconds {
-        let used = summary
-            .command_cpu_seconds
-            .map(|used| format!("; the command used {used:.2} s"));
-        row(
-            &mut text,
-            "CPU time",
-            &format!("{covered:.2} s{}", used.unwrap_or_default()),
-        );
+        let found = match summary.command_cpu_seconds {
+            Some(used) => format!("{covered:.2} s sampled; the command used {used:.2} s"),
+            None => format!("{covered:.2} s sampled"),
+        };
+        row(text, "CPU time", &found);
     }
-    if let Some(sampling) = &summary.sampling {
-        sampling_rows(&mut text, sampling);
+    if let Some(count) = summary.sampling.as_ref().and_then(|it| it.occurrences) {
+        row(text, "Events", &format!("the samples stand for {count}"));
     }
+}
+
+fn why_no_stacks(summary: &Summary) -> &'static str {
+    match (&summary.waits, summary.cpu_seconds) {
+        (None, Some(_)) => {
+            "  There are no stacks: the target hardly ran. --off-cpu shows where it waits.\n"
+        }
+        _ if summary.heap.as_ref().is_some_and(|it| it.interval > 0) => {
+            "  There are no stacks: too little was allocated. Try --heap-interval 0.\n"
+        }
+        _ => "  There are no stacks: nothing of that kind happened in the target.\n",
+    }
+}
+
+/// How far the profile can be trusted, and what it cost.
+fn quality_rows(text: &mut String, summary: &Summary, is_unnamed_on_purpose: bool) {
     let (share, events) = (percent(summary.whole_share), summary.events);
     let whole = match summary.lacks_a_language {
         false => format!("{share} of {events} are whole"),
@@ -75,119 +103,25 @@ pub fn of_recording(
             format!("{share} of {events} reach their root, but a language's own frames are missing")
         }
     };
-    row(&mut text, "Stacks", &whole);
+    row(text, "Stacks", &whole);
     for (title, reasons) in [("  cut", &summary.cut), ("  lost", &summary.lost)] {
         for each in reasons {
-            row(
-                &mut text,
-                title,
-                &format!("{} ({}): {}", percent(each.share), each.count, each.reason),
-            );
+            let found = format!("{} ({}): {}", percent(each.share), each.count, each.reason);
+            row(text, title, &found);
         }
     }
-    let finished = &summary.finished;
-    let ways = format!(
-        "{} in BPF at once, {} after paging in, {} from snapshots",
-        finished.in_bpf, finished.deferred, finished.snapshot
-    );
-    let is_bpf = summary.engine == rootward::Engine::Bpf;
-    if is_bpf {
-        row(&mut text, "Walks", &ways);
-    }
-    if is_bpf || summary.overhead.walks > 0 {
-        row(&mut text, "Overhead", &overhead(&summary.overhead));
-    }
-    if finished.deferred > 0
-        || summary
-            .cut
-            .iter()
-            .any(|cut| cut.reason.contains("not in memory"))
-    {
-        row(&mut text, "Paging in", paging(&summary.paging_in));
-    }
-    let named = match unnamed_on_purpose {
+    let named = match is_unnamed_on_purpose {
         true => "`rootward report` names them".into(),
-        false => format!("{} named", percent(summary.frames.named_share)),
+        false => format!("{} have a name", percent(summary.frames.named_share)),
     };
-    row(
-        &mut text,
-        "Frames",
-        &format!(
-            "{} identified, {named}",
-            percent(summary.frames.identified_share)
-        ),
-    );
-    if summary.sampling.is_some() && !unnamed_on_purpose {
-        let title = summary
-            .waits
-            .as_ref()
-            .map(|_| "Wall time, running or waiting:\n");
-        text += &format!(
-            "\n{}{}",
-            title.unwrap_or(""),
-            function_table(&summary.hottest)
-        );
-    }
-    match &summary.waits {
-        Some(waits) => text += &longest_waits(waits),
-        None if summary.heap.is_some() => text += &events::heap_stacks(profile),
-        None if summary.sampling.is_none() => text += &events::hits(profile, by),
-        None => {}
-    }
-    text + &missing_names(&summary.frames) + &warnings(&summary.warnings)
-}
-
-fn overhead(overhead: &Overhead) -> String {
-    let share = overhead
-        .share
-        .map(|it| format!(", {} of the target's CPU time", percent(it)));
-    let mut text = format!(
-        "{} in walks{}",
-        time(overhead.seconds),
-        share.unwrap_or_default()
-    );
-    if overhead.longest_hook_seconds > 0.0 {
-        text += &format!(
-            "; the longest hook took {}",
-            time(overhead.longest_hook_seconds)
-        );
-    }
-    text
-}
-
-fn sampling_rows(text: &mut String, sampling: &Sampling) {
-    if let Some(missed @ 1..) = sampling.missed_ticks {
-        row(text, "  missed", &format!("{missed} more ticks never came"));
-    }
-    if sampling.passed_over > 0 {
-        let found = format!(
-            "costly stacks were walked less often, and stand for {} more samples",
-            sampling.passed_over
-        );
-        row(text, "Thinning", &found);
-    }
-    if let Some(count) = sampling.occurrences {
-        row(text, "Events", &format!("the samples stand for {count}"));
-    }
-    if let Some(exact) = sampling.exact_share {
-        let (exact, spliced, skid) = (percent(exact), sampling.spliced, sampling.skid);
-        let found = format!("{exact} marked exact by the CPU; {spliced} spliced, {skid} skid");
-        row(text, "Precision", &found);
-    }
-    if sampling.with_branches > 0 {
-        let found = format!("{} samples have records", sampling.with_branches);
-        row(text, "Branches", &found);
-    }
-}
-
-fn paging(way: &str) -> &str {
-    match way {
-        "task work" => "by task work, before each thread goes on",
-        "syscall exit" => "at syscall exit; a stack that may have changed by then is cut",
-        "uprobes only" => {
-            "this kernel allows it for uprobes only; Linux 6.18 and later, everywhere"
-        }
-        other => other,
+    row(text, "Frames", &named);
+    let overhead = &summary.overhead;
+    let cost = match overhead.share {
+        Some(share) => format!("{} of the target's CPU time", percent(share)),
+        None => format!("{} of the target's time", time(overhead.seconds)),
+    };
+    if overhead.walks > 0 {
+        row(text, "Overhead", &cost);
     }
 }
 

@@ -38,7 +38,7 @@ fn assert_finished(stacks: &Stacks, work: &str) {
 
 #[test]
 fn samples_are_whole_on_a_memfd_stack() {
-    let run = evicted(&["record"], &["memfd", "compute"]);
+    let run = evicted(&["record", "-v"], &["memfd", "compute"]);
     assert_finished(&run.stacks, "compute");
     assert!(run.stderr().contains("Paging in"));
     assert_eq!(

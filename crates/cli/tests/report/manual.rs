@@ -11,7 +11,8 @@ const PROJECT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// The README and the manual's pages, each with its text.
 fn pages() -> Vec<(PathBuf, String)> {
-    let entries = fs::read_dir(Path::new(PROJECT).join("docs")).unwrap();
+    let list = |folder| fs::read_dir(Path::new(PROJECT).join(folder)).unwrap();
+    let entries = ["docs", "docs/reference"].into_iter().flat_map(list);
     let paths = entries.map(|entry| entry.unwrap().path());
     let paths = paths.filter(|path| path.extension().is_some_and(|it| it == "md"));
     let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).unwrap());

@@ -6,16 +6,12 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, mpsc};
 
 use rootward_kernel::abi::{
-    Event, KEY_LOST_RING, KEY_RECORDED, MemoryRecord, Thread, ThreadStack, UserRecord, Weight,
-    WeightRecord,
+    Event, KEY_LOST_RING, KEY_RECORDED, MemoryRecord, Thread, ThreadStack, Weight, WeightRecord,
 };
-use rootward_kernel::{Change, Record, SideBandEvent, UserStack};
+use rootward_kernel::{Change, Record, SideBandEvent};
 use rootward_profile::{Profile, ValueType};
-use rootward_unwind::state::{
-    BLOCK_SIZE, CURSOR_AT_INSTRUCTION, Cursor, ITEM_TEXT, REGISTER_PC, REGISTER_SP,
-    RUNTIME_FIRST_LOCATOR,
-};
-use rootward_unwind::{Ending, Frame, Item};
+use rootward_unwind::Ending;
+use rootward_unwind::state::{BLOCK_SIZE, CURSOR_AT_INSTRUCTION, Cursor, REGISTER_PC, REGISTER_SP};
 use zerocopy::FromZeros;
 
 use super::Assembler;
@@ -43,31 +39,6 @@ fn on_thread(stack: u64, name: u8) -> ThreadStack {
 }
 
 impl Script {
-    /// Sends a stack whose frames, leaf first, are named by one letter each.
-    fn stack(&mut self, key: u64, letters: &str, ending: Ending, rest: u64) {
-        let text = |letter: char| {
-            let header = MemoryRecord {
-                key: letter.into(),
-                ..MemoryRecord::new_zeroed()
-            };
-            Record::Bytes(header, vec![letter as u8])
-        };
-        let frame = |letter: char| {
-            Frame::Item(Item::new(RUNTIME_FIRST_LOCATOR, 0, letter.into())).pack() | ITEM_TEXT
-        };
-        self.records.extend(letters.chars().map(text));
-        self.records.push(Record::User(Box::new(UserStack {
-            header: UserRecord {
-                key,
-                rest,
-                ..UserRecord::new_zeroed()
-            },
-            ending,
-            cursor: Cursor::new_zeroed(),
-            frames: letters.chars().map(frame).collect(),
-        })));
-    }
-
     fn hits(&mut self, key: u64, count: u64) {
         let event = Event {
             place: on_thread(key, b't'),

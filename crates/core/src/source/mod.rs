@@ -2,7 +2,7 @@
 
 pub(crate) mod bpf;
 pub(crate) mod perf;
-#[cfg(test)]
+#[cfg(any(test, feature = "replay"))]
 pub(crate) mod scripted;
 
 use std::path::PathBuf;

@@ -3,8 +3,11 @@
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
-use rootward_kernel::abi::{Weight, WeightRecord};
-use rootward_kernel::{Error, Record, SideBandEvent};
+use rootward_kernel::abi::{MemoryRecord, UserRecord, Weight, WeightRecord};
+use rootward_kernel::{Error, Record, SideBandEvent, UserStack};
+use rootward_unwind::state::{Cursor, ITEM_TEXT, RUNTIME_FIRST_LOCATOR};
+use rootward_unwind::{Ending, Frame, Item};
+use zerocopy::FromZeros;
 
 use crate::lock;
 use crate::pipeline::Source;
@@ -16,6 +19,33 @@ pub(crate) struct Script {
     pub(crate) changes: Vec<SideBandEvent>,
     pub(crate) weights: Vec<WeightRecord>,
     pub(crate) overflow: Weight,
+}
+
+impl Script {
+    /// Sends a stack whose frames, leaf first, are named by one letter each.
+    pub(crate) fn stack(&mut self, key: u64, letters: &str, ending: Ending, rest: u64) {
+        let text = |letter: char| {
+            let header = MemoryRecord {
+                key: letter.into(),
+                ..MemoryRecord::new_zeroed()
+            };
+            Record::Bytes(header, letter.to_string().into())
+        };
+        let frame = |letter: char| {
+            Frame::Item(Item::new(RUNTIME_FIRST_LOCATOR, 0, letter.into())).pack() | ITEM_TEXT
+        };
+        self.records.extend(letters.chars().map(text));
+        self.records.push(Record::User(Box::new(UserStack {
+            header: UserRecord {
+                key,
+                rest,
+                ..UserRecord::new_zeroed()
+            },
+            ending,
+            cursor: Cursor::new_zeroed(),
+            frames: letters.chars().map(frame).collect(),
+        })));
+    }
 }
 
 impl Source for Arc<Mutex<Script>> {

@@ -1,4 +1,4 @@
-//! Function, inline chain and line against llvm-symbolizer. docs/names.md explains each difference.
+//! Function, inline chain and line against llvm-symbolizer. See docs/reference/names.md.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -6,7 +6,8 @@
 #include "sources.h"
 
 // These offsets hold from Perl 5.36 to 5.44, with threads. In a PERL_SI:
-enum { PERL_CONTEXTS = 8, PERL_OUTER_INFO = 16, PERL_TOP = 32, PERL_INFO_TYPE = 44 };
+enum { PERL_CONTEXTS = 8, PERL_OUTER_INFO = 16, PERL_TOP = 32, PERL_TOP_CALL = 40 };
+enum { PERL_INFO_TYPE = 44 };
 // In a PERL_CONTEXT:
 enum { PERL_OLD_COP = 16, PERL_RETURN_OP = 48, PERL_CV = 72, PERL_CONTEXT_SIZE = 104 };
 // In a COP. Its sequence number tells it from a later one at its address.
@@ -30,6 +31,7 @@ enum {
     PERL_CX_TYPES = 15
 };
 enum { PERL_MULTICALL = 0x10, PERL_EVAL_BLOCK = 0x40, PERL_IN_REGEXP = 0x40, PERL_FAKE_SUB = 0x80 };
+enum { PERL_TRY = 0x80 };
 enum { PERL_SORT_INFO = 3, PERL_NAMED = 0x8000, PERL_LEXICAL = 0x10000, PERL_HAS_AUX = 0x2000000 };
 // An SV's type is in the low byte of its flags.
 enum { PERL_TYPE_CV = 13, PERL_TYPE_FORMAT = 14 };
@@ -136,6 +138,27 @@ RW_FUNCTION int rw_perl_is_running(Walk *walk, uint64_t sub) {
            (uint32_t)rw_guess(walk, rw_guess(walk, sub, 0), PERL_CV_DEPTH);
 }
 
+// Whether the context looks like a call's, but is none: a `try` block, or one that is half made.
+// A context is on the stack before its fields are set, and until then has those of an earlier one.
+// The index of the innermost call moves only after that: see cx_pusheval() and cx_pushsub().
+RW_FUNCTION int rw_perl_passes_over(Walk *walk, uint64_t context) {
+    if (!walk)
+        return false;
+    PerlState *state = perl_state(walk);
+    uint8_t flags = rw_word_at(walk, context), type = flags & PERL_CX_TYPES;
+    if (type < PERL_CX_SUB || type > PERL_CX_EVAL)
+        return false;
+    if (type == PERL_CX_EVAL && flags & PERL_TRY)
+        return true;
+    if ((int32_t)rw_word_at(walk, state->info + PERL_TOP_CALL) >= (int64_t)state->left)
+        return false;
+    // The call may be ending instead, and then the current statement is still the callee's.
+    bool is_block = type == PERL_CX_EVAL && flags & PERL_EVAL_BLOCK;
+    if (!is_block && state->statement != rw_word_at(walk, context + PERL_OLD_COP))
+        state->statement = 0;
+    return true;
+}
+
 // Whether this is the context of a sort block, or of code in a regular expression.
 RW_FUNCTION int rw_perl_is_block(Walk *walk, uint64_t context) {
     if (!walk)
@@ -171,6 +194,8 @@ RW_INLINE Ending perl_take_step(Walk *walk) {
         uint64_t context =
             rw_word_at(walk, state->info + PERL_CONTEXTS) + --state->left * PERL_CONTEXT_SIZE;
         uint8_t flags = rw_word_at(walk, context), type = flags & PERL_CX_TYPES;
+        if (rw_perl_passes_over(walk, context))
+            return ENDING_STEPPED;
         // Code in a regular expression has an evaluator, but belongs to the sub around it.
         if (type == PERL_CX_SUB && flags & PERL_FAKE_SUB)
             return rw_keep_value(walk, SOURCE_RUN_END, 0);

@@ -1,35 +1,14 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
-// Python's part of a walk: its state, its reads, and the keys of its frames.
+// The keys of Python's frames.
 //
 // A key is a hash of names and lines, never of addresses alone, since code objects are freed and
 // their memory is reused. The names go to user space at first sight, while they exist.
 #pragma once
 
-#include "abi.h"
-#include "runtime.h"
+#include "fingerprint.h"
 
 // The most bytes that are read of a name.
 #define PYTHON_NAME_LIMIT 1024
-
-// Each call of the evaluation function executes a "run" of Python frames, and has an "anchor": a
-// structure on the C stack. The anchor is the call's `cframe`, or from 3.13 the run's last frame.
-struct python_state {
-    // The next run: its first frame, its anchor, and the frame after its last.
-    uint64_t frame, anchor, end;
-    // The PyThreadState (during a search, the last one tried), and its interpreter.
-    uint64_t thread, interpreter;
-    // A hash of the native frames that last stood between two Python frames.
-    uint64_t last_between;
-    uint8_t phase, has_matched, has_shown, has_searched, has_subinterpreters;
-};
-
-typedef struct python_state PythonState;
-typedef const PythonLayout PythonOffsets;
-
-#define python_state(walk) rw_state_as(PythonState, walk)
-#define python_layout(walk) rw_constants_as(PythonLayout, walk)
-
-#define PYTHON_READ(walk, object, field) rw_word_at(walk, (object) + python_layout(walk)->field)
 
 // From 3.14, a reference to a frame's code has flags in these bits.
 #define PYTHON_REFERENCE_FLAGS 3ull
@@ -112,7 +91,7 @@ RW_FUNCTION uint64_t rw_python_read_code(Walk *walk, uint64_t code, uint64_t ide
 // The offset of the frame's instruction in its bytecode. It is negative before the first.
 RW_INLINE int64_t python_offset(Walk *walk, uint64_t frame, uint64_t code) {
     PythonOffsets *layout = python_layout(walk);
-    uint64_t instruction = PYTHON_READ(walk, frame, frame_instruction);
+    uint64_t instruction = PYTHON_FIELD(walk, frame, frame_instruction);
     if (!layout->code_bytecode)
         return 2ll * (int32_t)instruction;
     uint32_t copy = layout->frame_copy ? PYTHON_READ(walk, frame, frame_copy) : 0;
@@ -125,24 +104,31 @@ Ending rw_python_look_at_self(Walk *walk, uint64_t frame, uint64_t role);
 
 RW_INLINE Ending python_keep_frame(Walk *walk, uint64_t frame) {
     PythonState *state = python_state(walk);
-    uint64_t code = PYTHON_READ(walk, frame, frame_code) & ~PYTHON_REFERENCE_FLAGS;
+    uint64_t code = PYTHON_FIELD(walk, frame, frame_code) & ~PYTHON_REFERENCE_FLAGS;
     int64_t offset = python_offset(walk, frame, code);
-    // Without `co_version`, a cached key is valid for this walk only, as the object may be freed.
-    // Each interpreter numbers versions from the start, so with subinterpreters they are not
-    // unique.
+    // The object may have been freed since a key was cached for it. Each interpreter numbers
+    // versions from the start, so with subinterpreters they are not unique.
     bool has_version = python_layout(walk)->code_version && !state->has_subinterpreters;
     uint32_t version = has_version ? PYTHON_READ(walk, code, code_version) : 0;
-    uint64_t life = version ? walk->cursor.address_space << 32 | version : walk->room.walk_id;
+    uint64_t life = version ? walk->cursor.address_space << 32 | version
+                            : python_fingerprint(walk, code) ?: walk->room.walk_id;
     uint64_t identity = rw_mix(rw_mix(rw_mix(0, code), life), walk->room.generation) | FRAME_ITEM;
+    uint64_t place = rw_mix(identity, offset) | FRAME_ITEM;
+    Memo *known = rw_memo(walk, place);
+    if (rw_likely(known->key == place))
+        return rw_keep_value(walk, PYTHON_FRAME, known->value);
+
     const Memo *memo = rw_memo(walk, identity);
     uint64_t key = memo->key == identity ? memo->value : rw_python_read_code(walk, code, identity);
     RW_TRY(walk->room.failure);
     if (rw_unlikely(key & PYTHON_ROLES))
         RW_TRY(rw_python_look_at_self(walk, frame, key & PYTHON_ROLES));
 
+    bool is_settled = memo->key == identity && !(key & PYTHON_ROLES);
     walk->room.bytes[0] = key;
     walk->room.bytes[1] = offset;
     key = rw_mix(key, offset) & RW_ITEM_VALUE_MASK;
-    rw_tell(walk, key, 2 * sizeof(uint64_t));
+    if (rw_tell(walk, key, 2 * sizeof(uint64_t)) && is_settled)
+        *known = (Memo){place, key};
     return rw_keep_value(walk, PYTHON_FRAME, key);
 }

@@ -63,7 +63,7 @@ RW_INLINE Ending python_search(Walk *walk) {
 
 RW_INLINE bool python_marks_call(Walk *walk, uint64_t frame) {
     return python_layout(walk)->frame_owner &&
-           (uint8_t)PYTHON_READ(walk, frame, frame_owner) >= PYTHON_OWNED_BY_C;
+           (uint8_t)PYTHON_FIELD(walk, frame, frame_owner) >= PYTHON_OWNED_BY_C;
 }
 
 // In 3.10 a run is one frame, after any suspended generators that `throw` has linked in.
@@ -95,7 +95,7 @@ RW_FUNCTION int rw_python_measure(Walk *walk) {
             state->anchor = 0;
             return true;
         }
-        state->end = PYTHON_READ(walk, frame, frame_previous);
+        state->end = PYTHON_FIELD(walk, frame, frame_previous);
         if (python_ends_run(walk, frame)) {
             state->anchor = python_layout(walk)->thread_cframe ? state->anchor : frame;
             return true;
@@ -194,7 +194,7 @@ RW_INLINE Ending python_show_one(Walk *walk) {
     uint64_t frame = state->frame;
     if (!frame)
         return ENDING_RUNTIME_LOST;
-    state->frame = PYTHON_READ(walk, frame, frame_previous);
+    state->frame = PYTHON_FIELD(walk, frame, frame_previous);
     if (python_marks_call(walk, frame))
         return ENDING_STEPPED;
     // Compilers reorder the stores that link and unlink a frame. In between, its link to its caller

@@ -1,6 +1,6 @@
 //! Reads what the BPF programs and perf have left in their rings and maps.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex};
 
 use rootward_kernel::abi::{Weight, WeightRecord};
@@ -55,7 +55,11 @@ impl Rings {
 
 impl Source for Rings {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        Vec::from_iter(self.side_band.descriptors().chain([self.records.as_fd()]))
+        Vec::from_iter(
+            self.side_band
+                .descriptors()
+                .chain(self.records.descriptors()),
+        )
     }
 
     fn take_records(&mut self, limit: usize) -> (Vec<Record>, bool) {

@@ -18,8 +18,11 @@
 #define RW_PRESERVED_MASK 0xf048u
 #define RW_SAVED_FP 1
 
-// There are too few for a shortcut to pay.
-RW_INLINE bool rw_saves_no_more(const Rule *rule, int index) { return false; }
+// Whether the rule saves none of them from `index` on. Most functions save at most two.
+RW_INLINE bool rw_saves_no_more(const Rule *rule, int index) {
+    const uint64_t none = SAVED_UNCHANGED * 0x0001000100010001ull;
+    return index == 2 && rw_load((const uint8_t *)rule->saved + 4) == none;
+}
 
 // The kernel's ucontext holds r8-r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp and rip from byte 40.
 RW_INLINE uint64_t rw_signal_slot(uint32_t number) {

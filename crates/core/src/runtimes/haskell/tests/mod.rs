@@ -223,7 +223,7 @@ fn record_on(input: &str, command: &[&str]) -> Stacks {
 
 #[test]
 fn pandoc_is_whole_and_named() {
-    let text = include_str!("../../../../../../docs/names.md").repeat(40);
+    let text = include_str!("../../../../../../docs/reference/names.md").repeat(40);
     let stacks = record_on(&text, &["pandoc", "-f", "markdown", "-o", "out.html"]);
     let is_reader = |frame: &String| frame.starts_with("Text.Pandoc.Readers.Markdown.");
     let reading = stacks.filter(|frames| frames.iter().any(is_reader));

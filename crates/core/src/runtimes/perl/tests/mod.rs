@@ -7,6 +7,7 @@ use crate::skid::{share_true_at_either_end, step_through};
 
 with_interpreters!("/usr/bin/perl", ["perl5.44/bin/perl"];
     chains_are_exact_through_sort_eval_xs_and_replaced_subs,
+    a_call_that_is_half_made_has_no_frame,
     a_blocked_process_shows_its_subs,
     a_thread_has_its_subs_in_order_around_a_regular_expression,
     pod2man_is_whole_and_named
@@ -41,6 +42,24 @@ fn chains_are_exact_through_sort_eval_xs_and_replaced_subs(perl: &Interpreter) {
         ],
     );
     assert!(stacks.under("main::red").total() > 0 && stacks.under("main::tan").total() > 0);
+}
+
+/// The three take turns at one place on the stack of contexts, so each finds the last one's fields.
+fn a_call_that_is_half_made_has_no_frame(perl: &Interpreter) {
+    let code = "use feature 'try'; no warnings; sub called { 1 } sub work {\n\
+        called();\n\
+        eval { $_ };\n\
+        try { $_ } catch ($error) {}\n\
+        } work() for 1 .. 4e6";
+    let stacks = perl.record("record -F 9999", &["-e", code]).stacks;
+    for (callee, caller) in [
+        ("main::called", "main::work (-e:2)"),
+        ("(eval)", "main::work (-e:3)"),
+    ] {
+        let all = stacks.under(callee);
+        assert!(all.total() > 50, "{stacks}");
+        assert_eq!(all.with(caller).total(), all.total(), "{all}");
+    }
 }
 
 fn a_blocked_process_shows_its_subs(perl: &Interpreter) {
