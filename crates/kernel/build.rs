@@ -17,6 +17,7 @@ fn main() -> ExitCode {
     run(|out| {
         let shared = [
             "src/abi.rs",
+            "src/record_abi.rs",
             "src/sample_abi.rs",
             "src/probe_abi.rs",
             "src/heap_abi.rs",

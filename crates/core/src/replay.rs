@@ -157,7 +157,8 @@ impl Machine {
             assembler.add_samples(&it.event.place, count, &[count], &it.times);
         }
         assembler.add_losses(batch.losses, |lost| vec![lost.count]);
-        let (profile, summary) = assembler.finish(Vec::new());
+        let (mut profile, summary) = assembler.finish(Vec::new());
+        profile.resolution = profile.resolution.max(batch.resolution);
         let traffic = *lock(&traffic);
         Ok((traffic, profile, summary))
     }

@@ -3,16 +3,13 @@
 //! The layouts are those of `moduledata`, `_func` and `inlinedCall` in Go's `runtime` package, from
 //! 1.18 on.
 
-use std::ffi::CStr;
-
 use gimli::Reader;
 use object::{LittleEndian as LE, elf};
 
-use crate::{ElfAddress, ElfFile, FileOffset, Section};
+use crate::{ElfAddress, ElfFile, FileOffset, Section, c_string};
 
 /// The most that is read of each part of the table, and of any one name.
 const PART_LIMIT: u64 = 2 << 30;
-const NAME_LIMIT: usize = 16 << 10;
 
 /// The indexes of words in `moduledata`. A slice takes three: address, length and capacity.
 mod word {
@@ -299,12 +296,6 @@ impl<'a> Function<'a> {
         let site = u32_at(call, self.table.layout.call_name + 4)? as u64;
         (site < self.size).then_some((name, site))
     }
-}
-
-fn c_string(bytes: &[u8], start: usize) -> Option<&[u8]> {
-    let rest = bytes.get(start..)?;
-    let name = CStr::from_bytes_until_nul(&rest[..rest.len().min(NAME_LIMIT)]);
-    Some(name.ok()?.to_bytes())
 }
 
 fn layout(header: &[u8]) -> Option<Layout> {

@@ -14,6 +14,7 @@ pub mod go;
 mod identity;
 mod signature;
 mod source;
+mod strings;
 
 pub use address::{ElfAddress, FileOffset};
 pub use arch::{Abi, Architecture, Relocation};
@@ -22,3 +23,4 @@ pub use file::{ElfFile, Section, Segment, inflation_limit};
 pub use identity::Identity;
 pub use signature::{Location, Parameter, Signature, ValueKind};
 pub use source::Source;
+pub use strings::{NAME_LIMIT, c_string};

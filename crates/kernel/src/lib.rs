@@ -30,6 +30,7 @@ mod probe;
 pub mod probe_abi;
 mod probe_plan;
 mod rate_limit;
+mod record_abi;
 mod records;
 mod release;
 pub mod sample_abi;

@@ -25,16 +25,7 @@ pub(crate) enum Style {
     Native,
     Inlined,
     Kernel,
-    Haskell,
-    Python,
-    Java,
-    JavaScript,
-    Perl,
-    Php,
-    Ruby,
-    Erlang,
-    Dotnet,
-    Lua,
+    In(Language),
     Jit,
     Waker,
     WakerKernel,
@@ -77,7 +68,7 @@ impl<'a> GraphFrame<'a> {
     /// A shorter name for narrow boxes: printable, and with `<…>` for generic arguments.
     pub fn brief_name(&self) -> Cow<'_, str> {
         let name = printable(&self.name);
-        match self.style != Style::Haskell && name.contains('<') {
+        match self.style != Style::In(Language::Haskell) && name.contains('<') {
             true => without_generics(&name).map_or(name, Cow::Owned),
             false => name,
         }
@@ -87,8 +78,10 @@ impl<'a> GraphFrame<'a> {
     /// [`brief_name`](Self::brief_name). A box too narrow for that name drops this part first.
     pub fn scope<'n>(&self, name: &'n str) -> &'n str {
         let end = match self.style {
-            Style::Thread | Style::Python | Style::Jit | Style::Cut | Style::Lost => 0,
-            Style::Haskell => {
+            Style::Thread | Style::In(Language::Python) | Style::Jit | Style::Cut | Style::Lost => {
+                0
+            }
+            Style::In(Language::Haskell) => {
                 let parts = name.split_inclusive('.');
                 let is_module =
                     |part: &&str| part.starts_with(char::is_uppercase) && part.ends_with('.');
@@ -110,34 +103,31 @@ impl<'a> GraphFrame<'a> {
 }
 
 impl Style {
-    /// In the order of their discriminants.
-    pub const ALL: [Style; 20] = [
-        Self::Thread,
-        Self::Native,
-        Self::Inlined,
-        Self::Kernel,
-        Self::Haskell,
-        Self::Python,
-        Self::Java,
-        Self::JavaScript,
-        Self::Perl,
-        Self::Php,
-        Self::Ruby,
-        Self::Erlang,
-        Self::Dotnet,
-        Self::Lua,
-        Self::Jit,
-        Self::Waker,
-        Self::WakerKernel,
-        Self::Cut,
-        Self::Lost,
-        Self::Marker,
-    ];
+    /// In the legend's order.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let first = [Self::Thread, Self::Native, Self::Inlined, Self::Kernel];
+        let last = [
+            Self::Jit,
+            Self::Waker,
+            Self::WakerKernel,
+            Self::Cut,
+            Self::Lost,
+            Self::Marker,
+        ];
+        first
+            .into_iter()
+            .chain(Language::ALL.map(Self::In))
+            .chain(last)
+    }
+
+    /// Its place in that order.
+    pub fn index(self) -> usize {
+        Self::all().take_while(|&it| it != self).count()
+    }
 
     fn of(frame: &DisplayFrame) -> Self {
         if let Some(language) = frame.language {
-            // The languages' styles stand together, in the languages' own order.
-            return Self::ALL[Self::Haskell as usize + language as usize];
+            return Self::In(language);
         }
         match frame.kind {
             Some(CodeKind::Kernel) => Self::Kernel,
@@ -163,7 +153,7 @@ impl Style {
             Self::Cut => "cut stack",
             Self::Lost => "lost",
             Self::Marker => "marker",
-            language => Language::ALL[language as usize - Self::Haskell as usize].name(),
+            Self::In(language) => language.name(),
         }
     }
 
@@ -175,16 +165,16 @@ impl Style {
             Self::Native => &["#f7ab66", "#f59d62", "#f9b872", "#f3a476", "#f6b15a"],
             Self::Inlined => &["#fbe2a4", "#f9db92", "#fce8b4"],
             Self::Kernel => &["#8dbdee", "#7fb2e8", "#9cc8f2"],
-            Self::Haskell => &["#c6aeee", "#bba1e8", "#d1bdf3"],
-            Self::Python => &["#93d3a0", "#84c994", "#a5dcab"],
-            Self::Java => &["#a8d97f", "#9bd070", "#b5e090"],
-            Self::JavaScript => &["#efb3d2", "#e9a6c9", "#f3c0da"],
-            Self::Perl => &["#d9c3a0", "#d1b992", "#e1cdae"],
-            Self::Php => &["#b4b9ea", "#a8aee4", "#c0c4f0"],
-            Self::Ruby => &["#f5aaa8", "#f19d9b", "#f8b8b6"],
-            Self::Erlang => &["#e6a9e6", "#df9cdf", "#ecb7ec"],
-            Self::Dotnet => &["#d3c4f7", "#c9b7f3", "#dcd0fa"],
-            Self::Lua => &["#9fdcf0", "#90d4ea", "#aee3f4"],
+            Self::In(Language::Haskell) => &["#c6aeee", "#bba1e8", "#d1bdf3"],
+            Self::In(Language::Python) => &["#93d3a0", "#84c994", "#a5dcab"],
+            Self::In(Language::Java) => &["#a8d97f", "#9bd070", "#b5e090"],
+            Self::In(Language::JavaScript) => &["#efb3d2", "#e9a6c9", "#f3c0da"],
+            Self::In(Language::Perl) => &["#d9c3a0", "#d1b992", "#e1cdae"],
+            Self::In(Language::Php) => &["#b4b9ea", "#a8aee4", "#c0c4f0"],
+            Self::In(Language::Ruby) => &["#f5aaa8", "#f19d9b", "#f8b8b6"],
+            Self::In(Language::Erlang) => &["#e6a9e6", "#df9cdf", "#ecb7ec"],
+            Self::In(Language::Dotnet) => &["#d3c4f7", "#c9b7f3", "#dcd0fa"],
+            Self::In(Language::Lua) => &["#9fdcf0", "#90d4ea", "#aee3f4"],
             Self::Jit => &["#cbdb76", "#bfd168", "#d6e38c"],
             Self::Waker => &["#6fcdc3", "#61c3b9", "#7dd4ca"],
             Self::WakerKernel => &["#b7e6e4", "#aadfdd", "#c3ebe9"],

@@ -174,7 +174,7 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
                 "baseScale": base_scale(profile, &each.name),
             })
         });
-    let styles = Style::ALL.map(|style| {
+    let styles = Style::all().map(|style| {
         let is_kernel = matches!(style, Style::Kernel | Style::WakerKernel);
         json!({ "label": style.label(), "fills": style.fills(), "ink": style.ink(), "isKernel": is_kernel })
     });
@@ -228,9 +228,9 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         "changeColours": {
             "same": graph::SAME_FILL, "more": graph::MORE_FILL, "less": graph::LESS_FILL, "ink": graph::DARK_INK,
         },
-        "styles": styles,
-        "threadStyle": Style::Thread as u8,
-        "cutStyle": Style::Cut as u8,
+        "styles": Vec::from_iter(styles),
+        "threadStyle": Style::Thread.index(),
+        "cutStyle": Style::Cut.index(),
         "divider": frames.iter().position(|frame| frame.is_divider()),
         "modules": Vec::from_iter(modules.iter().map(|module| printable(module))),
         "files": Vec::from_iter(files.iter().map(|file| printable(file))),
@@ -239,7 +239,7 @@ fn tables(profile: &Profile, stacks: &Stacks<Site>) -> serde_json::Value {
         "frameName": names,
         "frameBrief": Vec::from_iter(shorter),
         "frameScope": Vec::from_iter(scopes),
-        "frameStyle": Vec::from_iter(frames.iter().map(|frame| frame.style as u8)),
+        "frameStyle": Vec::from_iter(frames.iter().map(|frame| frame.style.index())),
         "frameShade": Vec::from_iter(frames.iter().map(|frame| frame.shade())),
         "frameModule": Vec::from_iter(frames.iter().map(|frame| modules.get_index_of(frame.module))),
         "frameIsSystem": Vec::from_iter(are_system_code),

@@ -126,7 +126,7 @@ pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
                 .iter()
                 .any(|span| stacks.frames[span.frame as usize].style == *style)
         };
-        let styles = Style::ALL.into_iter().filter(is_drawn);
+        let styles = Style::all().filter(is_drawn);
         styles
             .map(|style| (style.label(), style.fills()[0]))
             .collect()

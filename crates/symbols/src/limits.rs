@@ -1,13 +1,9 @@
 //! Reads that are bounded, whatever a file claims.
 
-use std::ffi::CStr;
-
 use rootward_elf::{ElfFile, Error, Section, inflation_limit};
 
 /// The most that is held in memory of any one section.
 pub(crate) const SECTION_LIMIT: u64 = 2 << 30;
-/// The most that is read of any one name.
-pub(crate) const NAME_LIMIT: usize = 16 << 10;
 /// The most that one file's compressed DWARF may take, all of which is held in memory.
 const INFLATED_LIMIT: u64 = 4 << 30;
 
@@ -28,11 +24,4 @@ pub(crate) fn check_inflation<'a>(
         return Err(Error::TooLarge { size, limit });
     }
     Ok(())
-}
-
-/// The bytes before the first NUL at or after `start`.
-pub(crate) fn c_string(bytes: &[u8], start: usize) -> Option<&[u8]> {
-    let rest = bytes.get(start..)?;
-    let name = CStr::from_bytes_until_nul(&rest[..rest.len().min(NAME_LIMIT)]);
-    Some(name.ok()?.to_bytes())
 }

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use object::elf;
-use rootward_elf::{ElfFile, Identity};
+use rootward_elf::{ElfFile, Identity, c_string};
 use rustc_hash::FxHashMap;
 
-use crate::limits::c_string;
 use crate::root::{RootedPath, SYSTEM_DEBUG_DIR};
 use crate::{Options, Subject, vdso};
 

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use object::{LittleEndian as LE, elf};
-use rootward_elf::{ElfFile, Relocation, Section};
+use rootward_elf::{ElfFile, Relocation, Section, c_string};
 use rustc_hash::FxHashMap;
 
 use crate::arch::{self, Callee};
-use crate::limits::{c_string, read_section};
+use crate::limits::read_section;
 use crate::symbol_table::{SymbolTable, read_table, section_of_kind, symbols_in};
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];

@@ -6,11 +6,11 @@ use std::io::Read;
 use std::ops::Range;
 
 use object::{LittleEndian as LE, elf};
-use rootward_elf::{ElfFile, Error, Section, inflation_limit};
+use rootward_elf::{ElfFile, Error, Section, c_string, inflation_limit};
 
 use crate::demangle::without_version;
 use crate::function_bounds::FunctionBounds;
-use crate::limits::{c_string, read_section};
+use crate::limits::read_section;
 use crate::range_map::RangeMap;
 use crate::sectionless::dynamic_symbols;
 

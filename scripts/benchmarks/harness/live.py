@@ -50,6 +50,12 @@ def build_both_ways(name: str, ending: str = ".c") -> tuple[Path, Path]:
     return plain, framed
 
 
+def build_go(name: str) -> Path:
+    subprocess.run(["go", "build", "-o", name, PROGRAMS / f"{name}.go"], check=True,
+                   env=os.environ | {"GOCACHE": str(Path("go-cache").resolve())})
+    return Path(name).resolve()
+
+
 @contextmanager
 def started(command: Command, **options: Any) -> Iterator[subprocess.Popen[str]]:
     """A process that ends with the block at the latest, as do its children."""

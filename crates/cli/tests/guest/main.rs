@@ -5,6 +5,7 @@ mod harness;
 
 mod cpus;
 mod identity;
+mod large;
 mod machine;
 mod mix;
 mod overload;

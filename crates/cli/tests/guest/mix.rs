@@ -11,7 +11,8 @@ use libbpf_rs::query::{MapInfoIter, ProgInfoIter};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::harness::{
-    Background, Cgroup, RECORDING, Run, force, in_guest, program, rootward, wait_until,
+    Background, Cgroup, RECORDING, Run, force, in_guest, java_in_its_jdk, program, rootward,
+    script, wait_until,
 };
 
 const RECORDERS: u64 = 3;
@@ -49,6 +50,7 @@ impl Loads {
             // Threads die with walks parked, and with task work on its way.
             format!("{evicted} memfd waker 100000 & sleep 1; kill -9 $!; wait $! || [ $? = 137 ]"),
             "cat /var/tmp/large; sleep 5".into(),
+            languages(),
         ];
         let again = |load| format!("(while :; do {load} || touch /var/tmp/harmed; done) &\n");
         let script = format!(
@@ -67,6 +69,29 @@ impl Loads {
             .stderr(Stdio::null());
         Self(shell.spawn().unwrap())
     }
+}
+
+/// A moment of each other runtime that a guest has.
+fn languages() -> String {
+    let scripts = [
+        ("perl", "pl"),
+        ("php", "php"),
+        ("ruby", "rb"),
+        ("luajit", "lua"),
+        ("node", "js"),
+    ];
+    let interpreted = scripts.map(|(runtime, ending)| {
+        format!(
+            "/usr/bin/{runtime} {} 1",
+            script(runtime, &format!("chains.{ending}"))
+        )
+    });
+    let [java, haskell, go] = ["java-chains", "hs-chain", "switches-go"].map(program);
+    let java = format!("{} -Xmx32m -cp {java} Chains 1", java_in_its_jdk());
+    let all = interpreted
+        .into_iter()
+        .chain([java, format!("{haskell} leaf 1"), go]);
+    Vec::from_iter(all).join(" && ")
 }
 
 impl Drop for Loads {
@@ -126,7 +151,12 @@ fn paths() -> &'static [&'static str] {
 
 /// Runs one rootward to one of its ends, and tells whether that was a kill.
 fn record_once(dice: &mut Dice, targets: &[String]) -> bool {
-    let line = format!("{} {}", dice.pick(&modes()), dice.pick(targets));
+    let mut line = format!("{} {}", dice.pick(&modes()), dice.pick(targets));
+    // The others take on each runtime as they meet it.
+    if dice.below(2) == 0 && !line.starts_with("branches") {
+        line += " --runtime ";
+        line += &Vec::from_iter(rootward::Runtimes::names()).join(",");
+    }
     let (fate, seconds) = (dice.below(8), Duration::from_millis(dice.below(40_000)));
     let path = *dice.pick(paths());
     println!("{line} {path}: fate {fate} after {seconds:?}");

@@ -60,6 +60,8 @@ pub struct Assembler<'a> {
     /// Whether the call graph has been given this profile's stacks.
     knows_calls: bool,
     generated: generated::Generated,
+    /// The key that was added last, and its stack.
+    last: Option<((u64, Origin), Resolved)>,
     summary: Summary,
     whole: u64,
     truncated: BTreeMap<&'static str, u64>,
@@ -134,6 +136,7 @@ impl<'a> Assembler<'a> {
             presented: Default::default(),
             knows_calls: false,
             generated: Default::default(),
+            last: None,
             summary: Summary::default(),
             whole: 0,
             truncated: BTreeMap::new(),
@@ -251,7 +254,11 @@ impl<'a> Assembler<'a> {
         values: &[u64],
         times: &Times,
     ) {
-        let stack = self.stack(place, origin);
+        let key = (place.stack, origin);
+        let stack = match self.last.take() {
+            Some((last, stack)) if last == key => stack,
+            _ => self.stack(place, origin),
+        };
         self.tally(&stack, None, count);
         let thread = if matches!(stack.outcome, Outcome::Lost(_)) {
             Thread::default()
@@ -259,11 +266,12 @@ impl<'a> Assembler<'a> {
             place.thread
         };
         self.tally_sample(&stack.sampled, count);
-        labels.extend(stack.labels);
+        labels.extend_from_slice(&stack.labels);
         let labels = self.label_set(&thread, &labels);
-        let branches = stack.sampled.branches;
+        let branches = stack.sampled.branches.iter().copied();
         self.builder
             .add_with(&stack.locations, labels, &signed(values), branches, times);
+        self.last = Some((key, stack));
     }
 
     fn add_stack(

@@ -6,10 +6,9 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use rootward_elf::FileOffset;
 use rootward_kernel::UserStack;
 use rootward_unwind::state::{BLOCK_SIZE, Descriptor, RED_ZONE, REGISTER_SP};
-use rootward_unwind::{Code, CodeFile, Ending, Process, Steps, Walker};
+use rootward_unwind::{Code, Ending, Process, Steps, Walker};
 use rustc_hash::FxHashMap;
 
 use super::Resolver;
@@ -197,11 +196,7 @@ impl Process for Trial<'_> {
                 Vec::new()
             },
             // The thread must not wait while a table is built.
-            file: owner.map(|owner| CodeFile {
-                id: owner.contents.id,
-                offset: FileOffset(mapping.range.start.wrapping_sub(owner.base)),
-                rules: owner.contents.rules_in_use().cloned(),
-            }),
+            file: owner.map(|it| it.code_file(mapping, it.contents.rules_in_use())),
         })
     }
 

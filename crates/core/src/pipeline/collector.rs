@@ -1,6 +1,6 @@
 //! The thread that empties the kernel's rings and count maps. It builds no tables, so it keeps up.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::mpsc::{Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +19,7 @@ use crate::modules::Opener;
 use crate::process::{Pages, ProcessLabels, ProcessTable, Processes};
 use crate::runtimes::{Programs, Question};
 use crate::store::{FinishedBy, HeapLedger, Stacks, UserFrames, Weights};
+use crate::support::Bell;
 use crate::{Error, lock, monotonic_ns};
 
 pub(super) const TURN_NS: u64 = 250_000_000;
@@ -91,7 +92,7 @@ pub(super) struct Waiting {
 
 impl Collector {
     /// Works until it is asked to stop. `bell` is readable when there are requests.
-    pub(super) fn run(mut self, requests: &Receiver<Request>, bell: &OwnedFd) -> Result<(), Error> {
+    pub(super) fn run(mut self, requests: &Receiver<Request>, bell: &Bell) -> Result<(), Error> {
         // Raise the priority, so that even under load a short-lived process's files open in time.
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
         let served = self.serve(requests, bell);
@@ -103,7 +104,7 @@ impl Collector {
         served.and(turned)
     }
 
-    fn serve(&mut self, requests: &Receiver<Request>, bell: &OwnedFd) -> Result<(), Error> {
+    fn serve(&mut self, requests: &Receiver<Request>, bell: &Bell) -> Result<(), Error> {
         let (mut next_turn, mut next_takeover) = (monotonic_ns() + self.turn_ns, 0);
         let (mut more, mut weighing) = (false, Vec::new());
         loop {
@@ -166,7 +167,7 @@ impl Collector {
         }
     }
 
-    fn wait(&self, bell: &OwnedFd, timeout_ns: u64) -> Result<(), Error> {
+    fn wait(&self, bell: &Bell, timeout_ns: u64) -> Result<(), Error> {
         let all = self.source.descriptors().into_iter().chain([bell.as_fd()]);
         let mut all: Vec<_> = all
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
@@ -180,7 +181,7 @@ impl Collector {
             Err(error) => return Err(Error::system("wait for the kernel's records", error)),
         }
         if all.last().is_some_and(|bell| !bell.revents().is_empty()) {
-            let _ = rustix::io::read(bell, &mut [0u8; 8]);
+            bell.silence();
         }
         Ok(())
     }

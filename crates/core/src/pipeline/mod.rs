@@ -11,7 +11,6 @@ mod source;
 mod unwinder;
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
@@ -20,7 +19,6 @@ use std::time::{Duration, Instant};
 use rootward_kernel::abi::{Thread, WeightRecord};
 use rootward_profile::Process;
 use rootward_unwind::{TableCache, Walker};
-use rustix::event::{EventfdFlags, eventfd};
 
 pub(crate) use self::capture::{Capturer, Sighting};
 pub(crate) use self::collector::Request;
@@ -34,6 +32,7 @@ use crate::modules::OpenedFile;
 use crate::process::{KnownFiles, Moment, ProcessLabels, ProcessTable, Processes, Watcher};
 use crate::runtimes::{Programs, RuntimeOptions, RuntimeSet};
 use crate::store::{Counted, HeapLedger, HeapSampling, Losses, Stacks, Weights};
+use crate::support::Bell;
 use crate::support::memory::MemoryBudget;
 use crate::symbolize::Symbolizer;
 use crate::{Error, Naming, Overhead, lock, monotonic_ns, spawn};
@@ -44,12 +43,12 @@ const PREPARATION_LIMIT: Duration = Duration::from_secs(3);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Sends requests to the collector. Dropping it stops that thread, and then the others.
-struct Requests(mpsc::Sender<Request>, Arc<OwnedFd>);
+struct Requests(mpsc::Sender<Request>, Arc<Bell>);
 
 impl Requests {
     fn send(&self, request: Request) {
         let _ = self.0.send(request);
-        let _ = rustix::io::write(&self.1, &1u64.to_ne_bytes());
+        self.1.ring();
     }
 }
 
@@ -225,9 +224,7 @@ impl Pipeline {
             unwinder: to_unwinder,
             waiting: Default::default(),
         };
-        let bell =
-            eventfd(0, EventfdFlags::CLOEXEC).map_err(|e| Error::system("make an eventfd", e))?;
-        let (bell, (requests, requested)) = (Arc::new(bell), mpsc::channel());
+        let (bell, (requests, requested)) = (Arc::new(Bell::new()?), mpsc::channel());
         let requests = Requests(requests, bell.clone());
         Ok(Self {
             collecting: spawn("collector", move || collector.run(&requested, &bell))?,

@@ -8,7 +8,7 @@ use rootward_elf::FileOffset;
 use rootward_kernel::UserStack;
 use rootward_kernel::abi::{QuestionRecord, RECORD_QUESTION, UserRecord};
 use rootward_unwind::state::Descriptor;
-use rootward_unwind::{Code, CodeFile, Ending, Process, Steps};
+use rootward_unwind::{Code, Ending, Process, Steps};
 
 use super::{Resolver, Unkeyed};
 use crate::process::live_stack::LiveMemory;
@@ -164,11 +164,9 @@ impl Process for SnapshotView<'_, '_> {
             });
         };
         let owner = self.owner(mapping);
-        let file = owner.as_ref().map(|owner| CodeFile {
-            id: owner.contents.id,
-            offset: FileOffset(mapping.range.start.wrapping_sub(owner.base)),
-            rules: self.known_files.rules(&owner.contents).cloned(),
-        });
+        let file = owner
+            .as_ref()
+            .map(|it| it.code_file(mapping, self.known_files.rules(&it.contents)));
         let programs = &self.resolver.programs;
         let find = || programs.claims(&begun.header, begun.cursor.address_space, space);
         let claims = match owner {

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use rootward_elf::FileOffset;
+use rootward_unwind::CodeFile;
 use rootward_unwind::{FileRules, TableCache};
 
 use super::maps_scan::MapsScans;
@@ -26,6 +28,17 @@ pub(crate) struct Owner {
     pub(crate) base: u64,
     /// Whether the mapping holds a copy of it, not the file itself.
     pub(crate) copied: bool,
+}
+
+impl Owner {
+    /// As the walker sees it through a mapping.
+    pub(crate) fn code_file(&self, mapping: &Mapping, rules: Option<&Arc<FileRules>>) -> CodeFile {
+        CodeFile {
+            id: self.contents.id,
+            offset: FileOffset(mapping.range.start.wrapping_sub(self.base)),
+            rules: rules.cloned(),
+        }
+    }
 }
 
 impl KnownFiles {

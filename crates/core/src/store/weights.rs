@@ -1,11 +1,12 @@
 //! The weights that have been taken from the kernel.
 
-use std::collections::hash_map::Entry;
 use std::time::Duration;
 
+use indexmap::map::Entry;
+use indexmap::{IndexMap, IndexSet};
 use rootward_kernel::abi::{Event, KEY_NONE, TIME_BUCKET_SHIFT, Weight, WeightRecord};
 use rootward_profile::{Occurrence, State, Timeline, Times};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
 use crate::store::Stacks;
 use crate::support::memory::LIMIT_REACHED;
@@ -28,8 +29,10 @@ pub(crate) struct Counted {
 
 #[derive(Default)]
 pub(crate) struct Weights {
-    /// Each with its number.
-    by_event: FxHashMap<Event, (u32, Weight)>,
+    /// Events without their stacks. There are far fewer of these, and they are large.
+    contexts: IndexSet<Event, FxBuildHasher>,
+    /// By stack and context. An event's number is its index here.
+    by_event: IndexMap<(u64, usize), Weight, FxBuildHasher>,
     /// Event N owns 2N for its `times`, and 2N + 1 for when it was `runnable`.
     times: Timeline,
     /// Whether hits have weights of their own, which their times then keep.
@@ -51,25 +54,27 @@ impl Weights {
     pub(crate) fn add(&mut self, record: &WeightRecord, stacks: &Stacks) {
         let WeightRecord {
             time_ns,
-            event,
+            mut event,
             weight,
             ..
         } = *record;
         self.events += weight.count;
         let (known, room) = (self.by_event.len(), stacks.budget.events());
-        let (number, sum) = match self.by_event.entry(event) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) if known < room && !stacks.is_shut_out(event.place.stack) => {
-                entry.insert((known as u32, Weight::default()))
-            }
-            Entry::Vacant(_) => return self.unkept += weight,
-        };
-        *sum += weight;
+        let stack = std::mem::take(&mut event.place.stack);
+        let (context, is_new) = self.contexts.insert_full(event);
+        let entry = self.by_event.entry((stack, context));
+        let number = entry.index() as u32;
+        if matches!(entry, Entry::Vacant(_)) && (known >= room || stacks.is_shut_out(stack)) {
+            self.contexts
+                .truncate(self.contexts.len() - usize::from(is_new));
+            return self.unkept += weight;
+        }
+        *entry.or_default() += weight;
         if time_ns == 0 {
             return;
         }
         self.has_buckets |= record.kind == 0;
-        let (owner, limit) = (2 * *number, room.min(MOST_OCCURRENCES));
+        let (owner, limit) = (2 * number, room.min(MOST_OCCURRENCES));
         if event.waker.stack == KEY_NONE {
             let occurrence = Occurrence {
                 amount: if self.keeps_amounts {
@@ -111,26 +116,28 @@ impl Weights {
         let bucket_ns = u64::from(std::mem::take(&mut self.has_buckets)) << TIME_BUCKET_SHIFT;
         let resolution = self.times.resolution().max(Duration::from_nanos(bucket_ns));
         let mut times = std::mem::take(&mut self.times).finish(2 * self.by_event.len());
-        let events =
-            std::mem::take(&mut self.by_event)
-                .into_iter()
-                .map(|(event, (number, weight))| {
-                    let mut take = |half, state| Times {
-                        state,
-                        all: std::mem::take(&mut times[2 * number as usize + half]),
-                    };
-                    let state = if event.waker.stack == KEY_NONE {
-                        State::Running
-                    } else {
-                        State::Blocked
-                    };
-                    Counted {
-                        event,
-                        weight,
-                        times: take(0, state),
-                        runnable: take(1, State::Runnable),
-                    }
-                });
-        (events.collect(), losses, resolution)
+        let contexts = std::mem::take(&mut self.contexts);
+        let numbered = std::mem::take(&mut self.by_event).into_iter().enumerate();
+        let mut events = Vec::from_iter(numbered.map(|(number, ((stack, context), weight))| {
+            let mut event = contexts[context];
+            event.place.stack = stack;
+            let mut take = |half, state| Times {
+                state,
+                all: std::mem::take(&mut times[2 * number + half]),
+            };
+            let state = match event.waker.stack {
+                KEY_NONE => State::Running,
+                _ => State::Blocked,
+            };
+            Counted {
+                event,
+                weight,
+                times: take(0, state),
+                runnable: take(1, State::Runnable),
+            }
+        }));
+        // Threads often share a stack, which then is resolved once.
+        events.sort_unstable_by_key(|it| it.event.place.stack);
+        (events, losses, resolution)
     }
 }

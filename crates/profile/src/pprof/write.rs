@@ -9,11 +9,42 @@ use rustc_hash::FxHashMap;
 
 use super::mappings::{MAPPING_BYTES, address, layout, program};
 use super::{NOTE_SEPARATOR, message, times};
-use crate::{BranchCount, CodeKind, Label, LabelValue, Profile};
+use crate::{BranchCount, CodeKind, Label, LabelValue, Profile, Sample};
+
+const SAMPLES_AT_ONCE: usize = 1024;
 
 pub(crate) fn write(profile: &Profile, out: &mut impl Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::new(2));
-    gzip.write_all(&to_message(profile).encode_to_vec())?;
+    let mut strings = Strings::default();
+    strings.shared("");
+    // `default_sample_type` is a string index, so types with equal names each need their own.
+    let sample_type = Vec::from_iter(profile.sample_types.iter().map(|it| message::ValueType {
+        name: strings.fresh(&it.name),
+        unit: strings.shared(&it.unit),
+    }));
+    let default_sample_type = sample_type
+        .get(profile.default_sample_type)
+        .map_or(0, |it| it.name);
+    let label_sets: Vec<Vec<_>> = (profile.label_sets.iter())
+        .map(|set| set.iter().map(|each| label(each, &mut strings)).collect())
+        .collect();
+
+    // Messages that follow one another read as one, so only a part need be in memory at a time.
+    let mut put = |part: message::Profile| gzip.write_all(&part.encode_to_vec());
+    put(message::Profile {
+        sample_type,
+        ..Default::default()
+    })?;
+    for part in profile.samples.chunks(SAMPLES_AT_ONCE) {
+        put(message::Profile {
+            sample: part.iter().map(|it| sample(it, &label_sets)).collect(),
+            ..Default::default()
+        })?;
+    }
+    put(message::Profile {
+        default_sample_type,
+        ..tables(profile, strings)
+    })?;
     gzip.finish().map(drop)
 }
 
@@ -40,22 +71,9 @@ impl<'a> Strings<'a> {
     }
 }
 
-fn to_message(profile: &Profile) -> message::Profile {
-    let mut strings = Strings::default();
-    strings.shared("");
-    // `default_sample_type` is a string index, so types with equal names each need their own.
-    let sample_type: Vec<_> = (profile.sample_types.iter())
-        .map(|value_type| message::ValueType {
-            name: strings.fresh(&value_type.name),
-            unit: strings.shared(&value_type.unit),
-        })
-        .collect();
+/// All that follows the samples.
+fn tables<'a>(profile: &'a Profile, mut strings: Strings<'a>) -> message::Profile {
     message::Profile {
-        default_sample_type: sample_type
-            .get(profile.default_sample_type)
-            .map_or(0, |t| t.name),
-        sample_type,
-        sample: samples(profile, &mut strings),
         mapping: mappings(profile, &mut strings),
         location: locations(profile),
         function: (1..)
@@ -100,22 +118,18 @@ fn to_message(profile: &Profile) -> message::Profile {
             })
             .collect(),
         string_table: strings.table,
+        ..Default::default()
     }
 }
 
-fn samples<'a>(profile: &'a Profile, strings: &mut Strings<'a>) -> Vec<message::Sample> {
-    let label_sets: Vec<Vec<_>> = (profile.label_sets.iter())
-        .map(|set| set.iter().map(|each| label(each, strings)).collect())
-        .collect();
-    (profile.samples.iter())
-        .map(|sample| message::Sample {
-            location_id: sample.stack.iter().copied().map(id_of).collect(),
-            value: sample.values.clone(),
-            label: label_sets[sample.labels as usize].clone(),
-            branches: sample.branches.iter().flat_map(branch).collect(),
-            state: sample.times.state as u32,
-        })
-        .collect()
+fn sample(sample: &Sample, label_sets: &[Vec<message::Label>]) -> message::Sample {
+    message::Sample {
+        location_id: sample.stack.iter().copied().map(id_of).collect(),
+        value: sample.values.clone(),
+        label: label_sets[sample.labels as usize].clone(),
+        branches: sample.branches.iter().flat_map(branch).collect(),
+        state: sample.times.state as u32,
+    }
 }
 
 fn branch(branch: &BranchCount) -> [u64; 8] {

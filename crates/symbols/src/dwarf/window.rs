@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, OnceLock};
 
-use rootward_elf::{ElfFile, FileOffset, Source};
+use rootward_elf::{ElfFile, FileOffset, NAME_LIMIT, Source, c_string};
 
 use super::Error;
-use crate::limits::{NAME_LIMIT, SECTION_LIMIT, c_string, read_section};
+use crate::limits::{SECTION_LIMIT, read_section};
 
 /// A file's size and time of last change.
 type Stamp = (u64, i64, i64);

@@ -13,7 +13,7 @@ enum { LUA_THREAD = 6, LUA_FUNCTION = 8, LUA_TYPE_SHIFT = 47 };
 // Below a frame's base are its function and a link. A link is the caller's pc, or else a distance
 // with one of these in its low three bits. A continuation has two more slots.
 enum { LUA_FUNCTION_SLOT = -16, LUA_LINK_SLOT = -8, LUA_CONTINUED_PC = -24, LUA_CONTINUER = -32 };
-enum { LUA_BY_C = 1, LUA_CONTINUED = 2, LUA_VARARG = 3, LUA_BY_PROTECTED_C = 5 };
+enum { LUA_BY_C = 1, LUA_CONTINUED = 2, LUA_VARARG = 3 };
 enum { LUA_FFI_CALLBACK = 1 };
 // The opcodes that push a frame.
 enum { LUA_FIRST_CALL = 65, LUA_LAST_CALL = 70 };

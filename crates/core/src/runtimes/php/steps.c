@@ -47,11 +47,13 @@ RW_FUNCTION uint64_t rw_php_tell_string(Walk *walk, uint64_t string) {
     return rw_tell_name(walk, &php_step(walk)->source, string + PHP_TEXT, size);
 }
 
-// The innermost frame's instruction is in a register, and is stored only before some calls.
+// The innermost frame's instruction is in a register, and is stored only before some calls. The
+// JIT's code does not keep it at all.
 RW_INLINE uint32_t php_line(Walk *walk, uint64_t frame, uint64_t function) {
     uint64_t opline = rw_word_at(walk, frame + PHP_OPLINE);
-    if (!php_state(walk)->is_past_leaf && !rw_is_in_generated_code(walk) &&
-        rw_register_or_zero(walk, PHP_FRAME_REGISTER) == frame) {
+    if (!php_state(walk)->is_past_leaf && rw_is_in_generated_code(walk))
+        return 0;
+    if (!php_state(walk)->is_past_leaf && rw_register_or_zero(walk, PHP_FRAME_REGISTER) == frame) {
         uint64_t live = rw_register_or_zero(walk, PHP_OPLINE_REGISTER);
         if (live - opline + PHP_OPLINE_REACH < 2 * PHP_OPLINE_REACH &&
             !((live - opline) % PHP_OP_SIZE))

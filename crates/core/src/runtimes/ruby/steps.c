@@ -21,6 +21,8 @@ enum { RUBY_CALLED_ID = 24, RUBY_OWNER = 32, RUBY_SPECIALS_ENTRY = 8 };
 typedef struct {
     // The next control frame, and the end of the outermost.
     uint64_t frame, end;
+    // Whether YJIT's code is running the next frame, which then has the pc of its last call.
+    uint8_t is_compiled;
     uint8_t has_begun;
 } RubyState;
 
@@ -88,7 +90,8 @@ RW_INLINE Ending ruby_keep_frame(Walk *walk, uint64_t frame, uint64_t environmen
         step->name = rw_word_at(walk, body + RUBY_LABEL);
         step->file = rw_word_at(walk, body + RUBY_PATH);
         step->file = rw_ruby_element(walk, step->file, 0) ?: step->file;
-        source->line = rw_ruby_line(walk, body, rw_word_at(walk, frame + RUBY_PC));
+        if (!ruby_state(walk)->is_compiled)
+            source->line = rw_ruby_line(walk, body, rw_word_at(walk, frame + RUBY_PC));
         key = rw_mix(rw_mix(key, body), rw_ruby_fingerprint(walk, step->name));
         key = rw_mix(key, rw_ruby_fingerprint(walk, step->file));
     }
@@ -107,8 +110,10 @@ RW_INLINE Ending ruby_keep_frame(Walk *walk, uint64_t frame, uint64_t environmen
 RW_INLINE Ending ruby_take_step(Walk *walk) {
     const RubyLayout *layout = ruby_layout(walk);
     RubyState *state = ruby_state(walk);
-    if (!rw_is_capturing(walk) && rw_is_in_generated_code(walk))
+    if (!rw_is_capturing(walk) && rw_is_in_generated_code(walk)) {
+        state->is_compiled = !state->has_begun;
         return ruby_leave_yjit(walk, &ruby_step(walk)->ahead);
+    }
     if (!state->has_begun) {
         uint64_t context =
             rw_word_at(walk, rw_thread_local(walk, layout->context_kind, layout->context));
@@ -131,6 +136,7 @@ RW_INLINE Ending ruby_take_step(Walk *walk) {
              : (flags & RUBY_MAGIC) == RUBY_DUMMY || state->frame >= state->end)
         return ENDING_STEPPED;
     RW_TRY(ruby_keep_frame(walk, frame, environment, is_c));
+    state->is_compiled = false;
     return !is_c && flags & RUBY_FINISHES ? rw_keep_value(walk, SOURCE_RUN_END, 0) : ENDING_STEPPED;
 }
 

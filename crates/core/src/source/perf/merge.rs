@@ -7,7 +7,7 @@ use rootward_kernel::abi::{Weight, WeightRecord};
 use rootward_kernel::{Change, Error, Record, SideBand, SideBandEvent};
 use rustc_hash::FxHashMap;
 
-use super::readers::{Shared, ring};
+use super::readers::Shared;
 use super::records::{Happening, What};
 use super::threads::Threads;
 use crate::monotonic_ns;
@@ -65,7 +65,7 @@ impl Source for Merger {
             .drain(..ripe)
             .for_each(|it| self.threads.apply(it));
         if !self.held.is_empty() {
-            ring(&self.shared.bell);
+            self.shared.bell.ring();
         }
         self.threads.read_sleepers();
         std::mem::take(&mut self.threads.copies)

@@ -14,11 +14,12 @@ use rootward_kernel::abi::Thread;
 use rootward_kernel::event::Plan;
 use rootward_kernel::{CopyRing, stand_by_on};
 use rootward_unwind::Walker;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::records::{Happening, Sample, What};
 use super::stops::Stops;
 use crate::pipeline::{Capturer, Sighting};
+use crate::support::Bell;
 use crate::{Error, lock, monotonic_ns, spawn};
 
 /// The collector is woken once a reader holds this much.
@@ -74,19 +75,10 @@ pub(super) struct Shared {
     /// `None` if the target decides how fast samples come.
     pub(super) frequency: Option<u32>,
     /// Readable when the collector should come.
-    pub(super) bell: OwnedFd,
+    pub(super) bell: Bell,
     alert_until_ns: AtomicU64,
     pub(super) capturer: OnceLock<Capturer>,
     pub(super) counts: Counts,
-}
-
-fn new_bell() -> Result<OwnedFd, Error> {
-    let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-    eventfd(0, flags).map_err(|error| Error::system("make an eventfd", error))
-}
-
-pub(super) fn ring(bell: &OwnedFd) {
-    let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
 }
 
 impl Shared {
@@ -103,7 +95,7 @@ impl Shared {
             frequency: plan
                 .filter(|it| it.is_paced())
                 .map(|it| it.frequency().max(1)),
-            bell: new_bell()?,
+            bell: Bell::new()?,
             alert_until_ns: 0.into(),
             capturer: OnceLock::new(),
             counts: Counts::default(),
@@ -136,7 +128,7 @@ impl Shared {
 
     /// Adds all that has happened so far, in no order.
     pub(super) fn take(&self, all: &mut Vec<Happening>) {
-        let _ = rustix::io::read(&self.bell, &mut [0u8; 8]);
+        self.bell.silence();
         all.append(&mut lock(&self.notices));
         for inbox in &self.inboxes {
             let inbox = &mut *lock(inbox);
@@ -149,7 +141,7 @@ impl Shared {
 
 /// Dropping it ends the threads.
 pub(super) struct Readers {
-    stop: Arc<OwnedFd>,
+    stop: Arc<Bell>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -157,7 +149,7 @@ impl Readers {
     pub(super) fn start(shared: &Arc<Shared>, capturer: Capturer) -> Result<Self, Error> {
         let capturer = shared.capturer.get_or_init(|| capturer);
         let mut readers = Self {
-            stop: new_bell()?.into(),
+            stop: Bell::new()?.into(),
             threads: Vec::new(),
         };
         for (index, inbox) in shared.inboxes.iter().enumerate() {
@@ -182,7 +174,7 @@ impl Readers {
     }
 
     pub(super) fn stop(&mut self) {
-        ring(&self.stop);
+        self.stop.ring();
         self.threads.drain(..).for_each(|it| drop(it.join()));
     }
 }
@@ -207,7 +199,7 @@ struct Reader {
 }
 
 impl Reader {
-    fn run(mut self, samples: &OwnedFd, stop: &OwnedFd) {
+    fn run(mut self, samples: &OwnedFd, stop: &Bell) {
         let shared = self.shared.clone();
         let inbox = &shared.inboxes[self.index];
         let (cpu, capacity) = {
@@ -220,7 +212,10 @@ impl Reader {
         });
         let (nap, mut may_nap) = (nap.try_into().ok(), false);
         loop {
-            let mut both = [stop, samples].map(|it| PollFd::new(it, PollFlags::IN));
+            let mut both = [
+                PollFd::new(stop, PollFlags::IN),
+                PollFd::new(samples, PollFlags::IN),
+            ];
             let _ = match may_nap {
                 true => poll(&mut both[..1], nap.as_ref()),
                 false => poll(&mut both, None),
@@ -279,7 +274,7 @@ impl Reader {
             self.watch_until_ns = monotonic_ns() + WATCH_NS;
         }
         if is_urgent || inbox.bytes > BATCH_BYTES {
-            ring(&self.shared.bell);
+            self.shared.bell.ring();
         }
         has_samples && monotonic_ns() > self.watch_until_ns
     }

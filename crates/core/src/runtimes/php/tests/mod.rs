@@ -53,6 +53,23 @@ fn chains_are_exact_with_opcache_and_each_jit() {
 }
 
 #[test]
+fn a_leaf_in_the_jits_code_never_has_the_line_of_its_last_call() {
+    let php = Interpreter::at("/usr/bin/php");
+    let path = php.workdir.path("loop.php");
+    let code = "<?php function work() { usleep(1);\nfor ($n = 0; $n < 1000000000; $n++); } work();";
+    std::fs::write(&path, code).unwrap();
+    let flags = "-dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M -dopcache.jit=function \
+        -dopcache.file_update_protection=0";
+    let words = Vec::from_iter(flags.split(' ').chain([&*path]));
+    let stacks = php.record("record", &words).stacks.under("work");
+    assert!(stacks.total() > 100, "{stacks}");
+    assert!(
+        stacks.share(&stacks.with("work (loop.php:1)")) < 0.02,
+        "{stacks}"
+    );
+}
+
+#[test]
 fn a_forked_child_has_its_frames_under_the_jit() {
     let php = Interpreter::at("/usr/bin/php");
     let flags = "-dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M";

@@ -46,6 +46,17 @@ fn chains_are_exact_under_compaction_and_after_a_fork(ruby: &Interpreter) {
 
 fn chains_are_exact_under_yjit(ruby: &Interpreter) {
     assert_chains(ruby, "--yjit", &["fork"]);
+
+    // A leaf never has the line of its last call.
+    let code = "def work; sleep 0\nn = 0; n += 1 while n < 3000000; end; 100.times { work }";
+    let words = ["--yjit", "--yjit-call-threshold=1", "-e", code];
+    let stacks = ruby.record("record", &words).stacks;
+    let at_work = stacks.filter(|it| it.iter().any(|it| it.contains("work (-e")));
+    let stale = at_work.filter(|it| it.iter().any(|it| it.contains("work (-e:1)")));
+    assert!(
+        at_work.total() > 100 && at_work.share(&stale) < 0.05,
+        "{at_work}"
+    );
 }
 
 fn a_blocked_thread_shows_its_methods(ruby: &Interpreter) {
