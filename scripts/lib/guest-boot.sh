@@ -6,6 +6,12 @@ silence=${ROOTWARD_GUEST_SILENCE:-90}
 splat='\b(BUG|WARNING|Oops|Kernel panic|UBSAN)\b|INFO: (task .* blocked|rcu_.* stall|trying to)'
 splat+='|LOCKUP|Out of memory: Killed'
 
+is_crowded() {
+    ((${ROOTWARD_GUEST_CPUS:-2} > 4 * $(nproc)))
+}
+
+! is_crowded || silence=${ROOTWARD_GUEST_SILENCE:-600}
+
 # find_emulator: sets `qemu` to the command for a machine with no devices yet.
 find_emulator() {
     fetch_emulator >"$work/emulator"
@@ -14,6 +20,8 @@ find_emulator() {
         -nodefaults -nic none -display none -no-reboot)
     # The clock then counts instructions.
     [[ -z ${ROOTWARD_GUEST_COUNTED:-} ]] || qemu+=(-smp 1 -icount shift=0)
+    # With far more CPUs than the host has, they must take turns, and time must pass as they run.
+    ! is_crowded || qemu+=(-icount shift=2)
 }
 
 # accelerator IMAGE: kvm or tcg. Inside some virtual machines KVM opens and then runs nothing, so
@@ -21,7 +29,8 @@ find_emulator() {
 accelerator() {
     local answer
     answer=$cache/accelerator-$(</proc/sys/kernel/random/boot_id)
-    if [[ $arch != "$(uname -m)" || -n ${ROOTWARD_GUEST_COUNTED:-} || ! -r /dev/kvm || ! -w /dev/kvm ]]; then
+    if [[ $arch != "$(uname -m)" || -n ${ROOTWARD_GUEST_COUNTED:-} || ! -r /dev/kvm || ! -w /dev/kvm ]] ||
+        is_crowded; then
         echo tcg
         return
     fi

@@ -9,7 +9,7 @@ mkdir /var/tmp/stacks
 cd /var/tmp/stacks
 while [ $# -gt 0 ]; do
     "$rootward" record -q -e cpu-clock:u -F 199 --no-symbols -o - -- sh -c "$2" >"$1.rootward"
-    for walk in fp dwarf; do
+    for walk in fp dwarf dwarf,65528; do
         perf record -q -N -B -e cpu-clock:u -F 199 --call-graph $walk -o ../perf.data -- sh -c "$2"
         perf script --no-inline -F comm,ip,dso -i ../perf.data >"$1.$walk"
     done

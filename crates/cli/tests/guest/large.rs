@@ -9,7 +9,7 @@ const CPUS: usize = 64;
 #[test]
 fn each_of_64_cpus_gives_its_samples_and_its_mappings() {
     assert!(in_guest(), "run this through scripts/guest");
-    assert_eq!(rootward_kernel::online_cpus().len(), CPUS);
+    assert_eq!(std::thread::available_parallelism().unwrap().get(), CPUS);
     // A process is named after its link, so the profile tells where each ran.
     let folder = tempfile::tempdir().unwrap();
     let mut script = String::new();

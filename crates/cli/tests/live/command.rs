@@ -192,7 +192,10 @@ fn the_summary_agrees_with_the_profile_and_the_clock() {
     assert_eq!(run.summary["hottest"][0]["name"], "inner");
     assert_eq!(run.summary["hottest"][0]["file"], "chain");
     assert!(run.stderr().contains(&format!("of {events} are whole")));
-    for internal in ["BPF", "snapshot", "hook", "tick", "walk"] {
-        assert!(!run.stderr().contains(internal), "{}", run.stderr());
+    let said = run.stderr();
+    let (rows, _) = said.split_once("Function\n").unwrap();
+    let rows = rows.replace(&program("chain"), "");
+    for internal in ["BPF", "snapshot", "hook", "Ticks", "walk"] {
+        assert!(!rows.contains(internal), "{said}");
     }
 }

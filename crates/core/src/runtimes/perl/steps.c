@@ -20,7 +20,7 @@ enum {
     PERL_GV_NAME = 32,
     PERL_GV_STASH = 40
 };
-enum { PERL_CV_DEPTH = 96 };
+enum { PERL_CV_FILE = 64, PERL_CV_DEPTH = 96 };
 enum { PERL_STASH_NAME = 32, PERL_STASH_NAMES = 60, PERL_SV_FLAGS = 12, PERL_HEK_TEXT = 8 };
 // The types of context, and their flags.
 enum {
@@ -113,13 +113,18 @@ RW_INLINE Ending perl_keep_frame(Walk *walk, uint32_t kind, uint64_t sub) {
     step->owner = step->name = 0;
     if (kind == PERL_SUB)
         RW_TRY(rw_perl_find_names(walk, sub));
-    // While a sub is being freed, there is no current statement.
+    // The statement may be unknown, or freed along with its sub.
     source->line = rw_guess(walk, statement, PERL_LINE);
     source->kind = kind;
     uint64_t file = rw_guess(walk, statement, PERL_FILE);
+    uint64_t life = (uint32_t)rw_guess(walk, statement, PERL_SEQUENCE);
+    if (!statement) {
+        file = rw_guess(walk, rw_guess(walk, sub, 0), PERL_CV_FILE);
+        life = rw_guess(walk, file, 0);
+    }
     uint64_t key =
         rw_mix(rw_mix(walk->cursor.address_space, file), (uint64_t)kind << 32 | source->line);
-    key = rw_mix(key, (uint32_t)rw_guess(walk, statement, PERL_SEQUENCE));
+    key = rw_mix(key, life);
     key = rw_mix(rw_mix(key, rw_guess(walk, step->name, 0)), rw_guess(walk, step->owner, 0));
     key &= RW_ITEM_VALUE_MASK;
     if (!rw_is_told(walk, key)) {
@@ -221,6 +226,9 @@ RW_INLINE Ending perl_take_step(Walk *walk) {
             return ENDING_STEPPED;
         }
         caller = rw_word_at(walk, context + PERL_OLD_COP);
+        // Until a sub reaches its first statement, the current one is its caller's.
+        if (kind == PERL_SUB && !state->is_past_leaf && state->statement == caller)
+            state->statement = 0;
     }
     RW_TRY(perl_keep_frame(walk, kind, sub));
     state->statement = caller;

@@ -52,14 +52,17 @@ fn a_call_that_is_half_made_has_no_frame(perl: &Interpreter) {
         try { $_ } catch ($error) {}\n\
         } work() for 1 .. 4e6";
     let stacks = perl.record("record -F 9999", &["-e", code]).stacks;
+    let stacks = stacks.under("main::work");
     for (callee, caller) in [
-        ("main::called", "main::work (-e:2)"),
-        ("(eval)", "main::work (-e:3)"),
+        ("main::called", "main::work (-e:2)_[j]"),
+        ("(eval)", "main::work (-e:3)_[j]"),
     ] {
         let all = stacks.under(callee);
         assert!(all.total() > 50, "{stacks}");
         assert_eq!(all.with(caller).total(), all.total(), "{all}");
     }
+    // Nor does a sub that has yet to reach its first statement have its caller's line.
+    assert_eq!(stacks.with("main::called (-e:2)_[j]").total(), 0);
 }
 
 fn a_blocked_process_shows_its_subs(perl: &Interpreter) {
