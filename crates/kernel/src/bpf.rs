@@ -64,7 +64,8 @@ pub struct Bpf {
 }
 
 impl Bpf {
-    /// Loads the programs and tests the mapping lookup. Nothing is sampled yet.
+    /// Loads the programs and tests the mapping lookup. Nothing is sampled yet, and nothing should
+    /// be before [`finish_loading`](Self::finish_loading).
     pub fn load(settings: &Settings) -> Result<Self, Error> {
         Self::check_preconditions()?;
         locators::check(&settings.locators)?;
@@ -82,12 +83,6 @@ impl Bpf {
             syscall_exit_hook: Mutex::new(syscall_exit_hook),
             _following: Vec::new(),
         };
-        // A locator may be refused, which must be known at once.
-        if let Some(hook) = lock(&bpf.syscall_exit_hook).as_ref()
-            && !settings.locators.is_empty()
-        {
-            hook.wait()?;
-        }
         settings.probes.publish(&bpf)?;
         bpf.test_lookup(settings.snapshots_only)?;
         if settings.follow == Follow::Marked {
@@ -95,6 +90,12 @@ impl Bpf {
             bpf._following = links.into_iter().collect::<Result<_, _>>()?;
         }
         Ok(bpf)
+    }
+
+    /// Waits for the programs that `load` has left to the background.
+    pub fn finish_loading(&self) -> Result<(), Error> {
+        let hook = lock(&self.syscall_exit_hook).clone();
+        hook.map_or(Ok(()), |it| it.wait().map(drop))
     }
 
     /// How many instructions the verifier went through for the largest program.
@@ -160,7 +161,7 @@ impl Bpf {
 
 impl Drop for Bpf {
     fn drop(&mut self) {
-        let _ = lock(&self.syscall_exit_hook).as_ref().map(|it| it.wait());
+        let _ = self.finish_loading();
     }
 }
 

@@ -67,7 +67,8 @@ pub(crate) fn may_sleep() -> bool {
 }
 
 /// The hook's program, which may still be loading. It contains a whole walker, so it takes as long
-/// to verify as all the others together, and most recordings never need it.
+/// to verify as all the others together. libbpf loads programs one by one, so we load this one
+/// ourselves, in parallel.
 pub(crate) struct HookProgram(OnceLock<io::Result<OwnedFd>>);
 
 impl HookProgram {
@@ -78,7 +79,7 @@ impl HookProgram {
         let loading = hook.clone();
         let load = move || drop(loading.0.set(relocated.load(TRACEPOINTS[0])));
         std::thread::Builder::new()
-            .name("verifier".into())
+            .name("rw-verifier".into())
             .spawn(load)?;
         Ok(hook)
     }

@@ -23,6 +23,6 @@ int main(int count, char **arguments) {
 
     void *code = mmap((void *)0x10000000, 4096, PROT_READ | PROT_WRITE | PROT_EXEC,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
-    ((void (*)(long))memcpy(code, spin, sizeof spin))(300000000);
+    ((void (*)(long))memcpy(code, spin, sizeof spin))(1000000000);
     return 0;
 }

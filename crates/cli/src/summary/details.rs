@@ -19,7 +19,11 @@ pub fn rows(text: &mut String, summary: &Summary) {
         row(text, "Paging in", paging(&summary.paging_in));
     }
     let identified = percent(summary.frames.identified_share);
-    row(text, "Files", &format!("{identified} of frames identified"));
+    row(
+        text,
+        "Files",
+        &format!("{identified} of frames lie in a known file"),
+    );
 }
 
 fn walk_time(overhead: &Overhead) -> String {

@@ -50,7 +50,7 @@ pub fn heap_rows(text: &mut String, heap: &Heap) {
     );
     for runtime in &heap.other_heaps {
         let note = format!(
-            "objects in the {runtime} runtime's own heap; only what it takes from malloc and mmap is"
+            "objects in the {runtime} runtime's own heap, beyond what it takes from malloc and mmap"
         );
         row(text, "Not shown", &note);
     }

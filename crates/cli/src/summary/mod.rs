@@ -98,7 +98,7 @@ fn why_no_stacks(summary: &Summary) -> &'static str {
 fn quality_rows(text: &mut String, summary: &Summary, is_unnamed_on_purpose: bool) {
     let (share, events) = (percent(summary.whole_share), summary.events);
     let whole = match summary.lacks_a_language {
-        false => format!("{share} of {events} are whole"),
+        false => format!("{share} of {events} are whole, back to the start of their thread"),
         true => {
             format!("{share} of {events} reach their root, but a language's own frames are missing")
         }
@@ -177,7 +177,11 @@ fn function_table(functions: &[HotFunction]) -> String {
         let (own, total) = (percent(function.self_share), percent(function.total_share));
         let _ = write!(text, "{own:>8} {total:>7}  {}", shortened(&function.name));
         if !function.name.starts_with(&function.file) {
-            let _ = write!(text, "  ({})", printable(&function.file));
+            let _ = write!(
+                text,
+                "  ({})",
+                printable(function.file.trim_matches(['[', ']']))
+            );
         }
         text.push('\n');
     }

@@ -29,7 +29,7 @@ pub(crate) fn files_of_command(command: &Command) -> Vec<PathBuf> {
 }
 
 /// The same for the programs that a shell's or a wrapper's arguments seem to name, as in
-/// `sh -c 'a | b'` or `timeout 5 a`.
+/// `sh -c 'a | b'` or `timeout 5 a`, and for the program that a script of its name hides.
 pub(crate) fn files_behind_command(command: &Command) -> Vec<PathBuf> {
     let name = Path::new(command.get_program())
         .file_name()
@@ -45,7 +45,22 @@ pub(crate) fn files_behind_command(command: &Command) -> Vec<PathBuf> {
                 .split(is_break)
                 .filter(|word| !word.is_empty())
         });
-    files_of(command, words.take(MOST_WORDS).map(OsStr::from_bytes))
+    let hidden = hidden_by_shim(command);
+    let words = words.take(MOST_WORDS).map(OsStr::from_bytes);
+    files_of(command, words.chain(hidden.as_deref().map(Path::as_os_str)))
+}
+
+/// A manager of versions, such as pyenv, puts a script ahead of the system's program in `PATH`.
+/// Whichever program that runs, it is of the same runtime.
+fn hidden_by_shim(command: &Command) -> Option<PathBuf> {
+    let folders = Vec::from_iter(env::split_paths(&variable(command, "PATH")?));
+    let name = Path::new(command.get_program()).file_name()?;
+    let mut namesakes = folders
+        .iter()
+        .map(|it| it.join(name))
+        .filter(|it| it.is_file());
+    script_interpreter(&namesakes.next()?, &folders)?;
+    namesakes.find(|it| script_interpreter(it, &folders).is_none())
 }
 
 /// The libraries that the command's `LD_PRELOAD` names, or one that its arguments set.

@@ -206,7 +206,7 @@ impl RuntimeSet {
                 ));
             } else if is_met && is_late(member) && is_often_unready(profile) {
                 warnings.push(format!(
-                    "{name} was met after the start: `--runtime auto,{name}` readies it beforehand"
+                    "{name} started before rootward was ready for it: add `--runtime auto,{name}`"
                 ));
             }
         }
@@ -246,13 +246,13 @@ impl RuntimeSet {
     }
 }
 
-/// Whether over 5% of the events were cut because a runtime was not ready.
+/// Whether over 1% of the events were cut because a runtime was not ready.
 fn is_often_unready(profile: &Profile) -> bool {
     let marker = format!(
         "[incomplete: {}]",
         Ending::RuntimeUnready.reason().unwrap_or_default()
     );
-    events_under(profile, &marker).saturating_mul(20) > events_under(profile, "")
+    events_under(profile, &marker).saturating_mul(100) > events_under(profile, "")
 }
 
 /// How many events have, anywhere in their stack, a function whose name begins with `start`.

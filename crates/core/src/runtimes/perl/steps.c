@@ -9,7 +9,8 @@
 enum { PERL_CONTEXTS = 8, PERL_OUTER_INFO = 16, PERL_TOP = 32, PERL_TOP_CALL = 40 };
 enum { PERL_INFO_TYPE = 44 };
 // In a PERL_CONTEXT:
-enum { PERL_OLD_COP = 16, PERL_RETURN_OP = 48, PERL_CV = 72, PERL_CONTEXT_SIZE = 104 };
+enum { PERL_OLD_COP = 16, PERL_RETURN_OP = 48, PERL_OUTER_CALL = 56, PERL_CV = 72 };
+enum { PERL_CONTEXT_SIZE = 104 };
 // In a COP. Its sequence number tells it from a later one at its address.
 enum { PERL_LINE = 36, PERL_FILE = 48, PERL_SEQUENCE = 60 };
 // In the bodies of a CV, a GV and a stash, and in a HEK:
@@ -145,7 +146,7 @@ RW_FUNCTION int rw_perl_is_running(Walk *walk, uint64_t sub) {
 
 // Whether the context looks like a call's, but is none: a `try` block, or one that is half made.
 // A context is on the stack before its fields are set, and until then has those of an earlier one.
-// The index of the innermost call moves only after that: see cx_pusheval() and cx_pushsub().
+// The index of the innermost call moves once it has its type and its caller: see cx_pushblock().
 RW_FUNCTION int rw_perl_passes_over(Walk *walk, uint64_t context) {
     if (!walk)
         return false;
@@ -162,6 +163,15 @@ RW_FUNCTION int rw_perl_passes_over(Walk *walk, uint64_t context) {
     if (!is_block && state->statement != rw_word_at(walk, context + PERL_OLD_COP))
         state->statement = 0;
     return true;
+}
+
+RW_FUNCTION int rw_perl_calls_itself(Walk *walk, uint64_t context) {
+    if (!walk)
+        return false;
+    int32_t index = rw_word_at(walk, context + PERL_OUTER_CALL);
+    uint64_t outer = rw_word_at(walk, perl_state(walk)->info + PERL_CONTEXTS) +
+                     (uint64_t)index * PERL_CONTEXT_SIZE;
+    return index >= 0 && rw_guess(walk, outer, PERL_CV) == rw_word_at(walk, context + PERL_CV);
 }
 
 // Whether this is the context of a sort block, or of code in a regular expression.
@@ -227,7 +237,8 @@ RW_INLINE Ending perl_take_step(Walk *walk) {
         }
         caller = rw_word_at(walk, context + PERL_OLD_COP);
         // Until a sub reaches its first statement, the current one is its caller's.
-        if (kind == PERL_SUB && !state->is_past_leaf && state->statement == caller)
+        if (kind == PERL_SUB && !state->is_past_leaf && state->statement == caller &&
+            !rw_perl_calls_itself(walk, context))
             state->statement = 0;
     }
     RW_TRY(perl_keep_frame(walk, kind, sub));

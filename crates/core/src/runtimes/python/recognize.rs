@@ -47,6 +47,10 @@ fn descriptor(
     let mut layout = layout_of(elf, symbols)?;
     layout.evaluator = symbols.address(EVALUATOR)?;
     let code = decode_parts(elf, &mut parts).ok_or("its evaluation function cannot be read")?;
+    // From 3.13, versions start again after `Py_Finalize`, which a program that embeds may call.
+    if layout.minor >= 13 && elf.section(".interp").is_none() {
+        layout.code_version = 0;
+    }
     layout.prologue_size = prologue_size(&code, &layout);
     Ok(Descriptor::of_evaluator(elf, &parts, &layout))
 }

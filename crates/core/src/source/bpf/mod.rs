@@ -84,6 +84,7 @@ impl Engine {
         let rings = Rings::new(&bpf, side_band, new_cpus.clone())?;
         let pipeline = Pipeline::start(rings, options, runtimes, &workload)?;
         loader.catch_up();
+        bpf.finish_loading()?;
         // libbpf has read the kernel's BTF, and freed it.
         rootward_kernel::return_free_memory();
         Ok(Self {

@@ -8,6 +8,7 @@ use crate::skid::{share_true_at_either_end, step_through};
 with_interpreters!("/usr/bin/perl", ["perl5.44/bin/perl"];
     chains_are_exact_through_sort_eval_xs_and_replaced_subs,
     a_call_that_is_half_made_has_no_frame,
+    a_sub_that_calls_itself_has_its_line,
     a_blocked_process_shows_its_subs,
     a_thread_has_its_subs_in_order_around_a_regular_expression,
     pod2man_is_whole_and_named
@@ -63,6 +64,19 @@ fn a_call_that_is_half_made_has_no_frame(perl: &Interpreter) {
     }
     // Nor does a sub that has yet to reach its first statement have its caller's line.
     assert_eq!(stacks.with("main::called (-e:2)_[j]").total(), 0);
+}
+
+fn a_sub_that_calls_itself_has_its_line(perl: &Interpreter) {
+    let code = "sub sum { $_[0] < 2 ? 1 : sum($_[0] - 1) + sum($_[0] - 2) } sum(30)";
+    let stacks = perl
+        .record("record", &["-e", code])
+        .stacks
+        .under("main::sum");
+    assert!(stacks.total() > 100, "{stacks}");
+    assert!(
+        stacks.share(&stacks.with("main::sum (-e)_[j]")) < 0.1,
+        "{stacks}"
+    );
 }
 
 fn a_blocked_process_shows_its_subs(perl: &Interpreter) {

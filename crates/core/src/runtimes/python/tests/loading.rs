@@ -1,7 +1,7 @@
 //! When Python's steps are loaded, and how the programs that have them take over.
 
 use super::{DEBIAN, EVALUATOR, python_frames, under};
-use crate::harness::{Run, in_guest, script};
+use crate::harness::{Background, Run, Workdir, in_guest, script};
 
 /// Runs late.py behind a shell, with no flag. Gives the run, and how many calls it made.
 fn behind_a_shell(words: &[&str]) -> (Run, u64) {
@@ -31,6 +31,26 @@ fn an_interpreter_that_a_shell_is_told_to_run_is_ready_from_its_start() {
     let stacks = Run::of(&["record", "--", "sh", "-c", &line]).stacks;
     let exact = under(&stacks, "outer");
     assert!(exact.total() >= 50, "{stacks}");
+}
+
+#[test]
+fn so_is_one_that_a_shim_runs() {
+    let workdir = Workdir::with(&[]);
+    workdir.run(&format!(
+        "printf '#!/bin/sh\\nexec {DEBIAN} \"$@\"' >python3; chmod +x python3"
+    ));
+    let words = [
+        "record",
+        "--",
+        "python3",
+        "-ISB",
+        &script("python", "plain.py"),
+        "0.1",
+    ];
+    let (mut command, folder) = Run::prepare(&words);
+    command.env("PATH", format!("{}:/usr/bin", workdir.path("")));
+    let stacks = Background::start((command, folder)).finish().stacks;
+    assert!(under(&stacks, "outer").total() >= 50, "{stacks}");
 }
 
 #[track_caller]
