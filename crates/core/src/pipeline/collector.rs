@@ -19,7 +19,7 @@ use crate::modules::Opener;
 use crate::process::{Pages, ProcessLabels, ProcessTable, Processes};
 use crate::runtimes::{Programs, Question};
 use crate::store::{FinishedBy, HeapLedger, Stacks, UserFrames, Weights};
-use crate::support::Bell;
+use crate::support::{Bell, Urgency};
 use crate::{Error, lock, monotonic_ns};
 
 pub(super) const TURN_NS: u64 = 250_000_000;
@@ -93,8 +93,8 @@ pub(super) struct Waiting {
 impl Collector {
     /// Works until it is asked to stop. `bell` is readable when there are requests.
     pub(super) fn run(mut self, requests: &Receiver<Request>, bell: &Bell) -> Result<(), Error> {
-        // Raise the priority, so that even under load a short-lived process's files open in time.
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+        // Even under load, a short-lived process's files must be opened in time.
+        let _urgency = Urgency::begin();
         let served = self.serve(requests, bell);
         while self.collect(u64::MAX) {}
         self.deferred.take_over(u64::MAX, &mut self.processes);

@@ -14,6 +14,7 @@ use super::{Capturer, Resolver, RuleSink, Unkeyed};
 use crate::modules::{ModuleFile, OpenedFile};
 use crate::process::{AddressSpace, KnownFiles, Pages};
 use crate::store::{FinishedBy, UserFrames, Weights};
+use crate::support::Urgency;
 
 pub(super) enum Job {
     /// A target has mapped this file.
@@ -85,12 +86,17 @@ pub(super) struct Unwinder {
 impl Unwinder {
     /// Works until it is told to end. Tables that no walk has needed yet are built only when idle.
     pub(super) fn run(mut self, jobs: &Receiver<Job>) -> Option<rootward_kernel::Error> {
+        // BPF sends snapshots until it has been told what they lack. Under load, more would come
+        // than can be finished while their runtime's memory still holds.
+        let mut urgency = self.sink.is_some().then(Urgency::begin);
         let mut unprepared = VecDeque::new();
         loop {
             let job = match jobs.try_recv() {
                 Err(TryRecvError::Empty) => match unprepared.pop_front() {
                     Some(file) => {
+                        let was_urgent = urgency.take().is_some();
                         self.prepare(&file);
+                        urgency = was_urgent.then(Urgency::begin);
                         continue;
                     }
                     None => jobs.recv().ok(),

@@ -14,6 +14,7 @@ use super::{CodeNames, RuntimeProcess, RuntimeSet};
 use crate::modules::{Catalog, is_shared_memory};
 use crate::process::{AddressSpace, Backing, LINGER_NS, Lifetime, Moment, Watcher, address_of};
 use crate::store::Stacks;
+use crate::support::Urgency;
 use crate::{Error, lock, monotonic_ns, spawn};
 
 /// How often runtimes look at their processes.
@@ -174,7 +175,7 @@ impl Programs {
 
     fn run(programs: &Weak<Self>, queue: &Receiver<Job>) -> Option<()> {
         // Even under load, code must be read before its runtime frees it.
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+        let _urgency = Urgency::begin();
         let mut next_look = Instant::now() + TEND_EVERY;
         loop {
             match queue.recv_timeout(next_look.saturating_duration_since(Instant::now())) {

@@ -11,5 +11,5 @@ pub(crate) use bell::Bell;
 pub use error::{Error, ErrorKind};
 pub(crate) use rootward_kernel::monotonic_ns;
 pub use suggestions::suggestions;
-pub(crate) use threads::lock;
 pub use threads::spawn;
+pub(crate) use threads::{Urgency, lock};

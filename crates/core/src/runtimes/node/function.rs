@@ -1,6 +1,7 @@
 //! Reads a function's name and script from its `SharedFunctionInfo`.
 
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use rootward_symbols::Frame;
@@ -21,6 +22,8 @@ const AFTER_NAME: u64 = 8;
 /// A script with more characters or lines than these has no lines.
 const MOST_CHARACTERS: u64 = 256 << 20;
 const MOST_LINES: usize = 2 << 20;
+/// How long to wait before each further try at a script's source.
+const PAUSES_MS: [u64; 5] = [1, 2, 4, 8, 16];
 /// From this version, the functions that initialise a class's fields have the class's name. They
 /// are the last of `FunctionKind`, which is the low bits of their flags.
 const NAMELESS_INITIALIZERS_FROM: u32 = 12;
@@ -143,7 +146,32 @@ impl Heap<'_> {
 impl Script {
     pub(super) fn read(heap: Heap<'_>, script: Object) -> Option<Self> {
         let name = heap.name_if_string(heap.field(script, heap.layout.script_name)?)?;
+        // A new script's source is young, so a collection may be moving it just now.
+        let mut lines = Self::read_lines(heap, script);
+        for pause in PAUSES_MS.map(Duration::from_millis) {
+            if lines.is_some() || !heap.memory.is_running() {
+                break;
+            }
+            std::thread::sleep(pause);
+            lines = Self::read_lines(heap, script);
+        }
+        Some(Self {
+            name: match name.strip_prefix("file://") {
+                Some(path) => percent_decode_str(path).decode_utf8_lossy().into(),
+                None if name.is_empty() => "<anonymous>".into(),
+                None => name,
+            },
+            first_line: heap
+                .integer(script, heap.layout.script_name + AFTER_NAME)?
+                .wrapping_add(1) as u32,
+            lines: lines.flatten(),
+        })
+    }
+
+    /// `None` if the source could not be read, and `Some(None)` if there is none or too much.
+    fn read_lines(heap: Heap<'_>, script: Object) -> Option<Option<Vec<u32>>> {
         let source = heap.field(script, heap.layout.script_source)?;
+        let is_text = heap.type_of(source)? < heap.layout.types.first_non_string;
         let (mut lines, mut offset, mut last) = (Vec::new(), 0u32, 0);
         let read = heap.characters(source, MOST_CHARACTERS, |unit| {
             offset = offset.saturating_add(1);
@@ -158,17 +186,7 @@ impl Script {
         });
         let has_stayed = heap.field(script, heap.layout.script_source)? == source;
         let is_whole = lines.len() < MOST_LINES && u64::from(offset) < MOST_CHARACTERS;
-        Some(Self {
-            name: match name.strip_prefix("file://") {
-                Some(path) => percent_decode_str(path).decode_utf8_lossy().into(),
-                None if name.is_empty() => "<anonymous>".into(),
-                None => name,
-            },
-            first_line: heap
-                .integer(script, heap.layout.script_name + AFTER_NAME)?
-                .wrapping_add(1) as u32,
-            lines: read.filter(|()| has_stayed && is_whole).map(|()| lines),
-        })
+        (has_stayed && is_text == read.is_some()).then(|| (is_text && is_whole).then_some(lines))
     }
 
     pub(super) fn size(&self) -> usize {
