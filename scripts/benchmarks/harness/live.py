@@ -42,7 +42,8 @@ def scratch_folder() -> Iterator[Path]:
 
 def build_both_ways(name: str, ending: str = ".c") -> tuple[Path, Path]:
     """A workload without frame pointers, and with them."""
-    plain, framed = Path(name).resolve(), Path(f"{name}-fp").resolve()
+    stem = Path(name).name
+    plain, framed = Path(stem).resolve(), Path(f"{stem}-fp").resolve()
     source = PROGRAMS / (name + ending)
     for output, flag in ((plain, "-fomit-frame-pointer"), (framed, "-fno-omit-frame-pointer")):
         compiler = "gcc" if ending == ".c" else "g++"

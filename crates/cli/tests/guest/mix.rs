@@ -73,25 +73,24 @@ impl Loads {
 
 /// A moment of each other runtime that a guest has.
 fn languages() -> String {
-    let scripts = [
-        ("perl", "pl"),
-        ("php", "php"),
-        ("ruby", "rb"),
-        ("luajit", "lua"),
-        ("node", "js"),
-    ];
-    let interpreted = scripts.map(|(runtime, ending)| {
-        format!(
-            "/usr/bin/{runtime} {} 1",
-            script(runtime, &format!("chains.{ending}"))
-        )
-    });
     let [java, haskell, go] = ["java-chains", "hs-chain", "switches-go"].map(program);
-    let java = format!("{} -Xmx32m -cp {java} Chains 1", java_in_its_jdk());
-    let all = interpreted
-        .into_iter()
-        .chain([java, format!("{haskell} leaf 1"), go]);
-    Vec::from_iter(all).join(" && ")
+    [
+        "/usr/bin/perl -e 'sub inner { 1 until time > $^T + 1 } eval { inner() }'".into(),
+        format!("/usr/bin/php -n {} 1", script("php", "chains.php")),
+        format!(
+            "/usr/bin/ruby --disable-gems {} 1",
+            script("ruby", "chains.rb")
+        ),
+        format!("/usr/bin/luajit {} 1", script("luajit", "chains.lua")),
+        format!("/usr/bin/node {} 1", script("node", "chains.js")),
+        format!(
+            "{} -Xmx64m -XX:+UseSerialGC -cp {java} Chains 1",
+            java_in_its_jdk()
+        ),
+        format!("{haskell} leaf 1"),
+        go,
+    ]
+    .join(" && ")
 }
 
 impl Drop for Loads {
