@@ -205,7 +205,12 @@ fn a_stack_that_bpf_cannot_walk_is_finished_from_a_snapshot() {
 fn garbage_is_collected_under_no_haskell_function() {
     for build in builds("hs-chain") {
         let collecting = record(&[], &build, "garbage").stacks.with("GarbageCollect");
-        collecting.assert_chain(&format!("{MAIN};hs_main;...;GarbageCollect"));
+        // With -threaded, one of the runtime's workers now and then does a collection.
+        let is_workers = |frames: &[String]| frames[0].ends_with(":w");
+        let by_main = collecting.filter(|frames| !is_workers(frames));
+        by_main.assert_chain(&format!("{MAIN};hs_main;...;GarbageCollect"));
+        let by_workers = collecting.filter(is_workers);
+        by_workers.judge_chain("*;start_thread;workerStart;...;GarbageCollect");
         let charged = collecting.filter(|frames| frames.iter().any(|f| f.starts_with("Chain.")));
         assert_eq!(charged.total(), 0, "{charged}");
     }
