@@ -149,7 +149,8 @@ impl Script {
         // A new script's source is young, so a collection may be moving it just now.
         let mut lines = Self::read_lines(heap, script);
         for pause in PAUSES_MS.map(Duration::from_millis) {
-            if lines.is_some() || !heap.memory.is_running() {
+            // Other questions are waiting, and a script that has itself moved will not come back.
+            if lines.is_some() || heap.of_type(script, heap.layout.types.script).is_none() {
                 break;
             }
             std::thread::sleep(pause);

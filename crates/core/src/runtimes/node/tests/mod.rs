@@ -149,9 +149,10 @@ fn chains_are_exact_while_code_comes_and_goes(node: &Node) {
     let stacks = node.assert_chains("--expose-gc", "1.2 deoptimize replace collect", 0.99);
     assert!(stacks.under("red").total() > 0 && stacks.under("tan").total() > 0);
     // Here each collection moves code, often before it can be read. Frames go missing, but none is wrong.
+    // It takes many collections for their share to settle.
     node.assert_chains(
         "--expose-gc --stress-compaction",
-        "0.8 replace collect",
+        "2.4 replace collect",
         0.4,
     );
 }
