@@ -15,7 +15,7 @@ use_architecture() {
     source "$(dirname "${BASH_SOURCE[0]}")/arch/$1.sh"
 }
 
-# gcc_for_arch: the newest. Debian's unversioned cross compiler conflicts with gcc-multilib.
+# gcc_for_arch: the newest.
 gcc_for_arch() {
     compgen -c "$arch-linux-gnu-gcc-" | grep -E 'gcc-[0-9]+$' | sort -V | tail -1 ||
         die "there is no compiler for $arch: run scripts/setup --cross"
