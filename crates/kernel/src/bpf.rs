@@ -56,7 +56,6 @@ pub struct Bpf {
     object: Object,
     pub(crate) newest: Mutex<Newest>,
     pub(crate) state: MemoryMap,
-    pub(crate) ring_groups: u32,
     /// Held while a program's argument or result is in a shared variable, so that calls do not mix.
     pub(crate) question: Mutex<()>,
     pub(crate) syscall_exit_hook: Mutex<Option<Arc<HookProgram>>>,
@@ -77,7 +76,6 @@ impl Bpf {
         let mut bpf = Self {
             state: state.during("map the BPF variables")?,
             object,
-            ring_groups: config.ring_groups,
             newest: Mutex::new(Newest::first(settings.clone(), config)),
             question: Mutex::new(()),
             syscall_exit_hook: Mutex::new(syscall_exit_hook),

@@ -48,6 +48,7 @@ mod targets;
 mod throttling;
 mod trace_events;
 mod tracefs;
+mod urgency;
 mod waits;
 
 pub use abilities::{Deferral, has_kprobes, tracepoints};
@@ -74,6 +75,7 @@ pub use tables::Tables;
 pub use tally::{ProbeTotals, WalkCosts};
 pub use target_uprobes::UprobeFilter;
 pub use trace_events::{EventField, TraceEvents};
+pub use urgency::Urgency;
 pub use waits::{MORE_THREADS, WaitHooks};
 
 /// The library that samples a command's allocations, without and with C++'s operators.

@@ -8,7 +8,6 @@ use rootward_unwind::Ending;
 use rootward_unwind::state::Cursor;
 use zerocopy::FromBytes;
 
-use crate::Bpf;
 use crate::abi::{
     KernelRecord, MemoryRecord, QuestionRecord, RECORD_BYTES, RECORD_KERNEL, RECORD_MEMORY,
     RECORD_QUESTION, RECORD_SAMPLE, RECORD_SNAPSHOT, RECORD_USER, RECORD_WEIGHT, UserRecord,
@@ -17,6 +16,7 @@ use crate::abi::{
 use crate::error::{During, Error};
 use crate::probe_abi::{HeapRecord, RECORD_HEAP};
 use crate::sample_abi::SampleRecord;
+use crate::{Bpf, lock};
 
 /// A user stack, as far as BPF walked it.
 #[derive(Clone, Debug)]
@@ -91,7 +91,8 @@ impl Records {
             let ring = builder.build().during("map the ring buffer")?;
             Ok((map, ring))
         };
-        let groups = (1..bpf.ring_groups).map(|group| format!("{GROUP_RING}{group}"));
+        let count = lock(&bpf.newest).config.ring_groups;
+        let groups = (1..count).map(|group| format!("{GROUP_RING}{group}"));
         let rings = ["rw_records".into()].into_iter().chain(groups).map(open);
         Ok(Self {
             rings: rings.collect::<Result<_, Error>>()?,

@@ -25,7 +25,7 @@ pub(crate) fn serve(bpf: &Bpf) -> io::Result<Sender<()>> {
     let (stop, stopped) = mpsc::channel();
     let answer = move || {
         // A target spins until we answer, so this thread needs a high priority.
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), -10);
+        let _urgency = crate::Urgency::begin();
         while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
             let waiting = requests.keys().take(requests.max_entries() as usize);
             for bytes in waiting.filter_map(|key| requests.lookup(&key, MapFlags::ANY).ok()?) {

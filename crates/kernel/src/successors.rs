@@ -20,7 +20,7 @@ pub(crate) const UPROBE_PROGRAM: &str = "rw_on_uprobe";
 /// The set of programs that counts events now.
 pub(crate) struct Newest {
     pub(crate) settings: Settings,
-    config: Config,
+    pub(crate) config: Config,
     /// `None` while it is the first set.
     object: Option<Object>,
     /// The attachments of the uprobe program, if there are any.

@@ -94,9 +94,9 @@ impl Unwinder {
             let job = match jobs.try_recv() {
                 Err(TryRecvError::Empty) => match unprepared.pop_front() {
                     Some(file) => {
-                        let was_urgent = urgency.take().is_some();
+                        drop(urgency);
                         self.prepare(&file);
-                        urgency = was_urgent.then(Urgency::begin);
+                        urgency = self.sink.is_some().then(Urgency::begin);
                         continue;
                     }
                     None => jobs.recv().ok(),

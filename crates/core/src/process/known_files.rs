@@ -3,8 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use rootward_elf::FileOffset;
-use rootward_unwind::CodeFile;
-use rootward_unwind::{FileRules, TableCache};
+use rootward_unwind::{CodeFile, FileRules, TableCache};
 
 use super::maps_scan::MapsScans;
 use super::remapped::find_original;

@@ -9,7 +9,7 @@ mod threads;
 
 pub(crate) use bell::Bell;
 pub use error::{Error, ErrorKind};
-pub(crate) use rootward_kernel::monotonic_ns;
+pub(crate) use rootward_kernel::{Urgency, monotonic_ns};
 pub use suggestions::suggestions;
+pub(crate) use threads::lock;
 pub use threads::spawn;
-pub(crate) use threads::{Urgency, lock};

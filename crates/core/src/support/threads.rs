@@ -1,7 +1,4 @@
-//! Named threads, their priority, and locks that outlive a panic.
-
-use rustix::process::{getpriority_process, setpriority_process};
-use rustix::thread::gettid;
+//! Named threads, and locks that outlive a panic.
 
 use super::Error;
 
@@ -14,23 +11,6 @@ pub fn spawn<T: Send + 'static>(
         .name(format!("rw-{name}"))
         .spawn(work);
     thread.map_err(|error| Error::system("start a thread", error))
-}
-
-/// Runs the calling thread ahead of ordinary ones until it is dropped, where we may.
-pub(crate) struct Urgency(i32);
-
-impl Urgency {
-    pub(crate) fn begin() -> Self {
-        let usual = getpriority_process(Some(gettid())).unwrap_or(0);
-        let _ = setpriority_process(Some(gettid()), usual.min(-10));
-        Self(usual)
-    }
-}
-
-impl Drop for Urgency {
-    fn drop(&mut self) {
-        let _ = setpriority_process(Some(gettid()), self.0);
-    }
 }
 
 /// Locks a mutex and ignores poisoning: no lock here guards an invariant that a panic could break.
