@@ -214,6 +214,7 @@ RW_INLINE void rw_set_call_key(struct rw_machine *machine, bool is_in_user_code)
 // Returns whether the program goes on.
 RW_INLINE bool rw_follow_call(struct rw_machine *machine, Operation operation) {
     uint64_t *slots = machine->slots;
+    bool goes_on = operation != OPERATION_END_CALL;
     if (operation == OPERATION_END_CALL) {
         const struct rw_call *call = rw_find_call(machine);
         // With another return address, it is a call that was left without returning.
@@ -226,11 +227,13 @@ RW_INLINE bool rw_follow_call(struct rw_machine *machine, Operation operation) {
         RW_TALLY(calls_begun);
         slots[SLOT_TIME] = bpf_ktime_get_ns();
         rw_store_call(machine);
-    } else {
-        rw_drop_call(machine);
+    } else if (operation == OPERATION_BEGIN_ROUND) {
+        rw_store_call(machine);
+    } else if (rw_drop_call(machine) && operation == OPERATION_END_ROUND) {
+        goes_on = false;
     }
     machine->key.owner = 0;
-    return operation != OPERATION_END_CALL;
+    return goes_on;
 }
 
 // Returns the operation that ends the program, or OPERATION_COPY if it goes on.
@@ -277,6 +280,8 @@ RW_FUNCTION int rw_run_step(struct rw_machine *machine, uint32_t index) {
     case OPERATION_FORGET_CALL:
     case OPERATION_BEGIN_CALL:
     case OPERATION_END_CALL:
+    case OPERATION_BEGIN_ROUND:
+    case OPERATION_END_ROUND:
         rw_set_call_key(machine, b);
         return rw_follow_call(machine, operation) ? OPERATION_COPY : OPERATION_STOP;
     case OPERATION_COUNT:

@@ -135,6 +135,10 @@ pub enum Operation {
     BeginCall,
     /// Restores them, or stops if the call's entry was not seen.
     EndCall,
+    /// Notes that a call is about to jump back to its entry. `b` is as for `ForgetCall`.
+    BeginRound,
+    /// Drops that note, and stops if there was one.
+    EndRound,
     /// Counts the hit. `b` is 1 if its weight is a latency.
     Count,
     /// Reports an event of the heap.

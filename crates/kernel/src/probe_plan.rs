@@ -150,8 +150,8 @@ impl ProbePlan {
     }
 
     pub(crate) fn follows_calls(&self) -> bool {
-        let begins =
-            |it: &Step| matches!(it.operation, Operation::BeginCall | Operation::HeapEnter);
+        use Operation::{BeginCall, BeginRound, HeapEnter};
+        let begins = |it: &Step| matches!(it.operation, BeginCall | BeginRound | HeapEnter);
         self.steps.iter().any(begins)
     }
 

@@ -20,6 +20,22 @@ fn a_split_or_cloned_function_has_one_hit_for_each_call() {
 }
 
 #[test]
+fn a_loop_back_to_the_first_instruction_is_no_call() {
+    let path = program("looping");
+    for function in ["tested_last", "tested_first"] {
+        assert_eq!(trace("looping", function).stacks.total(), 100, "{function}");
+        let probe = format!("uprobe:{path}:{function}");
+        let timed = Run::of(&["trace", &probe, "--latency", "--", &path]);
+        assert_eq!(timed.by_count().total(), 100, "{function}");
+        assert!(
+            !timed.stderr().contains("not counted"),
+            "{}",
+            timed.stderr()
+        );
+    }
+}
+
+#[test]
 fn so_has_a_destructor_a_coroutine_and_each_overload() {
     for build in ["modern-gcc", "modern-clang"] {
         assert_eq!(trace(build, "shop::Order::~Order").stacks.total(), 100);

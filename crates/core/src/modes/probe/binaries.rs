@@ -4,10 +4,11 @@
 //! a return is probed at each `ret` of the function and of all that it jumps to.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use rootward_elf::ElfAddress;
-use rootward_elf::flow::{Code, Flow, Instruction as _, Recent, SPAN_LIMIT};
+use rootward_elf::flow::{Code, Flow, Instruction as _, Node, Recent, SPAN_LIMIT};
 use rootward_symbols::FileNames;
 
 use super::code::{reachable_instructions, sure_instructions};
@@ -25,6 +26,23 @@ pub(crate) struct Binary {
     pub(crate) file: ProbedFile,
     pub(crate) names: FileNames,
     code: Option<Code>,
+}
+
+impl Binary {
+    /// The instructions of the function or cold part that is entered at `from`.
+    pub(super) fn instructions(&mut self, from: u64) -> Vec<Node> {
+        let extent = self.extent(from);
+        let code = self.code.get_or_insert_with(|| Code::new(&self.file.elf));
+        match extent {
+            Some(part) => sure_instructions(code, &part, from),
+            None => reachable_instructions(code, from),
+        }
+    }
+
+    fn extent(&mut self, address: u64) -> Option<Range<u64>> {
+        let extent = self.names.extent(address);
+        extent.filter(|it| it.end - it.start <= SPAN_LIMIT)
+    }
 }
 
 /// An index into [`Binaries::all`], and an ELF address.
@@ -78,11 +96,8 @@ impl<'a> Binaries<'a> {
         let most = MOST_PARTS * open.len();
         let (mut exits, mut parts) = (BTreeMap::new(), BTreeSet::new());
         while let Some((index, from)) = open.pop_front().filter(|_| parts.len() < most) {
-            let Binary { file, names, code } = &mut self.all[index];
-            let extent = names
-                .extent(from)
-                .filter(|it| it.end - it.start <= SPAN_LIMIT);
-            let stub = slot_of_stub(file, from);
+            let extent = self.all[index].extent(from);
+            let stub = slot_of_stub(&self.all[index].file, from);
             let start = extent
                 .as_ref()
                 .filter(|_| stub.is_none())
@@ -90,15 +105,11 @@ impl<'a> Binaries<'a> {
             if !parts.insert((index, start)) {
                 continue;
             }
-            let code = code.get_or_insert_with(|| Code::new(&file.elf));
-            let nodes = match (stub, &extent) {
-                (Some(slot), _) => {
-                    open.extend(self.imported(index, slot));
-                    continue;
-                }
-                (None, Some(part)) => sure_instructions(code, part, from),
-                (None, None) => reachable_instructions(code, from),
-            };
+            if let Some(slot) = stub {
+                open.extend(self.imported(index, slot));
+                continue;
+            }
+            let nodes = self.all[index].instructions(from);
             let is_inside = |to: ElfAddress| match &extent {
                 Some(part) => part.contains(&to.0),
                 None => nodes.iter().any(|it| (it.start()..it.end()).contains(&to)),

@@ -8,6 +8,7 @@ mod fields;
 mod hits;
 mod kernel;
 mod plan;
+mod rounds;
 pub(crate) mod search;
 mod usdt;
 mod user;

@@ -11,7 +11,7 @@ use super::expression::{Shown, compile};
 use super::fields::Scope;
 use super::kernel::Kernel;
 use super::user::{Function, Language};
-use super::{Kind, Probe, Query, is_pattern, usdt};
+use super::{Kind, Probe, Query, is_pattern, rounds, usdt};
 use crate::target::OpenTarget;
 use crate::{Error, Naming};
 
@@ -150,11 +150,22 @@ impl Planned {
                 &Scope::of_function(&probe, signature.as_ref(), is_go),
             )?;
             let place = (index, binary.file.entry_site(entry, function.language));
+            let Some(loops) = rounds::programs(&binary.instructions(entry), place.1) else {
+                return Ok(Err(Error::input(format!(
+                    "{probe} loops back to its first instruction by a jump that cannot be probed, \
+                     so its calls cannot be told from its rounds: probe a caller instead"
+                ))));
+            };
             let returns = match compiled.waits_for_return() {
                 true => binaries.exits([(index, entry)], &[]).into_keys().collect(),
                 false => BTreeSet::new(),
             };
-            sites.push((place, compiled.program(true, returns.contains(&place))));
+            let mut at_entry = compiled.program(true, returns.contains(&place));
+            if !loops.is_empty() {
+                at_entry.0.splice(..0, rounds::skip().0);
+            }
+            sites.push((place, at_entry));
+            sites.extend(loops.into_iter().map(|(at, steps)| ((index, at), steps)));
             // Overloads may share a tail callee, whose return can have only one program.
             for exit in returns
                 .into_iter()

@@ -16,6 +16,7 @@ use crate::arch::Operand;
 use crate::arch::arguments::{GO_STACK_TOP, GOROUTINE, PC, POPPED_BY_RETURN, RETURN_ADDRESS, SP};
 use crate::modes::probe::Query;
 use crate::modes::probe::fields::{Calls, Field, Scope, Source};
+use crate::modes::probe::rounds::SKIP_STEPS;
 
 /// Temporaries are taken from here down, and kept values from `SLOT_FREE` up.
 const TOP: u8 = SLOTS - 1;
@@ -151,7 +152,7 @@ pub(in crate::modes::probe) fn compile(query: &Query, scope: &Scope) -> Result<C
         entry.act(Operation::BeginCall, is_in_user_code);
     }
     let has_slots = compiler.kept <= compiler.lowest_temporary.min(SLOT_RETURN + KEPT_SLOTS);
-    if !has_slots || entry.0.len() + exit.0.len() >= MOST_STEPS as usize {
+    if !has_slots || SKIP_STEPS + entry.0.len() + exit.0.len() >= MOST_STEPS as usize {
         return Err(Error::input(
             "the expressions are too long or too deeply nested together: make them simpler",
         ));

@@ -1,0 +1,53 @@
+//! Keeps a loop that leads back to a function's probed instruction from counting as more calls.
+//!
+//! Each jump back notes its stack pointer, and the entry passes over a hit that has such a note. A
+//! jump that is not taken has its note dropped by the instruction after it.
+
+use rootward_elf::flow::{Flow, Node};
+use rootward_kernel::probe_abi::{Operation, SLOT_CALL};
+
+use super::expression::Steps;
+use crate::arch::Operand;
+use crate::arch::arguments::SP;
+use crate::arch::probes::is_safe_to_probe;
+
+/// How many steps [`skip`] has.
+pub(super) const SKIP_STEPS: usize = 3;
+
+/// The steps that end a program if its hit is a further round.
+pub(super) fn skip() -> Steps {
+    on_note(Operation::EndRound)
+}
+
+/// The programs for a function's loops to `site`, by address. `None` if one cannot be probed.
+pub(super) fn programs(function: &[Node], site: u64) -> Option<Vec<(u64, Steps)>> {
+    let leads_back = |it: &Node| it.jump_target().is_some_and(|to| to.0 == site);
+    let mut programs = Vec::new();
+    let mut add = |node: &Node, operation| {
+        let mut steps = on_note(operation);
+        steps.act(Operation::Stop, 0);
+        programs.push((node.address().0, steps));
+        (is_safe_to_probe(&node.instruction) && node.address().0 != site).then_some(())
+    };
+    for (index, jump) in function.iter().enumerate().filter(|it| leads_back(it.1)) {
+        add(jump, Operation::BeginRound)?;
+        if matches!(jump.flow, Flow::Branch(_)) {
+            let mut after = function[index + 1..].iter();
+            let next = after.find(|it| it.flow != Flow::Next || is_safe_to_probe(&it.instruction));
+            match next? {
+                next if leads_back(next) => {}
+                next => add(next, Operation::EndRound)?,
+            }
+        }
+    }
+    Some(programs)
+}
+
+fn on_note(operation: Operation) -> Steps {
+    let mut steps = Steps::default();
+    steps.fetch(SLOT_CALL, Operand::Word(SP));
+    // A timed call is kept under the stack pointer itself.
+    steps.with(Operation::Add, SLOT_CALL, SLOT_CALL, 1);
+    steps.act(operation, true.into());
+    steps
+}
