@@ -6,6 +6,7 @@
 #pragma once
 
 #include "counts.h"
+#include "joins.h"
 #include "successors.h"
 #include "wakers.h"
 
@@ -84,7 +85,7 @@ RW_INLINE uint64_t rw_now(void) { return rw_state.ended_ns ?: bpf_ktime_get_ns()
 
 RW_INLINE uint64_t rw_last_switch(const struct rw_timeline *timeline, struct task_struct *task) {
     uint64_t born = task->start_time, started = rw_state.started_ns;
-    return timeline->since_ns ?: born > started ? born : started;
+    return rw_not_before_join(task, timeline->since_ns ?: born > started ? born : started);
 }
 
 // After the end, a thread is counted once more: by a hook, or by the closing iterator.

@@ -403,6 +403,8 @@ pub struct State {
     pub started_ns: u64,
     /// When the recording of waits or of a heap ended, or 0.
     pub ended_ns: u64,
+    /// When a task was last moved into the target's cgroup, during a recording of waits.
+    pub joined_ns: u64,
     /// Whether some thread's waits went unrecorded, because too many threads were alive.
     pub lacked_timeline: u64,
     /// How many times a target has executed a set-user-ID or similar program, which makes the

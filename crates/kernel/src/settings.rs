@@ -16,7 +16,7 @@ use crate::bpf::CONFIG_MAP;
 use crate::error::{During, Error};
 use crate::records::GROUP_RING;
 use crate::successors::{UPROBE_PROGRAM, slot_of};
-use crate::waits::{MORE_THREADS, threads_alive};
+use crate::waits::{JOIN_PROGRAM, JOINS, MORE_THREADS, threads_alive};
 use crate::{Deferral, LocatorObject, ProbePlan, RuntimeObject, online_cpus};
 
 /// Log2 of the size of the ring of records. It doubles at 64 CPUs, and at 128.
@@ -147,6 +147,7 @@ impl Settings {
                 "rw_timelines" if self.waits.is_some() => {
                     map.set_max_entries(threads_alive() + MORE_THREADS)
                 }
+                "rw_joins" if self.needs(JOIN_PROGRAM) => map.set_max_entries(JOINS),
                 "rw_counted_hits" if self.needs(UPROBE_PROGRAM) => {
                     map.set_max_entries(HITS_AT_ONCE)
                 }
@@ -180,7 +181,7 @@ impl Settings {
         Ok(())
     }
 
-    fn needs(&self, program: &str) -> bool {
+    pub(crate) fn needs(&self, program: &str) -> bool {
         let hook = self.waits.as_ref().map(|waits| &waits.hook);
         match program {
             "rw_locate" => true,
@@ -192,6 +193,7 @@ impl Settings {
             "rw_on_switch" | "rw_walk_on_switch" | "rw_on_waking" | "rw_walk_on_waking" => {
                 (self.waits.as_ref()).is_some_and(|waits| waits.programs().contains(&program))
             }
+            JOIN_PROGRAM => hook.is_some() && matches!(self.follow, Follow::Cgroup(_)),
             "rw_forget_waking" => self.waits.as_ref().is_some_and(WaitSettings::has_wakers),
             "rw_on_scheduled" => hook == Some(&SleeperHook::Tracepoint),
             "rw_on_switch_finished" => matches!(hook, Some(SleeperHook::Kprobe(_))),
@@ -228,15 +230,16 @@ impl Settings {
             Follow::Cgroup(id) => (FOLLOW_CGROUP, id),
             Follow::All => (FOLLOW_ALL, 0),
         };
+        let cpus = cpu_count();
         let mut config = Config {
             follow,
             cgroup,
             page_size: rustix::param::page_size() as u32,
             code_mask: rootward_unwind::code_mask(),
             runtimes: self.runtime_bits(),
-            spare_slots: self.spare_slots(cpu_count()),
-            ring_groups: cpu_count().div_ceil(CPUS_PER_RING).min(RING_GROUPS),
-            ring_bits: RING_BITS + (cpu_count() / CPUS_PER_RING).max(1).ilog2().min(2),
+            spare_slots: self.spare_slots(cpus),
+            ring_groups: cpus.div_ceil(CPUS_PER_RING).min(RING_GROUPS),
+            ring_bits: RING_BITS + (cpus / CPUS_PER_RING).max(1).ilog2().min(2),
             tick_allowance_ns: self.tick_allowance().unwrap_or_default().as_nanos() as u64,
             helper_reads: self.helper_reads.into(),
             pages_in: self.deferral.is_some().into(),

@@ -8,10 +8,14 @@ use libbpf_rs::Link;
 use crate::abi::{OpenWait, Sleeper};
 use crate::bpf::state;
 use crate::error::{During, Error};
-use crate::{Bpf, SleeperHook, WaitSettings, monotonic_ns};
+use crate::{Bpf, SleeperHook, WaitSettings, lock, monotonic_ns};
 
 /// Waits can be recorded for this many threads at once, beyond the machine's count at the start.
 pub const MORE_THREADS: u32 = 32_768;
+
+/// The program that notes moves into the target's cgroup, and how many of the last it keeps.
+pub(crate) const JOIN_PROGRAM: &str = "rw_on_join";
+pub(crate) const JOINS: u32 = 1 << 14;
 
 /// How many threads the whole machine has, whatever our namespace.
 pub(crate) fn threads_alive() -> u32 {
@@ -31,7 +35,11 @@ impl WaitHooks {
     /// Attaches every hook, and only then starts timing waits.
     pub fn start(bpf: Arc<Bpf>, settings: &WaitSettings) -> Result<Self, Error> {
         let forgetter = settings.has_wakers().then_some("rw_forget_waking");
-        let names = forgetter.into_iter().chain(settings.programs());
+        let joiner = Some(JOIN_PROGRAM).filter(|it| lock(&bpf.newest).settings.needs(it));
+        let names = forgetter
+            .into_iter()
+            .chain(joiner)
+            .chain(settings.programs());
         let mut links = names
             .map(|name| bpf.attach(name))
             .collect::<Result<Vec<_>, _>>()?;

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::io::Write;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::harness::{Background, MAIN, RECORDING, Run, Running, in_guest, on_thread, program};
+use crate::harness::{
+    Background, Cgroup, MAIN, RECORDING, Run, Running, in_guest, on_thread, program,
+};
 
 fn workdir(options: &[&str], words: &[&str]) -> Run {
     Run::of(&[&["record"], options, &["--", &program("waits")], words].concat())
@@ -42,6 +44,27 @@ fn blocked_time_is_what_the_program_measures() {
             .filter(|frames| frames.last().unwrap().contains("bpf"));
         assert_eq!(leaves.total(), 0, "{leaves}");
     }
+}
+
+#[test]
+fn a_process_that_joins_the_cgroup_late_has_no_earlier_time() {
+    let cgroup = Cgroup::new("joined");
+    let mut sleeper = Running::ready(Command::new("sh").args(["-c", "echo; read cue"]));
+    let words = ["record", "--wall", "--cgroup", cgroup.0.to_str().unwrap()];
+    let recording = Background::until(RECORDING, &words);
+    std::thread::sleep(Duration::from_secs(1));
+    let before_move = Instant::now();
+    std::fs::write(cgroup.0.join("inner/cgroup.procs"), sleeper.pid()).unwrap();
+    std::thread::sleep(Duration::from_millis(300));
+    writeln!(sleeper.0.stdin.as_mut().unwrap()).unwrap();
+    sleeper.0.wait().unwrap();
+    let inside = before_move.elapsed().as_micros() as u64;
+    let stacks = recording.finish().stacks;
+    // A process leaves its CPU for the last time just after its parent is told.
+    assert!(
+        (300_000..inside + 100_000).contains(&stacks.total()),
+        "{inside}: {stacks}"
+    );
 }
 
 #[test]
