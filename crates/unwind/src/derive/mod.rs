@@ -146,7 +146,7 @@ fn declined(may_use_frame_pointer: bool) -> Rule {
     rule
 }
 
-/// Whether at least 3 in 4 calls are made with a frame pointer. If not, code that got no rule is
+/// Whether at least 3 in 4 calls are made with a frame pointer. If not, a call that got no rule is
 /// assumed to have none either.
 fn keeps_frame_pointers(graph: &Graph, findings: &[Option<Finding>]) -> bool {
     let (mut calls, mut framed) = (0, 0);
@@ -166,7 +166,10 @@ fn rows(
     cloned: &[usize],
     range: Range<ElfAddress>,
 ) -> Vec<(ElfAddress, Rule)> {
-    let unexplained = declined(keeps_frame_pointers(graph, findings));
+    let (unexplained, at_call) = (
+        declined(false),
+        declined(keeps_frame_pointers(graph, findings)),
+    );
     let mut rows = BTreeMap::from([(range.start, unexplained)]);
     let mut paint = |part: Range<ElfAddress>, rule: Rule| {
         let part = part.start.max(range.start)..part.end.min(range.end);
@@ -182,6 +185,8 @@ fn rows(
             _ if is_trampoline(index) || is_trampoline(index.saturating_sub(1)) => signal,
             _ if is_outermost[index] => derived(RULE_ROOT),
             Some(finding) => finding.rule.unwrap_or(declined(finding.has_frame_pointer)),
+            None if matches!(node.flow, Flow::Call(..)) => at_call,
+            // The frame pointer may still be the caller's, and a step by it would skip that caller.
             None => unexplained,
         };
         if cloned.binary_search(&index).is_ok() {

@@ -84,6 +84,18 @@ fn odd_frames() {
 }
 
 #[test]
+fn unexplained_code_is_left_by_the_frame_pointer_only_at_a_call() {
+    let (mut rules, labels) = build("gcc -nostdlib -static", "arch/x86_64/framed.s");
+    for (label, may_step) in [("orphan", false), ("orphan_call", true)] {
+        let rule = rules.at(labels[label]).unwrap();
+        assert_eq!(
+            (rule.kind, rule.saved[1] != SAVED_LOST),
+            (RULE_DECLINED, may_step)
+        );
+    }
+}
+
+#[test]
 fn musl_threads_and_signals() {
     let (mut rules, labels) = build("musl-gcc -O2 -static", "frame_shapes.c");
     let restorer = labels["__restore_rt"].0;
