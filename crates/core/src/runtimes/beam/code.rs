@@ -200,10 +200,17 @@ impl Function {
     }
 
     /// The address of the term that names its file at an instruction, and its line or 0.
-    pub(super) fn source(&self, address: u64) -> (u64, u32) {
+    ///
+    /// Only calls and operations that can fail have lines. So any instruction but a call has one only
+    /// if it lies between two of those on the same line.
+    pub(super) fn source(&self, address: u64, is_call: bool) -> (u64, u32) {
         let place = last_at(&self.lines, address);
+        let next = self
+            .lines
+            .get(self.lines.partition_point(|it| it.0 <= address));
+        let is_sure = is_call || next.is_some_and(|it| it.1 == place);
         let file = self.files.wrapping_add(8 * u64::from(place >> 24));
-        (file, place & 0xff_ffff)
+        (file, if is_sure { place & 0xff_ffff } else { 0 })
     }
 }
 

@@ -224,7 +224,7 @@ impl RuntimeProcess for Process {
             Some(atoms.entry(term).or_insert(text).clone())
         };
         let (module, name) = (atom(module)?, atom(name)?);
-        let (file, line) = function.source(address);
+        let (file, line) = function.source(address, asked.is_return != 0);
         let file = self.memory.read(file).and_then(|term| terms.string(term));
         let frame = Frame {
             name: match module.strip_prefix("Elixir.") {

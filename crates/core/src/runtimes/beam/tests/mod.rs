@@ -5,6 +5,7 @@ use crate::harness::{Interpreter, Run, Stacks, program, script, with_interpreter
 with_interpreters!("/usr/bin/erl", ["erlang27/bin/erl", "erlang29/bin/erl"];
     chains_are_exact_through_nifs_and_dirty_schedulers,
     a_module_that_takes_a_purged_ones_place_has_its_own_names,
+    a_leaf_never_has_the_line_of_another_clause,
     the_compiler_is_whole_and_named
 );
 
@@ -52,6 +53,16 @@ fn a_module_that_takes_a_purged_ones_place_has_its_own_names(erl: &Interpreter) 
         assert!(under.total() > 20 && under.share(&named) > 0.95, "{stacks}");
         assert_eq!(under.under(&format!("plugin:{other}/1")).total(), 0);
     }
+}
+
+fn a_leaf_never_has_the_line_of_another_clause(erl: &Interpreter) {
+    let stacks = record(erl, "record", "-run chains match").stacks;
+    let last = stacks.in_order(&["chains:last/2"]);
+    let in_first_clause = last.in_order(&["chains:last/2 (chains.erl:89)"]);
+    assert!(
+        last.total() > 50 && last.share(&in_first_clause) < 0.02,
+        "{last}"
+    );
 }
 
 fn the_compiler_is_whole_and_named(erl: &Interpreter) {

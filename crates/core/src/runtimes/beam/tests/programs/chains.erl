@@ -1,7 +1,7 @@
 %% Runs known chains of calls, after printing each as the emulator itself sees it. The arguments are
 %% how many seconds it runs for, and the path of its NIFs without `.so`.
 -module(chains).
--export([main/1, reload/0]).
+-export([main/1, reload/0, match/0]).
 
 main([Seconds, Library]) ->
     ok = erlang:load_nif(Library, 0),
@@ -79,3 +79,12 @@ run(Code) ->
     plugin:run(),
     code:delete(plugin),
     code:purge(plugin).
+
+%% All its time goes to the second clause of `last`, in which nothing can fail.
+match() ->
+    List = lists:seq(1, 10000),
+    [last(List, Round) || Round <- lists:seq(1, 20000)],
+    halt().
+
+last([], Last) -> Last * 3;
+last([Head | Rest], _) -> last(Rest, Head).
