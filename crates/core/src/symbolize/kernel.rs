@@ -37,6 +37,16 @@ impl Programs {
         )
     }
 
+    /// The size of the function that starts here. It is 0 if we may not list programs, since an
+    /// address in an unloaded one would then get the name of the one before it.
+    fn size_at(&self, start: u64) -> u64 {
+        match self.0.get(&start) {
+            Some(&(size, ..)) => size,
+            None if self.0.is_empty() => 0,
+            None => assumed_size(),
+        }
+    }
+
     /// The program at an address, and when it was loaded.
     fn at(&self, address: u64) -> Option<(u32, u64)> {
         let (start, &(size, id, loaded_ns)) = self.0.range(..=address).next_back()?;
@@ -66,12 +76,7 @@ impl Kernel {
             let frame = self.names.name(address);
             if frame.module == BPF {
                 let start = address - frame.offset;
-                let size = || {
-                    programs
-                        .0
-                        .get(&start)
-                        .map_or_else(assumed_size, |(size, ..)| *size)
-                };
+                let size = || programs.size_at(start);
                 self.occupants.entry(address).or_insert_with(|| {
                     // The program that ran there may have been replaced already.
                     let (id, loaded_ns) = programs.at(address)?;
