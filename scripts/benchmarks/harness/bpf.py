@@ -3,7 +3,7 @@
 import ctypes
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -76,3 +76,10 @@ def map_bytes(pid: int) -> int:
     for outer in [info for info in maps.values() if int(info["map_type"]) == ARRAY_OF_MAPS]:
         maps.update((info["map_id"], info) for info in inner_maps(outer))
     return sum(int(info["memlock"]) for info in maps.values())
+
+
+def microseconds_during(pid: int, work: Callable[[], object]) -> float:
+    """The time in a process's programs. Its target must be asleep before and after the work."""
+    before = run_time_ns(pid)
+    work()
+    return (run_time_ns(pid) - before) / 1e3

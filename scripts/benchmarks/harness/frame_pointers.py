@@ -20,19 +20,12 @@ def build() -> None:
     subprocess.run(["gcc", "-O2", "-o", "stackid", PROGRAMS / "stackid.c", "-lbpf"], check=True)
 
 
-def microseconds_in_bpf(profiler: int, target: live.Workload, seconds: float) -> float:
-    """The target is asleep before and after, so all of its samples fall in here."""
-    before = bpf.run_time_ns(profiler)
-    target.work(seconds)
-    return (bpf.run_time_ns(profiler) - before) / 1e3
-
-
 def measure(program: Path, frequency: int, depth: int, seconds: float) -> Peer:
     log = Path("stackid.log")
     with live.workload(program, depth) as target:
         command = ["./stackid", "stackid.o", *target.pids, str(frequency)]
         with live.watching(command, "ready\n", log) as profiler:
-            total = microseconds_in_bpf(profiler, target, seconds)
+            total = bpf.microseconds_during(profiler, lambda: target.work(seconds))
     lines = log.read_text().partition("ready\n")[2].splitlines()
     stacks = [(int(count), int(frames)) for frames, count in map(str.split, lines)]
     samples = sum(count for count, _ in stacks)

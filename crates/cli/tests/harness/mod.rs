@@ -37,7 +37,7 @@ pub use run::{Run, Running, force, refusal, rootward, wrapped};
 pub use stacks::Stacks;
 pub use told::{Told, function, installed};
 pub use unprivileged::{NOBODY, PARANOID, as_nobody, record_unprivileged};
-pub use workdir::Workdir;
+pub use workdir::{Workdir, while_we_are_stopped};
 
 pub fn in_guest() -> bool {
     std::env::var_os("ROOTWARD_IN_GUEST").is_some()

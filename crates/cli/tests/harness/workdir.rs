@@ -9,6 +9,14 @@ use tempfile::TempDir;
 
 use super::{Background, RECORDING, Run, Running, program};
 
+/// A script that runs while rootward, its parent, is stopped.
+pub fn while_we_are_stopped(script: &str) -> String {
+    // Each thread stops in its own time.
+    let await_stop = "for thread in /proc/$PPID/task/*; do \
+        while read -r _ _ state _ <$thread/stat && [ $state != T ]; do :; done; done";
+    format!("trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID; {await_stop}; {script}")
+}
+
 pub struct Workdir(TempDir);
 
 impl Workdir {

@@ -4,16 +4,11 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{Background, MAIN, Run, Workdir, program};
+use crate::harness::{Background, MAIN, Run, Workdir, program, while_we_are_stopped};
 
 /// Runs a script while rootward is stopped, so that it learns of each file too late.
 fn record_late(workdir: &Workdir, script: &str) -> Run {
-    // Each thread stops in its own time.
-    let await_stop = "for thread in /proc/$PPID/task/*; do \
-        while read -r _ _ state _ <$thread/stat && [ $state != T ]; do :; done; done";
-    workdir.record(&format!(
-        "trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID; {await_stop}; {script}"
-    ))
+    workdir.record(&while_we_are_stopped(script))
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use rootward::Recorder;
 
-use crate::harness::{MAIN, Run, Stacks, program, script};
+use crate::harness::{MAIN, Run, Stacks, program, script, while_we_are_stopped};
 use crate::skid::{judge, step_through};
 
 const UNNAMED: &str = "[anon]_[j]";
@@ -131,7 +131,7 @@ fn node_is_named_from_its_map_or_its_jitdump() {
 #[test]
 fn snapshots_are_whole_though_the_generated_code_has_gone() {
     let chain = script("jit", "chain.js");
-    let script = format!("kill -STOP $PPID; node {chain}; kill -CONT $PPID");
+    let script = while_we_are_stopped(&format!("node {chain}"));
     let run = Run::of(&[
         "record",
         "--runtime",
