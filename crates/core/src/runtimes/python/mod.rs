@@ -51,8 +51,8 @@ impl Runtime for Python {
         recognize::may_be_interpreter(elf)
     }
 
-    fn open(&self, _path: &Path, elf: &ElfFile) -> OpenResult {
-        let described = recognize::describe(elf).transpose();
+    fn open(&self, path: &Path, elf: &ElfFile) -> OpenResult {
+        let described = recognize::describe(path, elf).transpose();
         Ok(described?.map(|it| Arc::new(Interpreter(it)) as _))
     }
 

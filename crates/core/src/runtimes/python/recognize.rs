@@ -2,6 +2,7 @@
 //! Only exported symbols are needed, so it may be stripped.
 
 use std::ops::Range;
+use std::path::Path;
 
 use rootward_elf::flow::Instruction as _;
 use rootward_elf::{ElfFile, FileOffset};
@@ -31,15 +32,16 @@ fn has_runtime(elf: &ElfFile) -> bool {
 }
 
 /// `None` if the file is not an interpreter. An error says why an interpreter cannot be walked.
-pub(super) fn describe(elf: &ElfFile) -> Option<Result<Descriptor, String>> {
+pub(super) fn describe(path: &Path, elf: &ElfFile) -> Option<Result<Descriptor, String>> {
     let symbols = Symbols::read(elf);
     match symbols.whole_function(EVALUATOR) {
-        Ok(parts) => Some(descriptor(elf, &symbols, parts)),
+        Ok(parts) => Some(descriptor(path, elf, &symbols, parts)),
         Err(reason) => has_runtime(elf).then_some(Err(reason)),
     }
 }
 
 fn descriptor(
+    path: &Path,
     elf: &ElfFile,
     symbols: &Symbols<'_>,
     mut parts: Vec<Range<FileOffset>>,
@@ -48,11 +50,18 @@ fn descriptor(
     layout.evaluator = symbols.address(EVALUATOR)?;
     let code = decode_parts(elf, &mut parts).ok_or("its evaluation function cannot be read")?;
     // From 3.13, versions start again after `Py_Finalize`, which a program that embeds may call.
-    if layout.minor >= 13 && elf.section(".interp").is_none() {
+    if layout.minor >= 13 && !is_python_command(path) {
         layout.code_version = 0;
     }
     layout.prologue_size = prologue_size(&code, &layout);
     Ok(Descriptor::of_evaluator(elf, &parts, &layout))
+}
+
+/// Whether it is `python`, `python3.13` or the like, which starts Python once.
+fn is_python_command(path: &Path) -> bool {
+    let name = path.file_name().and_then(|it| it.to_str());
+    let version = name.and_then(|it| it.trim_end_matches('t').strip_prefix("python"));
+    version.is_some_and(|it| it.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit()))
 }
 
 fn layout_of(elf: &ElfFile, symbols: &Symbols<'_>) -> Result<PythonLayout, String> {

@@ -105,6 +105,22 @@ fn assert_exact(stacks: &Stacks, chain: &[String], least_weight: u64) {
 }
 
 #[test]
+fn other_pythons_that_start_again_lend_no_names_to_new_code() {
+    // Under another name, the interpreter is like any program that has linked Python in.
+    let workdir = Workdir::with(&[]);
+    std::fs::copy(installed("3.13"), workdir.path("host")).unwrap();
+    let preload = format!("LD_PRELOAD={}", program("python-restarts.so"));
+    let words = ["record", "--", "env", &preload, &workdir.path("host")];
+    let home = format!("{TOOLS}/python3.13");
+    let stacks = Run::with(&words, |command| _ = command.env("PYTHONHOME", home)).stacks;
+    for (name, other) in [("red", "tan"), ("tan", "red")] {
+        let under = stacks.with(&format!("under_{name}"));
+        let [own, others] = [name, other].map(|it| under.in_order(&[&format!("{it} (")]).total());
+        assert!(own > 20 && others == 0, "{under}");
+    }
+}
+
+#[test]
 fn an_unprivileged_user_gets_exact_chains() {
     let script = "import time
 def work():
