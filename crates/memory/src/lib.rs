@@ -5,7 +5,8 @@
 //! Linux overcommits: it grants almost any allocation, and the OOM killer strikes later. So code
 //! that may allocate a lot asks here first, and skips that work if the answer is no.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -17,6 +18,8 @@ const RESERVE_PARTS: u64 = 16;
 const UNCHECKED: u64 = 1 << 20;
 /// Requests this small always succeed, so that a file's ELF headers and notes can always be read.
 const ALWAYS_GRANTED: u64 = 64 << 10;
+/// Version 1 of cgroups spells "no limit" as a number above this.
+const NO_LIMIT: u64 = 1 << 62;
 
 static ASKED: AtomicU64 = AtomicU64::new(0);
 static REFUSALS: AtomicU64 = AtomicU64::new(0);
@@ -24,7 +27,7 @@ static REFUSALS: AtomicU64 = AtomicU64::new(0);
 /// The bytes that this process can still take: the least that the machine, its cgroups and its own
 /// limits have left, counting page cache as free.
 pub fn available() -> u64 {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let read = |path| text_of(Path::new(path)).unwrap_or_default();
     let (machine, status) = (read("/proc/meminfo"), read("/proc/self/status"));
     let bytes = |text, name| Some(field(text, name)? << 10);
     let of_machine = bytes(&machine, "MemTotal:").zip(bytes(&machine, "MemAvailable:"));
@@ -54,6 +57,13 @@ pub fn can_afford(bytes: u64) -> bool {
 /// How often [`can_afford`] has said no.
 pub fn refusals() -> u64 {
     REFUSALS.load(Relaxed)
+}
+
+/// These files have no size, so `fs::read_to_string` would take them in many small reads.
+fn text_of(path: &Path) -> Option<String> {
+    let mut text = String::with_capacity(4096);
+    File::open(path).ok()?.read_to_string(&mut text).ok()?;
+    Some(text)
 }
 
 fn left(limit: u64, used: u64) -> u64 {
@@ -105,9 +115,10 @@ fn left_in_cgroups(mounts: &Path, memberships: &str) -> Vec<u64> {
 }
 
 fn left_in_cgroup(folder: &Path, names: &Names) -> Option<u64> {
-    let read = |file| fs::read_to_string(folder.join(file)).ok();
+    let read = |file| text_of(&folder.join(file));
     let number = |file| read(file)?.trim().parse::<u64>().ok();
-    let (limit, usage) = (number(names.limit)?, number(names.usage)?);
+    let limit = number(names.limit).filter(|&it| it < NO_LIMIT)?;
+    let usage = number(names.usage)?;
     let figures = read("memory.stat")?;
     let cached = names.page_cache.iter().flat_map(|it| field(&figures, it));
     Some(left(limit, usage.saturating_sub(cached.sum())))
@@ -115,6 +126,8 @@ fn left_in_cgroup(folder: &Path, names: &Names) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     #[test]

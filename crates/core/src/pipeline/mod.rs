@@ -151,7 +151,8 @@ impl Pipeline {
     ) -> Result<Self, Error> {
         let cache = TableCache::new(options.cache_dir.clone());
         let files = KnownFiles::new(source.file_locator(), cache, runtimes.clone());
-        let programs = Programs::start(runtimes.clone(), files.catalog.clone())?;
+        let is_slow = options.is_continuous && workload.is_sparse;
+        let programs = Programs::start(runtimes.clone(), files.catalog.clone(), is_slow)?;
         let mut processes = Processes::new(files.opener.clone(), Some(programs.clone()));
         for (pid, tid) in read_mappings(&workload.threads, &mut processes) {
             // Until a runtime has examined its process, snapshots lack what it would capture.
@@ -208,7 +209,6 @@ impl Pipeline {
                 options.page_in,
             )))
         });
-        let is_slow = options.is_continuous && workload.is_sparse;
         let collector = Collector {
             deferred: DeferredWalks::start(source.parking()?, to_unwinder.clone())?,
             source: Box::new(source),

@@ -151,7 +151,7 @@ pub(crate) trait RuntimeProcess: Send + Sync {
     /// A stack with these packed frames has been seen. This must not block.
     fn sampled(&self, _frames: &[u64]) {}
 
-    /// Is called twenty times a second, to read what naming will need while it still exists.
+    /// Is called several times a second, to read what naming will need while it still exists.
     fn tend(&self) {}
 
     /// The frames that its steps have asked about with `rw_ask`, on this thread. The process has

@@ -17,8 +17,9 @@ use crate::store::Stacks;
 use crate::support::Urgency;
 use crate::{Error, lock, monotonic_ns, spawn};
 
-/// How often runtimes look at their processes.
+/// How often runtimes look at their processes, and how often where events are sparse.
 const TEND_EVERY: Duration = Duration::from_millis(50);
+const TEND_SLOWLY: Duration = Duration::from_millis(250);
 /// More questions than this are dropped, should a process's memory be slow to read.
 const MOST_QUESTIONS: usize = 1 << 15;
 
@@ -91,6 +92,7 @@ impl Programs {
     pub(crate) fn start(
         runtimes: Arc<RuntimeSet>,
         catalog: Arc<Catalog>,
+        is_slow: bool,
     ) -> Result<Arc<Self>, Error> {
         let (jobs, queue) = mpsc::sync_channel(MOST_QUESTIONS);
         let programs = Arc::new(Self {
@@ -102,7 +104,8 @@ impl Programs {
             jobs,
         });
         let weak = Arc::downgrade(&programs);
-        spawn("runtimes", move || Self::run(&weak, &queue))?;
+        let pause = if is_slow { TEND_SLOWLY } else { TEND_EVERY };
+        spawn("runtimes", move || Self::run(&weak, &queue, pause))?;
         Ok(programs)
     }
 
@@ -173,10 +176,10 @@ impl Programs {
         parts.for_each(|(_, part)| part.release());
     }
 
-    fn run(programs: &Weak<Self>, queue: &Receiver<Job>) -> Option<()> {
+    fn run(programs: &Weak<Self>, queue: &Receiver<Job>, pause: Duration) -> Option<()> {
         // Even under load, code must be read before its runtime frees it.
         let _urgency = Urgency::begin();
-        let mut next_look = Instant::now() + TEND_EVERY;
+        let mut next_look = Instant::now() + pause;
         loop {
             match queue.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
                 Ok(Job::Answer(question)) => programs.upgrade()?.answer(&question),
@@ -195,7 +198,7 @@ impl Programs {
             }
             if Instant::now() >= next_look {
                 programs.upgrade()?.tend();
-                next_look = Instant::now() + TEND_EVERY;
+                next_look = Instant::now() + pause;
             }
         }
     }

@@ -7,8 +7,11 @@ use crate::monotonic_ns;
 /// Why an event that came after the room was used up has no stack.
 pub(crate) const LIMIT_REACHED: &str = "memory limit reached";
 
-/// Others take and free memory too, so what is available is looked up this often.
+/// Others take and free memory too, so what is available is looked up this often. For each `AMPLE`
+/// bytes of room the pause is as long again, up to a limit.
 const LOOK_EVERY_NS: u64 = 200_000_000;
+const AMPLE: u64 = 512 << 20;
+const LONGEST_PAUSE_NS: u64 = 2_000_000_000;
 /// The least budget, however little memory is free, so that a profile still gets some stacks.
 const LEAST_ROOM: u64 = 4 << 20;
 
@@ -50,7 +53,8 @@ impl MemoryBudget {
         if now_ns >= self.next_look_ns.load(Relaxed) {
             let room = (rootward_memory::available() / 2).max(LEAST_ROOM);
             self.bytes.store(room, Relaxed);
-            self.next_look_ns.store(now_ns + LOOK_EVERY_NS, Relaxed);
+            let pause_ns = (LOOK_EVERY_NS * (1 + room / AMPLE)).min(LONGEST_PAUSE_NS);
+            self.next_look_ns.store(now_ns + pause_ns, Relaxed);
         }
         self.bytes.load(Relaxed) as usize
     }

@@ -1,6 +1,10 @@
 //! Reads objects from V8's heap. The collector may move any of them meanwhile, so each is checked
 //! for its type.
 
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
+
 use super::layout::Layout;
 use crate::runtimes::memory::Memory;
 
@@ -33,7 +37,12 @@ pub(super) struct Piece(u64, u64, u64);
 pub(super) struct Heap<'a> {
     pub(super) memory: &'a Memory,
     pub(super) layout: &'a Layout,
+    pub(super) map_types: &'a RefCell<MapTypes>,
 }
+
+/// The instance types of the maps that were met lately. The maps of the types that we look for are
+/// V8's own, which stay where they are for as long as their isolate lives.
+pub(super) type MapTypes = FxHashMap<Object, u64>;
 
 impl Heap<'_> {
     pub(super) fn field(&self, object: Object, offset: u64) -> Option<u64> {
@@ -46,8 +55,13 @@ impl Heap<'_> {
     }
 
     pub(super) fn type_of(&self, object: Object) -> Option<u64> {
-        self.memory
-            .number(address(self.field(object, 0)?, self.layout.map_type)?, 2)
+        let (map, mut known) = (self.field(object, 0)?, self.map_types.borrow_mut());
+        if let Some(&kind) = known.get(&map) {
+            return Some(kind);
+        }
+        let kind = self.memory.number(address(map, self.layout.map_type)?, 2)?;
+        known.insert(map, kind);
+        Some(kind)
     }
 
     pub(super) fn of_type(&self, object: Object, wanted: u64) -> Option<Object> {

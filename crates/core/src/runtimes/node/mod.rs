@@ -10,6 +10,7 @@ mod maglev;
 mod names;
 mod tables;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -20,7 +21,7 @@ use rootward_unwind::{Frame, Item};
 use zerocopy::FromBytes;
 
 use self::abi::{NODE_BUILTIN, NODE_ENTERING, NODE_REGEXP, NodeLayout, NodeQuestion};
-use self::heap::Heap;
+use self::heap::{Heap, MapTypes};
 use self::layout::Layout;
 use self::names::Names;
 use super::memory::Memory;
@@ -58,6 +59,7 @@ struct Process {
     layout: Option<Arc<Layout>>,
     memory: Memory,
     names: Mutex<Names>,
+    map_types: Mutex<RefCell<MapTypes>>,
 }
 
 pub(super) fn new(setup: Setup) -> Box<dyn Runtime> {
@@ -179,6 +181,7 @@ impl RuntimeFile for Engine {
             layout: self.layout.clone(),
             memory: Memory::open(lifetime, tid),
             names: Mutex::default(),
+            map_types: Mutex::default(),
         }))
     }
 }
@@ -192,12 +195,14 @@ impl RuntimeProcess for Process {
         let heap = Heap {
             memory: &self.memory,
             layout: self.layout.as_ref()?,
+            map_types: &lock(&self.map_types),
         };
         let asked = NodeQuestion::read_from_bytes(question).ok()?;
         Some(lock(&self.names).answer(heap, tid, &asked)?.into())
     }
 
     fn tend(&self) {
+        lock(&self.map_types).take();
         if self.memory.is_running() {
             let pid = self.memory.pid();
             lock(&self.names).keep_threads(|tid| {
