@@ -229,8 +229,10 @@ RW_INLINE bool rw_follow_call(struct rw_machine *machine, Operation operation) {
         rw_store_call(machine);
     } else if (operation == OPERATION_BEGIN_ROUND) {
         rw_store_call(machine);
-    } else if (rw_drop_call(machine) && operation == OPERATION_END_ROUND) {
-        goes_on = false;
+    } else if (operation == OPERATION_END_ROUND) {
+        goes_on = !rw_drop_call(machine) && rw_state.has_all_probes;
+    } else {
+        rw_drop_call(machine);
     }
     machine->key.owner = 0;
     return goes_on;

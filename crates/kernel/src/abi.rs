@@ -405,6 +405,8 @@ pub struct State {
     pub ended_ns: u64,
     /// When a task was last moved into the target's cgroup, during a recording of waits.
     pub joined_ns: u64,
+    /// Whether every probe of the plan is attached.
+    pub has_all_probes: u64,
     /// Whether some thread's waits went unrecorded, because too many threads were alive.
     pub lacked_timeline: u64,
     /// How many times a target has executed a set-user-ID or similar program, which makes the

@@ -217,6 +217,11 @@ impl AttachedProbes {
 }
 
 impl Bpf {
+    /// Probes come and go one by one, and only all together can tell a loop's rounds from calls.
+    pub fn set_all_probes_in(&self, are_in: bool) {
+        state!(self, has_all_probes).store(are_in.into(), Ordering::SeqCst);
+    }
+
     /// How many of the target's processes missed a USDT probe, as its semaphore was not
     /// raised in time.
     pub fn unraised_semaphores(&self) -> u64 {

@@ -137,7 +137,7 @@ pub enum Operation {
     EndCall,
     /// Notes that a call is about to jump back to its entry. `b` is as for `ForgetCall`.
     BeginRound,
-    /// Drops that note, and stops if there was one.
+    /// Drops that note, and stops if there was one, or if the probe that makes it may be missing.
     EndRound,
     /// Counts the hit. `b` is 1 if its weight is a latency.
     Count,

@@ -1,9 +1,10 @@
 //! A probe counts calls as the source has them, whatever the compiler and the linker did.
 
 use std::path::Path;
+use std::process::Command;
 
 use crate::branches::Traced;
-use crate::harness::{Run, program, refusal};
+use crate::harness::{Run, Running, program, refusal};
 
 fn trace(name: &str, function: &str) -> Run {
     let path = program(name);
@@ -21,9 +22,13 @@ fn a_split_or_cloned_function_has_one_hit_for_each_call() {
 
 #[test]
 fn a_loop_back_to_the_first_instruction_is_no_call() {
-    let path = program("looping");
-    for function in ["tested_last", "tested_first"] {
-        assert_eq!(trace("looping", function).stacks.total(), 100, "{function}");
+    for (build, function) in [
+        ("looping", "tested_last"),
+        ("looping", "tested_first"),
+        ("looping-O2", "through_cold_part"),
+    ] {
+        let path = program(build);
+        assert_eq!(trace(build, function).stacks.total(), 100, "{function}");
         let probe = format!("uprobe:{path}:{function}");
         let timed = Run::of(&["trace", &probe, "--latency", "--", &path]);
         assert_eq!(timed.by_count().total(), 100, "{function}");
@@ -33,6 +38,24 @@ fn a_loop_back_to_the_first_instruction_is_no_call() {
             timed.stderr()
         );
     }
+}
+
+#[test]
+fn a_loop_back_that_is_under_way_as_probes_come_and_go_is_no_call() {
+    let path = program("looping");
+    let target = Running::ready(Command::new(&path).arg("stay"));
+    let probe = format!("uprobe:{path}:tested_last");
+    let run = Run::of(&["trace", &probe, "-p", &target.pid(), "-d", "300ms"]);
+    assert_eq!(run.stacks.total(), 0, "{}", run.stacks);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_loop_back_through_a_jump_table_is_refused() {
+    let path = program("looping-O2");
+    let probe = format!("uprobe:{path}:through_table");
+    let said = refusal(&["trace", &probe, "--", &path], 1);
+    assert!(said.contains("loops back"), "{said}");
 }
 
 #[test]

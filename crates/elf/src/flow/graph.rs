@@ -32,6 +32,9 @@ pub struct Edge {
 pub struct Graph<I = NativeInstruction> {
     nodes: Vec<Node<I>>,
     entries: Vec<Option<ElfAddress>>,
+    /// What tables list of function entries. These are no edges: as a rule they are tail calls
+    /// through a table of callbacks, which looks like a switch.
+    to_entries: Vec<Edge>,
     outgoing: EdgesByNode,
     incoming: EdgesByNode,
 }
@@ -74,6 +77,7 @@ impl<I: Instruction> Graph<I> {
         let mut graph = Self {
             nodes,
             entries: Vec::new(),
+            to_entries: Vec::new(),
             outgoing: EdgesByNode::default(),
             incoming: EdgesByNode::default(),
         };
@@ -96,7 +100,17 @@ impl<I: Instruction> Graph<I> {
         graph
     }
 
+    /// Whether a node is a case of a switch, even if it is a function's entry too.
+    pub fn is_case(&self, index: usize) -> bool {
+        let has_other_cases = |edge: &&Edge| !self.successors(edge.from).is_empty();
+        let mut edges =
+            (self.to_entries.iter().filter(has_other_cases)).chain(self.predecessors(index));
+        edges.any(|edge| edge.to == index && edge.kind == EdgeKind::Table)
+    }
+
     pub(super) fn link(&mut self, mut edges: Vec<Edge>) {
+        let is_to_entry = |edge: &mut Edge| self.entries[edge.to].is_some();
+        self.to_entries = edges.extract_if(.., is_to_entry).collect();
         for (from, node) in self.nodes.iter().enumerate() {
             let mut add = |to, kind| edges.push(Edge { from, to, kind });
             let next = match self.nodes.get(from + 1) {

@@ -82,7 +82,7 @@ pub(super) fn edges<I: Instruction>(
             Some(Targets::Table(table)) => table,
             Some(Targets::Labels) => {
                 spent += 2 * FAR;
-                add(&mut edges, graph, from, labels(graph, from));
+                add(&mut edges, from, labels(graph, from));
                 continue;
             }
             None => continue,
@@ -105,22 +105,14 @@ pub(super) fn edges<I: Instruction>(
                 None => break,
             }
         }
-        add(&mut edges, graph, from, targets);
+        add(&mut edges, from, targets);
     }
     edges
 }
 
-/// Adds the edges, except those to function entries. These are tail calls through a table of
-/// callbacks, which looks like a switch.
-fn add<I: Instruction>(
-    edges: &mut Vec<Edge>,
-    graph: &Graph<I>,
-    from: usize,
-    targets: BTreeSet<usize>,
-) {
+fn add(edges: &mut Vec<Edge>, from: usize, targets: BTreeSet<usize>) {
     let kind = EdgeKind::Table;
-    let inner = targets.into_iter().filter(|&to| graph.entry(to).is_none());
-    edges.extend(inner.map(|to| Edge { from, to, kind }));
+    edges.extend(targets.into_iter().map(|to| Edge { from, to, kind }));
 }
 
 /// The labels that the surrounding function loads into a jump's register. GMP's unrolled loops

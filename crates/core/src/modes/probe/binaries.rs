@@ -11,7 +11,7 @@ use rootward_elf::ElfAddress;
 use rootward_elf::flow::{Code, Flow, Instruction as _, Node, Recent, SPAN_LIMIT};
 use rootward_symbols::FileNames;
 
-use super::code::{reachable_instructions, sure_instructions};
+use super::code::{has_table_to, reachable_instructions, sure_instructions};
 use super::{ProbedFile, search};
 use crate::arch::Instruction;
 use crate::arch::probes::is_safe_to_probe;
@@ -30,7 +30,7 @@ pub(crate) struct Binary {
 
 impl Binary {
     /// The instructions of the function or cold part that is entered at `from`.
-    pub(super) fn instructions(&mut self, from: u64) -> Vec<Node> {
+    fn instructions(&mut self, from: u64) -> Vec<Node> {
         let extent = self.extent(from);
         let code = self.code.get_or_insert_with(|| Code::new(&self.file.elf));
         match extent {
@@ -39,7 +39,36 @@ impl Binary {
         }
     }
 
-    fn extent(&mut self, address: u64) -> Option<Range<u64>> {
+    /// The same for a function's own part, and for each cold part that it jumps to.
+    pub(super) fn parts(&mut self, entry: u64) -> Vec<Vec<Node>> {
+        let mut parts = vec![self.instructions(entry)];
+        let targets = BTreeSet::from_iter(parts[0].iter().filter_map(Node::jump_target));
+        for target in targets {
+            let holds =
+                |part: &Vec<Node>| part.binary_search_by_key(&target, Node::address).is_ok();
+            if parts.len() < MOST_PARTS && !parts.iter().any(holds) {
+                // In a stripped file, a cold part has no name.
+                let name = self.function_at(target);
+                if name.is_none() || name == self.function_at(ElfAddress(entry)) {
+                    parts.push(self.instructions(target.0));
+                }
+            }
+        }
+        parts
+    }
+
+    /// Whether a jump table of the function at `entry` leads to an address.
+    pub(super) fn switches_to(&mut self, entry: u64, address: u64) -> bool {
+        let extent = self.extent(entry).zip(self.code.as_mut());
+        extent.is_some_and(|(part, code)| has_table_to(code, &part, address))
+    }
+
+    fn function_at(&mut self, address: ElfAddress) -> Option<String> {
+        let offset = self.file.elf.offset_of(address)?;
+        Some(self.names.name(offset).frames.pop()?.name)
+    }
+
+    fn extent(&self, address: u64) -> Option<Range<u64>> {
         let extent = self.names.extent(address);
         extent.filter(|it| it.end - it.start <= SPAN_LIMIT)
     }
@@ -135,13 +164,8 @@ impl<'a> Binaries<'a> {
     }
 
     fn is_one_of(&mut self, functions: &[&str], index: usize, address: ElfAddress) -> bool {
-        let Binary { file, names, .. } = &mut self.all[index];
-        let offset = file
-            .elf
-            .offset_of(address)
-            .filter(|_| !functions.is_empty());
-        let frame = offset.and_then(|it| names.name(it).frames.pop());
-        frame.is_some_and(|it| functions.contains(&it.name.trim_end_matches("@plt")))
+        let name = (!functions.is_empty()).then(|| self.all[index].function_at(address));
+        (name.flatten()).is_some_and(|it| functions.contains(&it.trim_end_matches("@plt")))
     }
 
     /// Each function that the dynamic loader may put in a slot. A wrong one does no harm, since a

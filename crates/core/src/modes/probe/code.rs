@@ -29,6 +29,12 @@ pub(super) fn reachable_instructions(code: &mut Code, from: u64) -> Vec<Node> {
         .collect()
 }
 
+/// Whether a jump table in a part has this address.
+pub(super) fn has_table_to(code: &mut Code, part: &Range<u64>, address: u64) -> bool {
+    let graph = code.graph(ElfAddress(part.start)..ElfAddress(part.end));
+    (graph.index_of(ElfAddress(address))).is_some_and(|it| graph.is_case(it))
+}
+
 /// Whether all of a part can be taken for code. A probe on data, or inside an instruction, corrupts
 /// the program, yet probing only reachable code would miss catch blocks. So the part must decode
 /// from end to end, its jumps must land on instruction boundaries, and no instruction may take an

@@ -96,7 +96,7 @@ impl Hits {
             format!(
                 "{calls} calls were not seen to return, and are not counted: they were under way at \
                  the end, or were left by an exception, longjmp, exit, a jump through a pointer \
-                 or a tail call back into the function"
+                 or another function's tail call back into it"
             )
         });
         let values = (values > 0).then(|| {
@@ -123,6 +123,7 @@ impl Mode for Hits {
         let plan = &self.planned.plan;
         let uprobe_filter = (plan.uprobe_count() > 0).then(|| engine.confine_uprobes(target));
         let attached = AttachedProbes::new(&engine.bpf, plan, uprobe_filter.flatten().as_ref())?;
+        engine.bpf.set_all_probes_in(true);
         self.planned.warn_of_skipped(&attached.refused);
         engine.warnings.append(&mut self.planned.warnings);
         self.attached = Some(attached);
@@ -132,6 +133,7 @@ impl Mode for Hits {
     fn detach(&mut self, engine: &Engine) -> Result<Vec<WeightRecord>, String> {
         // Probes go one by one, so later totals would hold calls whose return probe had gone.
         self.totals = engine.bpf.probe_totals();
+        engine.bpf.set_all_probes_in(false);
         self.attached = None;
         Ok(Vec::new())
     }

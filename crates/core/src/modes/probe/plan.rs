@@ -150,7 +150,7 @@ impl Planned {
                 &Scope::of_function(&probe, signature.as_ref(), is_go),
             )?;
             let place = (index, binary.file.entry_site(entry, function.language));
-            let Some(loops) = rounds::programs(&binary.instructions(entry), place.1) else {
+            let Some(loops) = rounds::programs(binary, entry, place.1) else {
                 return Ok(Err(Error::input(format!(
                     "{probe} loops back to its first instruction by a jump that cannot be probed, \
                      so its calls cannot be told from its rounds: probe a caller instead"

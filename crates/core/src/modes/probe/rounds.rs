@@ -3,9 +3,12 @@
 //! Each jump back notes its stack pointer, and the entry passes over a hit that has such a note. A
 //! jump that is not taken has its note dropped by the instruction after it.
 
+use std::collections::BTreeMap;
+
 use rootward_elf::flow::{Flow, Node};
 use rootward_kernel::probe_abi::{Operation, SLOT_CALL};
 
+use super::binaries::Binary;
 use super::expression::Steps;
 use crate::arch::Operand;
 use crate::arch::arguments::SP;
@@ -20,23 +23,30 @@ pub(super) fn skip() -> Steps {
 }
 
 /// The programs for a function's loops to `site`, by address. `None` if one cannot be probed.
-pub(super) fn programs(function: &[Node], site: u64) -> Option<Vec<(u64, Steps)>> {
+pub(super) fn programs(binary: &mut Binary, entry: u64, site: u64) -> Option<BTreeMap<u64, Steps>> {
+    let parts = binary.parts(entry);
+    let has_switch = parts[0].iter().any(|it| it.flow == Flow::IndirectJump);
+    if has_switch && binary.switches_to(entry, site) {
+        return None;
+    }
     let leads_back = |it: &Node| it.jump_target().is_some_and(|to| to.0 == site);
-    let mut programs = Vec::new();
+    let mut programs = BTreeMap::new();
     let mut add = |node: &Node, operation| {
         let mut steps = on_note(operation);
         steps.act(Operation::Stop, 0);
-        programs.push((node.address().0, steps));
+        programs.insert(node.address().0, steps);
         (is_safe_to_probe(&node.instruction) && node.address().0 != site).then_some(())
     };
-    for (index, jump) in function.iter().enumerate().filter(|it| leads_back(it.1)) {
-        add(jump, Operation::BeginRound)?;
-        if matches!(jump.flow, Flow::Branch(_)) {
-            let mut after = function[index + 1..].iter();
-            let next = after.find(|it| it.flow != Flow::Next || is_safe_to_probe(&it.instruction));
-            match next? {
-                next if leads_back(next) => {}
-                next => add(next, Operation::EndRound)?,
+    for part in &parts {
+        for (index, jump) in part.iter().enumerate().filter(|it| leads_back(it.1)) {
+            add(jump, Operation::BeginRound)?;
+            if matches!(jump.flow, Flow::Branch(_)) {
+                let will_do =
+                    |it: &&Node| it.flow != Flow::Next || is_safe_to_probe(&it.instruction);
+                let next = part[index + 1..].iter().find(will_do)?;
+                if !leads_back(next) {
+                    add(next, Operation::EndRound)?;
+                }
             }
         }
     }
