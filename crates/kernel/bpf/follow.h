@@ -2,7 +2,7 @@
 // The programs that mark targets, and that look up rootward's own PID namespace and mappings.
 #pragma once
 
-#include "targets.h"
+#include "joins.h"
 #include "vma.h"
 
 #define RW_MOST_GENERATIONS 64
@@ -61,6 +61,7 @@ int rw_list_targets(struct bpf_iter__task *context) {
         rw_set_mark(task->tgid, true);
     if (rw_is_target(task) && !(task->flags & PF_KTHREAD)) {
         Thread thread;
+        rw_mark_inside(task, true);
         rw_describe_thread(task, &thread);
         bpf_seq_write(context->meta->seq, &thread, sizeof(thread));
     }

@@ -28,11 +28,19 @@ RW_INLINE uint64_t rw_not_before_join(struct task_struct *task, uint64_t time_ns
     return rw_later_join(rw_join_key(task, true), rw_later_join(rw_join_key(task, false), time_ns));
 }
 
-// It runs once the task has moved: see cgroup_attach_task().
+// With a cgroup for a target, a thread's mark says that it is known to be inside.
+RW_INLINE void rw_mark_inside(struct task_struct *task, bool is_inside) {
+    if (rw_config.follow == FOLLOW_CGROUP)
+        rw_set_mark(task->pid, is_inside);
+}
+
+// It runs once the task has moved, in any hierarchy: see cgroup_attach_task().
 SEC("?tp_btf/cgroup_attach_task")
 int rw_on_join(uint64_t *arguments) {
     struct task_struct *task = (void *)arguments[2];
-    if (!rw_is_target(task))
+    bool was_inside = rw_is_marked(task->pid), is_inside = rw_is_target(task);
+    rw_mark_inside(task, is_inside);
+    if (was_inside || !is_inside)
         return 0;
     uint32_t key = rw_join_key(task, arguments[3]);
     uint64_t now = bpf_ktime_get_ns();

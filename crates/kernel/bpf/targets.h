@@ -8,7 +8,7 @@
 #define RW_MOST_CGROUP_LEVELS 32
 
 // A bit for each PID in the initial namespace, set for targets. Every fork sets or clears the
-// child's bit, so a reused PID never keeps an old mark.
+// child's bit, so a reused PID never keeps an old mark. For a cgroup's bits, see joins.h.
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(max_entries, RW_PID_LIMIT / 64);

@@ -65,6 +65,7 @@ RW_INLINE struct rw_timeline *rw_timeline_of(struct task_struct *task) {
     struct rw_timeline *timeline = bpf_map_lookup_elem(&rw_timelines, &address);
     if (rw_likely(timeline))
         return timeline;
+    rw_mark_inside(task, true);
     // Another CPU may be making it too.
     bpf_map_update_elem(&rw_timelines, &address, &rw_empty_timeline, BPF_NOEXIST);
     timeline = bpf_map_lookup_elem(&rw_timelines, &address);
@@ -76,6 +77,7 @@ RW_INLINE struct rw_timeline *rw_timeline_of(struct task_struct *task) {
 // A freed entry is reused at once, so none is freed while the closing iterators may hold it.
 RW_INLINE void rw_free_timeline(struct task_struct *task) {
     uint64_t address = rw_number((uint64_t)task);
+    rw_mark_inside(task, false);
     if (!rw_state.ended_ns && bpf_map_lookup_elem(&rw_timelines, &address))
         bpf_map_delete_elem(&rw_timelines, &address);
 }

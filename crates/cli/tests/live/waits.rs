@@ -68,6 +68,23 @@ fn a_process_that_joins_the_cgroup_late_has_no_earlier_time() {
 }
 
 #[test]
+fn a_process_that_joins_again_or_moves_within_the_cgroup_keeps_its_wait() {
+    let cgroup = Cgroup::new("stayed");
+    let mut sleeper = Running::ready(Command::new("sh").args(["-c", "echo; read cue"]));
+    let pid = sleeper.pid();
+    let move_to = |part| std::fs::write(cgroup.0.join(part).join("cgroup.procs"), &pid).unwrap();
+    move_to("");
+    let words = ["record", "--wall", "--cgroup", cgroup.0.to_str().unwrap()];
+    let recording = Background::until(RECORDING, &words);
+    std::thread::sleep(Duration::from_millis(500));
+    ["", "inner"].into_iter().for_each(move_to);
+    writeln!(sleeper.0.stdin.as_mut().unwrap()).unwrap();
+    sleeper.0.wait().unwrap();
+    let stacks = recording.finish().stacks;
+    assert!(stacks.total() >= 500_000, "{stacks}");
+}
+
+#[test]
 fn each_threads_wall_time_adds_up_to_its_life() {
     let run = workdir(&["--wall"], &["crowd"]);
     let stacks = Vec::from_iter(run.profile().stacks());
