@@ -11,8 +11,8 @@ use libbpf_rs::query::{MapInfoIter, ProgInfoIter};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::harness::{
-    Background, Cgroup, RECORDING, Run, force, in_guest, java_in_its_jdk, program, rootward,
-    script, wait_until,
+    Background, Cgroup, RECORDING, Run, force, in_guest, installed, java_in_its_jdk, program,
+    rootward, script, wait_until,
 };
 
 const RECORDERS: u64 = 3;
@@ -71,7 +71,7 @@ impl Loads {
     }
 }
 
-/// A moment of each other runtime that a guest has.
+/// A moment of each other runtime.
 fn languages() -> String {
     let [java, haskell, go] = ["java-chains", "hs-chain", "switches-go"].map(program);
     [
@@ -89,6 +89,13 @@ fn languages() -> String {
         ),
         format!("{haskell} leaf 1"),
         go,
+        "/usr/lib/erlang/bin/erl +S 1 -noshell -eval 'lists:sum(lists:seq(1, 999999)), halt().'"
+            .into(),
+        format!(
+            "{} {}/app.dll 1",
+            installed("dotnet8/lib/dotnet/dotnet"),
+            program("dotnet-chains")
+        ),
     ]
     .join(" && ")
 }
