@@ -67,7 +67,7 @@ fn build_preload(out: &Path) -> Result {
     // Before glibc 2.34, dlsym is in libdl. An empty one gives the name, and no symbol versions.
     let libdl = out.join("libdl.so");
     link_preload(&[], &["-Wl,-soname,libdl.so.2"], &libdl)?;
-    let sources = ["sampling", "malloc", "new", "exec", "dlsym"]
+    let sources = ["sampling", "malloc", "new", "exec", "dlsym", "dlopen"]
         .map(|it| PathBuf::from(format!("preload/{it}.c")));
     let (inputs, headers) = (
         [&sources[..], &[libdl]].concat(),

@@ -216,11 +216,16 @@ static bool is_malloc_ours(void) {
     }));
 }
 
+static void begin_child(void) {
+    restart_sampling();
+    note_if_bypassed();
+}
+
 __attribute__((constructor)) static void start(void) {
     if (__register_atfork)
-        __register_atfork(NULL, NULL, restart_sampling, NULL);
+        __register_atfork(NULL, NULL, begin_child, NULL);
     else if (pthread_atfork)
-        pthread_atfork(NULL, NULL, restart_sampling);
+        pthread_atfork(NULL, NULL, begin_child);
     // Before the program has threads, one of which might hold the loader's lock across a fork.
     is_in_allocator(NULL);
     first_free(NULL);

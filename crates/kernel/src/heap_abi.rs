@@ -20,3 +20,5 @@ pub const HEAP_WATCHED: u32 = 7;
 pub const HEAP_EXECUTED: u32 = 8;
 /// It has ended.
 pub const HEAP_EXITED: u32 = 9;
+/// It has loaded a library whose calls pass the preloaded one by.
+pub const HEAP_BYPASSED: u32 = 10;

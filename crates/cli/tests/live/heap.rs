@@ -207,6 +207,15 @@ fn the_library_upsets_no_loader_or_handler_and_is_found_by_handle() {
 }
 
 #[test]
+fn what_a_deeply_bound_library_frees_is_no_leak() {
+    program("deep-bound.so");
+    let run = exactly(&[&program("deep-bound")]);
+    assert!(run.output.status.success() && run.stderr().contains("RTLD_DEEPBIND"));
+    assert_eq!(run.figure("/heap/unfreed_bytes"), 0.0);
+    assert!(run.figure("/heap/unknown_bytes") >= 200_000.0);
+}
+
+#[test]
 fn a_program_that_the_library_cannot_see_is_named() {
     let workdir = Workdir::with(&["allocating-static", "allocating-jemalloc-static"]);
     let script = "#!/bin/sh\ncd ${0%/*}; for each in ./alloc*; do $each after; done";

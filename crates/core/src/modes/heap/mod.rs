@@ -195,6 +195,7 @@ impl Mode for Allocations {
     fn lay_out(&self, batch: &Batch, _sampled: Option<&Plan>) -> (Profile, Summary) {
         let totals = std::mem::take(&mut *lock(&batch.heap)).finish(self.last_epoch);
         let unwatched = Vec::from_iter(totals.unwatched.iter().cloned()).join(", ");
+        let was_bypassed = totals.was_bypassed;
         let (profile, mut summary) = layout::lay_out(totals, batch, self.library.is_none());
         summary.event = match self.interval {
             0 => "every allocation".into(),
@@ -211,6 +212,11 @@ impl Mode for Allocations {
                  static or set-user-ID, or ran without LD_PRELOAD: if it has a malloc, record it \
                  as the command or with -p"
             )
+        }));
+        warnings.extend(was_bypassed.then(|| {
+            "a process loaded a library with RTLD_DEEPBIND, whose calls cannot be seen, so none of \
+             its blocks counts as never freed: record it with -p"
+                .into()
         }));
         warnings.extend((self.covered_share < 1.0).then(|| {
             format!(

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use rootward_kernel::abi::{ThreadStack, Weight};
 use rootward_kernel::heap_abi::{
-    HEAP_ALLOCATED, HEAP_EXECUTED, HEAP_EXITED, HEAP_FREED, HEAP_KEPT, HEAP_MAPPED, HEAP_MOVING,
-    HEAP_REMAPPED, HEAP_UNMAPPED, HEAP_WATCHED,
+    HEAP_ALLOCATED, HEAP_BYPASSED, HEAP_EXECUTED, HEAP_EXITED, HEAP_FREED, HEAP_KEPT, HEAP_MAPPED,
+    HEAP_MOVING, HEAP_REMAPPED, HEAP_UNMAPPED, HEAP_WATCHED,
 };
 use rootward_kernel::probe_abi::HeapRecord;
 use rootward_profile::{Occurrence, Timeline};
@@ -73,6 +73,8 @@ struct ProcessHeap {
     unmappers: BTreeSet<u32>,
     /// The program's name, until the preloaded library says that it sees its allocations.
     unwatched: Option<String>,
+    /// Whether some of its frees may pass the preloaded library by.
+    is_bypassed: bool,
 }
 
 /// Why a block leaves the heap.
@@ -97,6 +99,7 @@ pub(crate) struct HeapTotals {
     /// What there was no memory to follow.
     pub(crate) unkept: Weight,
     pub(crate) unwatched: BTreeSet<String>,
+    pub(crate) was_bypassed: bool,
     live_blocks: usize,
     /// How many sites there is memory for.
     room: usize,
@@ -152,12 +155,19 @@ impl HeapLedger {
                 heap.unmappers.extend(was_counted.then_some(tid));
             }
             HEAP_WATCHED => heap.unwatched = (size == 0).then(|| place.thread.name()),
+            HEAP_BYPASSED => (heap.is_bypassed, totals.was_bypassed) = (true, true),
             HEAP_EXECUTED => {
+                heap.is_bypassed = false;
                 heap.end(totals, Fate::Freed, time_ns);
                 heap.unwatched = Some(place.thread.name());
             }
             HEAP_EXITED => {
-                heap.end(totals, Fate::Leaked, time_ns);
+                let fate = if heap.is_bypassed {
+                    Fate::Unknown
+                } else {
+                    Fate::Leaked
+                };
+                heap.end(totals, fate, time_ns);
                 self.heaps.remove(&pid);
             }
             _ => {}
@@ -175,6 +185,9 @@ impl HeapLedger {
         self.enter_epoch(epoch);
         for heap in self.heaps.values_mut() {
             heap.settle(&mut self.totals);
+            if heap.is_bypassed {
+                heap.empty(&mut self.totals, Fate::Unknown, self.last_ns);
+            }
         }
         self.totals
     }
