@@ -40,6 +40,7 @@ macro_rules! in_every_version {
 
 in_every_version!(
     chains_are_exact_in_each_tier,
+    compiled_code_that_calls_the_interpreter_is_not_its_own_caller,
     chains_are_exact_while_code_and_classes_come_and_go,
     a_monitor_shows_both_threads_also_in_a_container
 );
@@ -128,6 +129,14 @@ fn chains_are_exact_in_each_tier(java: &str) {
             "{stacks}"
         );
     }
+}
+
+/// Such a call passes through a stub at the end of the caller's own code.
+fn compiled_code_that_calls_the_interpreter_is_not_its_own_caller(java: &str) {
+    let interpreted = ["many", "fail", "underRed", "underTan", "ready"];
+    let flags = interpreted.map(|it| format!("-XX:CompileCommand=exclude,Chains::{it}"));
+    let flags = format!("-XX:CompileCommand=quiet {}", flags.join(" "));
+    assert_chains(java, &flags, "5", &Workdir::with(&[]));
 }
 
 fn chains_are_exact_while_code_and_classes_come_and_go(java: &str) {

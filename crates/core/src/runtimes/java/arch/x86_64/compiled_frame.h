@@ -7,6 +7,9 @@
 // No prologue has more bytes, or more instructions, before its frame is complete.
 #define JAVA_PROLOGUE_SIZE 96
 #define JAVA_PROLOGUE_LENGTH 16
+// The first bytes and the size of `mov rbx, METHOD`: see emit_to_interp_stub().
+#define JAVA_LOADS_METHOD 0xbb48
+#define JAVA_LOADS_METHOD_SIZE 10
 
 // Runs the prologue from `ahead.pc` up to the cursor. Returns whether the frame is incomplete
 // there, with `reach` as far as it has come. See MacroAssembler::verified_entry() and
@@ -41,6 +44,15 @@ RW_FUNCTION int rw_java_is_in_prologue(Walk *walk) {
 RW_INLINE bool java_is_in_epilogue(Walk *walk, const Ahead *ahead) {
     JavaStep *step = java_step(walk);
     uint32_t kind = RW_KIND(ahead->decoded);
+    // A jump from the stubs at a method's end leaves its frame in place. One that calls the
+    // interpreter has the call's return address on top. The others unwind or deoptimise.
+    if (kind == RW_JUMPS && java_is_in_handlers(walk)) {
+        if ((uint16_t)rw_guess(walk, ahead->pc, -JAVA_LOADS_METHOD_SIZE) != JAVA_LOADS_METHOD)
+            rw_fail(walk, ENDING_RUNTIME_LOST);
+        step->saved_fp = true;
+        step->reach = step->frame_size;
+        return true;
+    }
     step->saved_fp = kind == RW_POPS_FP;
     step->reach = ahead->rise + 8 * step->saved_fp;
     return step->saved_fp || kind == RW_RETURNS || kind == RW_JUMPS;
