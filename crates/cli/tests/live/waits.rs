@@ -189,7 +189,7 @@ fn each_of_32768_paths_is_kept() {
 
 #[test]
 fn kernel_and_user_halves_are_never_crossed_and_no_call_is_interrupted() {
-    let run = workdir(&["--wakers"], &["calls", "50"]);
+    let run = workdir(&["--wakers", "--min-wait", "0"], &["calls", "50"]);
     assert_eq!(run.stdout(), "undisturbed\n");
     let waits = run.by_count().sides().0;
     for (caller, call) in [
@@ -209,10 +209,9 @@ fn kernel_and_user_halves_are_never_crossed_and_no_call_is_interrupted() {
 
 #[test]
 fn a_timer_is_blamed_and_not_the_thread_that_it_interrupted() {
-    let run = workdir(&["--wakers"], &["beside_hog", "50"]);
+    let run = workdir(&["--wakers", "--min-wait", "0"], &["beside_hog", "50"]);
     let (_, wakers) = run.by_count().with("nap").sides();
-    // A nap is no wait if its timer fires while the thread is preempted on its way to sleep.
-    assert!((45..=50).contains(&wakers.total()), "{wakers}");
+    assert_eq!(wakers.total(), 50, "{wakers}");
     let by_timer = wakers.with("[timer]").with("hrtimer_wakeup_[k]");
     assert_eq!(by_timer.total(), wakers.total(), "{wakers}");
     let with_user_frames = wakers.filter(|frames| frames[1..].iter().any(|f| !f.ends_with("_[k]")));

@@ -1,11 +1,13 @@
 // Works or waits in known shares, under stacks that are dear to walk. usage: dear KIND COUNT
 // build dear: gcc -O2 -fomit-frame-pointer -pthread $SOURCE -o $OUTPUT
 
+#define _GNU_SOURCE
 #include <linux/futex.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "blocking.h"
 #include "own_bpf.h"
 #include "spin.h"
 
@@ -79,7 +81,7 @@ static double slept[2];
 #define NAP(name, index, microseconds)                                                             \
     FRAME void name(void) {                                                                        \
         double start = seconds_of(CLOCK_MONOTONIC);                                                \
-        usleep(microseconds);                                                                      \
+        UNTIL_BLOCKED(usleep(microseconds));                                                       \
         slept[index] += seconds_of(CLOCK_MONOTONIC) - start;                                       \
     }
 NAP(short_nap, 0, 150)

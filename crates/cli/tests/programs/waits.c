@@ -11,10 +11,10 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "blocking.h"
 #include "spin.h"
 
 #define SLEEPERS 20
@@ -77,7 +77,7 @@ FRAME void work(double seconds) { spin(seconds); }
 FRAME void naps(void) {
     double begun = now() - seconds_of(CLOCK_THREAD_CPUTIME_ID) - seconds_runnable();
     for (int round = 0; round < count; round++)
-        nap(20000);
+        UNTIL_BLOCKED(nap(20000));
     printf("%f\n", now() - seconds_of(CLOCK_THREAD_CPUTIME_ID) - seconds_runnable() - begun);
 }
 
@@ -85,9 +85,9 @@ FRAME void naps(void) {
 FRAME void calls(void) {
     int set = epoll_create1(0);
     for (int round = 0; round < count; round++) {
-        nap(2000);
-        poll_nothing();
-        await_epoll(set);
+        UNTIL_BLOCKED(nap(2000));
+        UNTIL_BLOCKED(poll_nothing());
+        UNTIL_BLOCKED(await_epoll(set));
     }
     puts("undisturbed");
 }
@@ -165,20 +165,11 @@ FRAME void right(int path, int bits) {
     STAY();
 }
 
-static long switches_by_choice(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_THREAD, &usage);
-    return usage.ru_nvcsw;
-}
-
-// Tries each path until it has really blocked there.
 FRAME void paths(void) {
     // Waits that came faster would be pooled, whenever the machine made their walks slow.
     prctl(PR_SET_TIMERSLACK, 150000);
-    for (int path = 0; path < 1 << count; path++) {
-        for (long before = switches_by_choice(); switches_by_choice() == before;)
-            left(path, count);
-    }
+    for (int path = 0; path < 1 << count; path++)
+        UNTIL_BLOCKED(left(path, count));
 }
 
 FRAME void listen_to_input(void) {
@@ -206,7 +197,7 @@ FRAME void beside_hog(void) {
     stay_on_one_cpu();
     start(hog, "hog");
     for (int round = 0; round < count; round++)
-        nap(3000);
+        UNTIL_BLOCKED(nap(3000));
 }
 
 static void *end_at_once(void *unused) { return unused; }
