@@ -107,8 +107,10 @@ fn an_unprivileged_user_gets_exact_chains() {
 
 fn chains_are_exact_in_each_tier(java: &str) {
     let cache = Workdir::with(&[]);
+    // An emulated JVM takes ten times as long to warm up, and its stubs for that are cut.
+    let seconds = if in_guest() { "7" } else { "0.7" };
     for tier in TIERS {
-        let stacks = assert_chains(java, tier, "0.7", &cache);
+        let stacks = assert_chains(java, tier, seconds, &cache);
         let line = |frames: &[String]| frames.join(";");
         let in_order =
             "Chains.relay (Chains.java)_[j];Java_Chains_relay;call_back;jni_CallStaticIntMethod";
