@@ -74,3 +74,10 @@ RW_INLINE uint64_t rw_load(const uint8_t *bytes) {
 #else
 extern Ending rw_env_read(Walk *walk, void *into, uint32_t size, uint64_t address);
 #endif
+
+// How many bytes of the stack, up to `most`, may be read ahead from an address.
+#ifdef __bpf__
+RW_INLINE uint64_t rw_env_reach(Walk *walk, uint64_t address, uint64_t most) { return most; }
+#else
+extern uint64_t rw_env_reach(Walk *walk, uint64_t address, uint64_t most);
+#endif

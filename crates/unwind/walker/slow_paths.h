@@ -16,7 +16,7 @@ RW_FUNCTION Ending rw_move_window(Walk *walk, uint64_t address) {
         return ENDING_PAGE_ABSENT;
     uint64_t in_page = address & (BLOCK_SIZE - 1);
     uint64_t lead = in_page < RW_WINDOW_LEAD ? in_page : RW_WINDOW_LEAD;
-    uint64_t size = BLOCK_SIZE - in_page;
+    uint64_t size = rw_env_reach(walk, address, BLOCK_SIZE - in_page);
     size = lead + (size < 8 ? 8 : size);
     RW_OPAQUE(size);
     if (size > WINDOW_SIZE)

@@ -90,6 +90,23 @@ fn perfs_samples_say_why_they_lack_callers_and_take_no_names_from_a_new_build() 
     );
 }
 
+#[test]
+fn perfs_copy_is_walked_to_its_last_word_wherever_in_a_page_that_is() {
+    let workdir = Workdir::with(&["recursion"]);
+    let frames_within = |bytes: usize| {
+        let how = format!("--call-graph dwarf,{bytes}");
+        workdir.run(&format!("{PERF} {how} -o perf.data ./recursion 200 0.05"));
+        let stacks = Stacks::parse(&report(&[&workdir.path("perf.data"), "-o", "-"]));
+        let in_bottom = stacks.filter(|frames| frames.last().unwrap() == "bottom");
+        in_bottom.0.iter().map(|it| it.0.len()).max().unwrap()
+    };
+    // Each link's frame takes 16 bytes.
+    let fewest = frames_within(256);
+    for more in [1, 10, 100] {
+        assert_eq!(frames_within(256 + 16 * more), fewest + more);
+    }
+}
+
 /// For each sample of a perf.data, the functions in user space by `perf script`, root first.
 fn by_perf_script(path: &str) -> Stacks {
     let mut script = std::process::Command::new("perf");

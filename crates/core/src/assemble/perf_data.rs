@@ -9,7 +9,7 @@ use rootward_elf::{Architecture, FileOffset, Identity};
 use rootward_perf::{AddressSpace, Mapping};
 use rootward_profile::{MappedCode, MappedFile, StackCopy, Surroundings, Walked};
 use rootward_symbols::{Subject, SymbolLoader, Unopened};
-use rootward_unwind::state::{BLOCK_SIZE, Cursor, REGISTER_FP, REGISTER_SP};
+use rootward_unwind::state::{Cursor, REGISTER_FP, REGISTER_SP};
 use rootward_unwind::{
     Code, CodeFile, Ending, FileId, Frame, Process, Steps, TableCache, Walker, walk_foreign,
 };
@@ -109,13 +109,10 @@ impl Surroundings for PerfSurroundings<'_> {
         let sp = foreign.map_or(REGISTER_SP, |abi| abi.sp.into());
         let sp = copy.registers.get(sp).copied().flatten().unwrap_or(0);
         let fp = cursor.registers[REGISTER_FP];
-        // The walker reads ahead to the end of a page. It stops at a return address of zero.
-        let end = sp.wrapping_add(copy.stack.len() as u64);
-        let padding = &[0; BLOCK_SIZE][..end.wrapping_neg() as usize % BLOCK_SIZE];
         let mut recorded = Recorded {
             surroundings: self,
             code,
-            pages: Pages::of_copy(sp, fp, &[&copy.stack, padding].concat()),
+            pages: Pages::of_copy(sp, fp, &copy.stack),
             bases: Vec::new(),
         };
         let stack = match foreign {
@@ -137,7 +134,6 @@ impl Surroundings for PerfSurroundings<'_> {
             frames: frames.collect(),
             cut: match stack.ending {
                 Ending::BeyondSnapshot if !stack.is_in_runtime => Some(BEYOND_COPY),
-                Ending::NoCaller if !padding.is_empty() => Some(BEYOND_COPY),
                 Ending::BeyondSnapshot => Some("perf.data lacks the runtime's memory"),
                 ending => ending.reason(),
             },
@@ -208,8 +204,8 @@ impl Process for Recorded<'_> {
         u64::MAX >> (self.code.end() | 1).leading_zeros()
     }
 
-    fn has_red_zone(&self) -> bool {
-        false
+    fn copy_end(&self) -> Option<u64> {
+        self.pages.copy_end()
     }
 
     fn code_at(&mut self, address: u64) -> Result<Code, Ending> {

@@ -180,8 +180,8 @@ impl Process for Trial<'_> {
         self.pages.read(address, into).ok_or(Ending::BeyondSnapshot)
     }
 
-    fn has_red_zone(&self) -> bool {
-        self.pages.has_red_zone()
+    fn copy_end(&self) -> Option<u64> {
+        self.pages.copy_end()
     }
 
     fn code_at(&mut self, address: u64) -> Result<Code, Ending> {

@@ -149,8 +149,8 @@ impl Process for SnapshotView<'_, '_> {
         self.snapshot.pages.taken_return(sp)
     }
 
-    fn has_red_zone(&self) -> bool {
-        self.snapshot.pages.has_red_zone()
+    fn copy_end(&self) -> Option<u64> {
+        self.snapshot.pages.copy_end()
     }
 
     fn code_at(&mut self, address: u64) -> Result<Code, Ending> {

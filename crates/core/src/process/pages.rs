@@ -34,8 +34,9 @@ impl Pages {
         }
     }
 
-    pub(crate) fn has_red_zone(&self) -> bool {
-        self.copy.1.is_empty()
+    pub(crate) fn copy_end(&self) -> Option<u64> {
+        let (start, bytes) = &self.copy;
+        (!bytes.is_empty()).then(|| start.wrapping_add(bytes.len() as u64))
     }
 
     /// Whether the top of perf's copy, if there is one, is still what the process has there.

@@ -174,6 +174,14 @@ unsafe extern "C" fn rw_env_read(walk: *mut Walk, into: *mut u8, size: u32, at: 
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn rw_env_reach(walk: *mut Walk, address: u64, most: u64) -> u64 {
+    // SAFETY: the C passes its running walk.
+    let (environment, _) = unsafe { parts(walk) };
+    let end = environment.process.copy_end().filter(|&it| it > address);
+    end.map_or(most, |it| most.min(it - address))
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn rw_env_read_heap(walk: *mut Walk, to: *mut u8, size: u32, at: u64) -> Ending {
     // SAFETY: as for `rw_env_read`.
     let ((environment, _), into, handle) = unsafe {

@@ -21,7 +21,7 @@ pub use foreign::walk_foreign;
 /// The process whose stack is walked, as it was at one moment.
 pub trait Process {
     /// Fills `into` from the process's memory, or says why it cannot. The walker reads the stack
-    /// ahead of need, but never past the end of a page.
+    /// ahead of need, but never past the end of a page or of perf's copy.
     fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Ending>;
 
     /// The same for memory that seldom changes, which may be read as it is now.
@@ -29,9 +29,10 @@ pub trait Process {
         self.read(address, into)
     }
 
-    /// Whether what lies just below the stack pointer can be read. perf does not copy it.
-    fn has_red_zone(&self) -> bool {
-        true
+    /// Where perf's copy of the stack ends, if the walk has one. It lacks the red zone, and can end
+    /// anywhere: arm64's kernel stops up to 64 bytes short of an absent page.
+    fn copy_end(&self) -> Option<u64> {
+        None
     }
 
     /// The bits of a return address that are not its signature.
@@ -176,7 +177,7 @@ impl Walker {
 
 fn run(walk: &mut Walk, environment: &mut Environment<'_>) -> Ending {
     let mut steps_left = STEP_LIMIT;
-    let has_red_zone = environment.process.has_red_zone();
+    let has_red_zone = environment.process.copy_end().is_none();
     let mut first = (!has_red_zone)
         .then(|| leave_epilogue(walk, environment))
         .flatten();
