@@ -2,17 +2,33 @@
 //! called, the context switch between fibers, and assembly whose CFI omits its pushes. They are
 //! recognized by their machine code, so stripped files work too.
 
+use std::ops::Range;
+
 use memchr::memmem;
 use rootward_elf::{ElfFile, FileOffset};
 
 use super::section::FrameSection;
 use super::span::{CodeMap, Fixed, Origin, Span};
-use crate::arch::libc::{misleading_entry, misleading_parts, starts_by_saving, trampoline};
 
 const PT_INTERP: u32 = 3;
 /// None of these functions takes more bytes.
 const SIZE_LIMIT: u64 = 1024;
 const WINDOW_SIZE: u64 = 64 << 10;
+
+type Parts = Vec<(Range<usize>, Fixed)>;
+/// The offset of its entry, its rule, and the rule for the byte before.
+type Trampoline = (u64, Fixed, Fixed);
+
+/// How one architecture's are recognized.
+pub(crate) struct Signatures {
+    pub trampoline: fn(code: &[u8]) -> Option<Trampoline>,
+    /// Whether the first instruction makes a frame.
+    pub starts_by_saving: fn(code: &[u8]) -> bool,
+    /// The parts of a function whose CFI is false. It is the first `size` bytes of `onward`.
+    pub misleading_parts: fn(onward: &[u8], size: usize) -> Parts,
+    /// The same for the code at a program's entry point.
+    pub misleading_entry: fn(code: &[u8]) -> Parts,
+}
 
 /// Whether the file is glibc, or runs without a dynamic loader and so has any C library linked in.
 pub(super) fn may_be_in(file: &ElfFile) -> bool {
@@ -25,7 +41,12 @@ pub(super) fn may_be_in(file: &ElfFile) -> bool {
 }
 
 /// Finds the misleading parts among `functions`, which are in order of offset.
-pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) -> Vec<Span> {
+pub(super) fn find(
+    file: &ElfFile,
+    signatures: &Signatures,
+    eh_frame: &FrameSection,
+    functions: &[Span],
+) -> Vec<Span> {
     let file_size = file.source().size().unwrap_or(0);
     let (mut window_start, mut window) = (0, Vec::new());
     let mut found = Vec::new();
@@ -51,7 +72,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) 
             .get(within(function.offset)..within(reach))
             .unwrap_or_default();
         let code = onward.get(..function.size as usize).unwrap_or_default();
-        if let Some((skipped, fixed, before)) = trampoline(code) {
+        if let Some((skipped, fixed, before)) = (signatures.trampoline)(code) {
             let origin = Origin::Fixed(fixed);
             let trampoline = Span {
                 origin,
@@ -60,7 +81,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) 
             .skip(skipped);
             found.extend(trampoline.byte_before(before));
             found.push(trampoline);
-        } else if starts_by_saving(code)
+        } else if (signatures.starts_by_saving)(code)
             && matches!(function.origin, Origin::EhFrame(entry) if eh_frame.is_blank(entry))
         {
             found.push(Span {
@@ -68,7 +89,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) 
                 ..*function
             });
         } else {
-            let parts = misleading_parts(onward, code.len()).into_iter();
+            let parts = (signatures.misleading_parts)(onward, code.len()).into_iter();
             found.extend(parts.filter_map(|(part, fixed)| function.part(part, fixed)));
         }
     }
@@ -76,7 +97,7 @@ pub(super) fn find(file: &ElfFile, eh_frame: &FrameSection, functions: &[Span]) 
 }
 
 /// Finds the misleading parts of the code at a program's entry point, which every program has.
-pub(super) fn find_at_entry(file: &ElfFile, code: &CodeMap) -> Vec<Span> {
+pub(super) fn find_at_entry(file: &ElfFile, signatures: &Signatures, code: &CodeMap) -> Vec<Span> {
     const ENTRY_SIZE: u64 = 80;
     let parts = || {
         let entry = code.span(file.entry().0, ENTRY_SIZE, Origin::Fixed(Fixed::Root))?;
@@ -84,7 +105,7 @@ pub(super) fn find_at_entry(file: &ElfFile, code: &CodeMap) -> Vec<Span> {
             .source()
             .read(FileOffset(entry.offset), entry.size, ENTRY_SIZE)
             .ok()?;
-        let parts = misleading_entry(&bytes).into_iter();
+        let parts = (signatures.misleading_entry)(&bytes).into_iter();
         Some(
             parts
                 .filter_map(|(part, fixed)| entry.part(part, fixed))

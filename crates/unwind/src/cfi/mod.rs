@@ -4,7 +4,7 @@ mod evaluate;
 mod go;
 mod greenlet;
 mod landing;
-mod libc;
+pub(crate) mod libc;
 mod outline;
 mod reduce;
 pub(crate) mod section;
@@ -23,8 +23,9 @@ pub use self::go::{FoundGoFunction, find_go_functions, is_go};
 use self::outline::Outline;
 use self::reduce::reduce;
 use self::section::{Context, FrameSection};
-use self::span::{CodeMap, Origin, Span};
+use self::span::{CodeMap, Fixed, Origin, Span};
 use crate::Ending;
+use crate::arch::libc_signatures;
 use crate::rule::{RULE_UNKNOWN, Rule};
 use crate::table::{Builder, Table};
 
@@ -81,15 +82,19 @@ impl Cfi {
         if !is_go || cfi.go.is_some() {
             cfi.debug_frame = FrameSection::debug_frame(file).unwrap_or_default();
         }
-        if !cfi.is_native {
-            return cfi;
-        }
+        let signatures = libc_signatures(architecture);
         if cfi.eh_frame.has_signal_frames() || libc::may_be_in(file) {
-            cfi.corrections = libc::find(file, &cfi.eh_frame, &cfi.find_spans());
+            cfi.corrections = libc::find(file, signatures, &cfi.eh_frame, &cfi.find_spans());
         }
-        cfi.corrections.extend(libc::find_at_entry(file, &cfi.code));
-        let landings = landing::find(file, &cfi.eh_frame, &cfi.code);
-        cfi.corrections.extend(landings);
+        cfi.corrections
+            .extend(libc::find_at_entry(file, signatures, &cfi.code));
+        if cfi.is_native {
+            let landings = landing::find(file, &cfi.eh_frame, &cfi.code);
+            cfi.corrections.extend(landings);
+        } else {
+            // Only our own kind of signal frame has a fixed rule. Another's is read by its CFI.
+            (cfi.corrections).retain(|it| !matches!(it.origin, Origin::Fixed(Fixed::Signal)));
+        }
         cfi.corrections.extend(greenlet::find(file, &cfi.code));
         cfi
     }
@@ -132,14 +137,11 @@ impl Cfi {
         is_interrupted: bool,
         read: &mut dyn FnMut(u64) -> Option<u64>,
     ) -> Result<Caller, Ending> {
-        let spans = self.spans();
-        let span = spans[..spans.partition_point(|span| span.offset <= offset.0)].last();
-        let span = span
-            .filter(|it| offset.0 < it.end())
-            .ok_or(Ending::NoRules)?;
+        let span = self.span_at(offset).ok_or(Ending::NoRules)?;
         let (section, entry) = match span.origin {
             Origin::EhFrame(entry) => (&self.eh_frame, entry),
             Origin::DebugFrame(entry) => (&self.debug_frame, entry),
+            Origin::Fixed(Fixed::Root) => return Err(Ending::Whole),
             Origin::Go(_) | Origin::Fixed(_) => return Err(Ending::NoRules),
         };
         let address = span.address + (offset.0 - span.offset);
@@ -168,6 +170,15 @@ impl Cfi {
         }
     }
 
+    /// Whether the next byte starts a trampoline, which is returned to but never called.
+    pub(crate) fn is_before_trampoline(&self, offset: FileOffset) -> bool {
+        let origin = self.span_at(offset).map(|it| it.origin);
+        matches!(
+            origin,
+            Some(Origin::Fixed(Fixed::BeforeRoot | Fixed::BeforeSignal))
+        )
+    }
+
     /// Feeds `hasher` all that the table depends on.
     pub(crate) fn hash(&self, hasher: &mut Sha256) {
         let mut feed = |bytes: &[u8]| {
@@ -189,6 +200,12 @@ impl Cfi {
 
     fn spans(&self) -> &[Span] {
         self.spans.get_or_init(|| self.find_spans())
+    }
+
+    fn span_at(&self, offset: FileOffset) -> Option<&Span> {
+        let spans = self.spans();
+        let span = spans[..spans.partition_point(|span| span.offset <= offset.0)].last();
+        span.filter(|it| offset.0 < it.end())
     }
 
     fn find_spans(&self) -> Vec<Span> {

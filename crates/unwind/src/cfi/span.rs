@@ -46,13 +46,10 @@ pub(crate) enum Fixed {
     /// The CFI omits the code's stack changes, so its rules are derived from the machine code.
     Unstated,
     /// The state is that of a function's first instruction.
-    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     Frameless,
     /// So it is, but that the preserved registers are being overwritten.
-    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     Overwriting,
     /// So it is in the parent of a new thread, whose child has no caller.
-    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     Cloned,
 }
 

@@ -1,4 +1,5 @@
-//! Walks a stack of another architecture's, by its files' CFI alone.
+//! Walks a stack of another architecture's, by its files' CFI. Where that is known to mislead, it
+//! is cut.
 
 use rootward_elf::{Abi, FileOffset};
 
@@ -33,7 +34,14 @@ fn steps(
             frames.push(Frame::Anonymous(address));
             return Err(Ending::NoRules);
         };
-        let offset = FileOffset(offset.0.wrapping_add(address - code.range.start));
+        let mut offset = FileOffset(offset.0.wrapping_add(address - code.range.start));
+        if !is_interrupted
+            && rules
+                .as_ref()
+                .is_some_and(|it| it.cfi().is_before_trampoline(offset))
+        {
+            offset.0 += 1;
+        }
         frames.push(Frame::File(id, offset));
 
         let mut failure = None;

@@ -4,6 +4,7 @@
 #![cfg(target_arch = "x86_64")]
 
 mod cache;
+mod foreign;
 mod format;
 mod generated;
 mod hostile;

@@ -5,7 +5,15 @@ use std::ops::Range;
 use rootward_elf::arch::aarch64::{Instruction, LINK, Opcode, SP};
 use rootward_elf::flow::Instruction as _;
 
+use crate::cfi::libc::Signatures;
 use crate::cfi::span::Fixed;
+
+pub(super) const SIGNATURES: Signatures = Signatures {
+    trampoline,
+    starts_by_saving,
+    misleading_parts,
+    misleading_entry,
+};
 
 /// `mov x8, #SYS_rt_sigreturn; svc #0`
 const SIGRETURN: [u32; 2] = [0xd280_1168, 0xd400_0001];
@@ -34,8 +42,7 @@ fn opening(code: &[u8]) -> impl Iterator<Item = Instruction> {
     Instruction::decode_all(code, 0).skip_while(Instruction::is_hint)
 }
 
-/// If `code` is a trampoline: the offset of its entry, its rule, and the rule for the byte before.
-pub(crate) fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
+fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
     let mut opening = opening(code);
     let (first, second) = (opening.next()?, opening.next()?);
     if [first.word, second.word] == SIGRETURN {
@@ -45,13 +52,11 @@ pub(crate) fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
     (is_start && code.len() <= 32).then_some((0, Fixed::Root, Fixed::BeforeRoot))
 }
 
-/// Whether the first instruction makes a frame.
-pub(crate) fn starts_by_saving(code: &[u8]) -> bool {
+fn starts_by_saving(code: &[u8]) -> bool {
     (opening(code).next()).is_some_and(|first| first.written() >> SP != 0)
 }
 
-/// The parts of a function whose CFI is false. It is the first `size` bytes of `onward`.
-pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>, Fixed)> {
+fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>, Fixed)> {
     let words = words(&onward[..size]);
     let find = |wanted: &[u32]| words.windows(wanted.len()).position(|it| it == wanted);
     if AUDITING_RESOLVER.iter().all(|word| words.contains(word)) {
@@ -87,7 +92,7 @@ pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>,
 
 /// glibc's `_start` is called outermost only from its second instruction on. And its FDE also
 /// covers `__wrap_main`, which is called.
-pub(crate) fn misleading_entry(code: &[u8]) -> Vec<(Range<usize>, Fixed)> {
+fn misleading_entry(code: &[u8]) -> Vec<(Range<usize>, Fixed)> {
     let code = Vec::from_iter(Instruction::decode_all(code, 0));
     let [pad, first, second, ..] = &code[..] else {
         return Vec::new();

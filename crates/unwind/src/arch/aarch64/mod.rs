@@ -5,6 +5,5 @@ pub(crate) mod cfi;
 mod decode_tests;
 pub(crate) mod derive;
 pub(crate) mod landing;
-pub(crate) mod libc;
 pub(crate) mod registers;
 pub(crate) mod signing;

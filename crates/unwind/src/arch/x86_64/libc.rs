@@ -6,7 +6,15 @@ use std::sync::LazyLock;
 use memchr::memmem::{self, Finder};
 use rootward_elf::arch::x86_64::ENDBR64;
 
+use crate::cfi::libc::Signatures;
 use crate::cfi::span::Fixed;
+
+pub(super) const SIGNATURES: Signatures = Signatures {
+    trampoline,
+    starts_by_saving,
+    misleading_parts,
+    misleading_entry,
+};
 
 const NOP: &[u8] = &[0x90];
 /// `mov $SYS_rt_sigreturn, %rax; syscall`, with each width of the move.
@@ -27,8 +35,7 @@ const SWITCH_START: &[u8] = &[
 /// `xor %eax, %eax; ret`: they resume the fiber, or start it.
 const SWITCH_END: &[u8] = &[0x31, 0xc0, 0xc3];
 
-/// If `code` is a trampoline: the offset of its entry, its rule, and the rule for the byte before.
-pub(crate) fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
+fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
     // An FDE may start a byte early, for unwinders that look up a return address less one.
     for skipped in [0, 1] {
         let body = without(code.get(skipped..)?, ENDBR64);
@@ -46,7 +53,7 @@ pub(crate) fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
 }
 
 /// Whether the first instruction saves rbx, rbp or one of r12 to r15.
-pub(crate) fn starts_by_saving(code: &[u8]) -> bool {
+fn starts_by_saving(code: &[u8]) -> bool {
     matches!(
         without(code, ENDBR64),
         [0x53 | 0x55, ..] | [0x41, 0x54..=0x57, ..]
@@ -55,7 +62,7 @@ pub(crate) fn starts_by_saving(code: &[u8]) -> bool {
 
 /// The part of a function that changes to another stack. The function is the first `size` bytes of
 /// `onward`, and that part may end in the next FDE.
-pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>, Fixed)> {
+fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>, Fixed)> {
     static START: LazyLock<Finder> = LazyLock::new(|| Finder::new(SWITCH_START));
     let switch = START.find(&onward[..size]).and_then(|start| {
         Some(start..start + memmem::find(&onward[start..], SWITCH_END)? + SWITCH_END.len())
@@ -64,7 +71,7 @@ pub(crate) fn misleading_parts(onward: &[u8], size: usize) -> Vec<(Range<usize>,
 }
 
 /// The CFI of `_start` is true.
-pub(crate) fn misleading_entry(_code: &[u8]) -> Vec<(Range<usize>, Fixed)> {
+fn misleading_entry(_code: &[u8]) -> Vec<(Range<usize>, Fixed)> {
     Vec::new()
 }
 
