@@ -73,15 +73,11 @@ fn build_preload(out: &Path) -> Result {
         [&sources[..], &[libdl]].concat(),
         format!("-I{}", out.display()),
     );
-    let own = format!("preload/arch/{}", arch());
-    let (own, versions) = (
-        &format!("-I{own}"),
-        &format!("-Wl,--version-script={own}/versions.map"),
-    );
-    link_preload(&inputs, &[&headers, own, versions], &out.join("heap.so"))?;
+    let own = &format!("-Ipreload/arch/{}", arch());
+    link_preload(&inputs, &[&headers, own], &out.join("heap.so"))?;
     link_preload(
         &inputs,
-        &[&headers, own, versions, "-DRW_WITH_NEW"],
+        &[&headers, own, "-DRW_WITH_NEW"],
         &out.join("heap-new.so"),
     )
 }

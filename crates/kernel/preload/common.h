@@ -16,6 +16,10 @@
 #define NOT_INLINED static __attribute__((noinline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 
+// musl has neither this, nor dlmopen, nor RTLD_DEEPBIND.
+extern __typeof__(dlvsym) dlvsym __attribute__((weak));
+#define IS_GLIBC (dlvsym != NULL)
+
 // The definition that ours stands in front of. All are found at the start: later, dlsym would
 // spoil the program's dlerror, and could wait for a lock that a constructor holds.
 struct next {
@@ -26,6 +30,11 @@ struct next {
     static struct next variable __attribute__((section("nexts"), used, aligned(8))) = {first, #name}
 extern struct next __start_nexts[] __attribute__((visibility("hidden")));
 extern struct next __stop_nexts[] __attribute__((visibility("hidden")));
+
+// The C library's dlsym, which ours hides from us too.
+typedef __typeof__(dlsym) Dlsym;
+Dlsym *real_dlsym(void);
+void *find_dlsym(void);
 
 void *find_next(void **known, const char *name);
 #define NEXT(name)                                                                                 \

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Tells rootward of a library that is loaded with RTLD_DEEPBIND. Its calls go straight to the C
-// library, so what it frees would look leaked. The symbol versions work as in dlsym.c.
+// library, so what it frees would look leaked.
+//
+// The search for a library depends on who asks for it, so the real functions get tail calls.
 
 #include "common.h"
-#include "versions.h"
 
 static bool is_bypassed;
 
@@ -12,16 +13,19 @@ void note_if_bypassed(void) {
         note(HEAP_BYPASSED, NULL, 0);
 }
 
-// The search for a library depends on dlopen's caller, so that must be a tail call.
-#define DLOPEN(function, version)                                                                  \
-    __asm__(".symver " #function ", dlopen@" version);                                             \
-    EXPORTED void *function(const char *path, int flags) {                                         \
-        if (flags & RTLD_DEEPBIND && !is_bypassed) {                                               \
-            is_bypassed = true;                                                                    \
-            note_if_bypassed();                                                                    \
-        }                                                                                          \
-        return dlopen(path, flags);                                                                \
+static void note_flags(int flags) {
+    if (flags & RTLD_DEEPBIND && IS_GLIBC && !is_bypassed) {
+        is_bypassed = true;
+        note_if_bypassed();
     }
+}
 
-DLOPEN(rw_dlopen_of_libdl, OLDEST_GLIBC)
-DLOPEN(rw_dlopen_of_libc, "GLIBC_2.34")
+EXPORTED void *dlopen(const char *path, int flags) {
+    note_flags(flags);
+    return NEXT(dlopen)(path, flags);
+}
+
+EXPORTED void *dlmopen(Lmid_t namespace, const char *path, int flags) {
+    note_flags(flags);
+    return IS_GLIBC ? NEXT(dlmopen)(namespace, path, flags) : NULL;
+}

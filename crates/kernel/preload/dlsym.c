@@ -1,17 +1,40 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Gives our functions to a program that asks the C library's own handle for them, as Python's
 // ctypes does. Its calls would otherwise pass us by, and what it freed would look leaked.
-//
-// Our dlsym has only hidden symbol versions. So glibc binds programs to it, and our own references,
-// which have no version, to the real one. musl never binds to it.
 
 #include "common.h"
 #include "versions.h"
 
+#include <link.h>
 #include <string.h>
+
+// musl's list of libraries, for debuggers.
+extern struct r_debug *_dl_debug_addr __attribute__((weak));
 
 const char *own_path;
 static void *own_handle;
+
+// musl's loader is its C library, and leaves its dynamic section unrelocated.
+static void *defined_by_musl(const char *name) {
+    const struct link_map *musl = _dl_debug_addr->r_map;
+    while (musl->l_addr != _dl_debug_addr->r_ldbase)
+        musl = musl->l_next;
+    const ElfW(Sym) *symbol = NULL;
+    const char *names = NULL;
+    for (const ElfW(Dyn) *entry = musl->l_ld; entry->d_tag != DT_NULL; entry++) {
+        if (entry->d_tag == DT_SYMTAB)
+            symbol = (void *)(musl->l_addr + entry->d_un.d_ptr);
+        else if (entry->d_tag == DT_STRTAB)
+            names = (void *)(musl->l_addr + entry->d_un.d_ptr);
+    }
+    while (strcmp(names + symbol->st_name, name))
+        symbol++;
+    return (void *)(musl->l_addr + symbol->st_value);
+}
+
+void *find_dlsym(void) {
+    return IS_GLIBC ? dlvsym(RTLD_NEXT, "dlsym", OLDEST_GLIBC) : defined_by_musl("dlsym");
+}
 
 void open_own_handle(void) {
     Dl_info file;
@@ -20,21 +43,16 @@ void open_own_handle(void) {
 }
 
 static void *ours_if_next(void *handle, const char *name) {
-    void *found = dlsym(handle, name);
+    void *found = real_dlsym()(handle, name);
     for (struct next *each = __start_nexts; found && own_handle && each < __stop_nexts; each++) {
         if (found == each->function && !strcmp(name, each->name))
-            return dlsym(own_handle, name);
+            return real_dlsym()(own_handle, name);
     }
     return found;
 }
 
 // The two special handles depend on dlsym's caller, so that must be a tail call.
-#define DLSYM(function, version)                                                                   \
-    __asm__(".symver " #function ", dlsym@" version);                                              \
-    EXPORTED void *function(void *handle, const char *name) {                                      \
-        bool is_special = handle == RTLD_NEXT || handle == RTLD_DEFAULT;                           \
-        return (is_special ? dlsym : ours_if_next)(handle, name);                                  \
-    }
-
-DLSYM(rw_dlsym_of_libdl, OLDEST_GLIBC)
-DLSYM(rw_dlsym_of_libc, "GLIBC_2.34")
+EXPORTED void *dlsym(void *handle, const char *name) {
+    bool is_special = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
+    return (is_special ? real_dlsym() : ours_if_next)(handle, name);
+}

@@ -45,12 +45,22 @@ static void *early_block(size_t size) {
     return &early[start + EARLY_HEADER];
 }
 
+#define FINDING(call)                                                                              \
+    ({                                                                                             \
+        bool was_finding = is_finding;                                                             \
+        is_finding = true;                                                                         \
+        void *found = UNSAMPLED(call);                                                             \
+        is_finding = was_finding;                                                                  \
+        found;                                                                                     \
+    })
+
+Dlsym *real_dlsym(void) {
+    static Dlsym *known;
+    return known ?: (known = FINDING(find_dlsym()));
+}
+
 void *find_next(void **known, const char *name) {
-    bool was_finding = is_finding;
-    is_finding = true;
-    *known = UNSAMPLED(dlsym(RTLD_NEXT, name));
-    is_finding = was_finding;
-    return *known;
+    return *known = FINDING(real_dlsym()(RTLD_NEXT, name));
 }
 
 static void *first_malloc(size_t size) {
@@ -208,9 +218,9 @@ EXPORTED void *mremap(void *old, size_t old_size, size_t size, int flags, ...) {
 // A program that defines malloc itself comes before us. Addresses cannot tell that, since one that
 // only takes malloc's address has a PLT stub under its name.
 static bool is_malloc_ours(void) {
-    void *(*first)(size_t) = dlsym(RTLD_DEFAULT, "malloc");
+    void *(*first)(size_t) = real_dlsym()(RTLD_DEFAULT, "malloc");
     return UNSAMPLED(({
-        void (*release)(void *) = dlsym(RTLD_DEFAULT, "free");
+        void (*release)(void *) = real_dlsym()(RTLD_DEFAULT, "free");
         release(first(1));
         bytes_left != INSIDE;
     }));

@@ -12,7 +12,7 @@
 
 #ifndef RW_WITH_NEW
 
-bool covers_new(void) { return !is_in_allocator(UNSAMPLED(dlsym(RTLD_DEFAULT, "_Znwm"))); }
+bool covers_new(void) { return !is_in_allocator(UNSAMPLED(real_dlsym()(RTLD_DEFAULT, "_Znwm"))); }
 
 #else
 
@@ -32,7 +32,7 @@ static Operator *find(struct next *next, const void *caller) {
     Dl_info file;
     if (next->function || find_next(&next->function, next->name) || !dladdr(caller, &file))
         return next->function;
-    return dlsym(dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD), next->name);
+    return real_dlsym()(dlopen(file.dli_fname, RTLD_LAZY | RTLD_NOLOAD), next->name);
 }
 
 // Some allocators' operators call their own malloc by way of ours, which a trial shows.

@@ -207,12 +207,23 @@ fn the_library_upsets_no_loader_or_handler_and_is_found_by_handle() {
 }
 
 #[test]
+fn the_library_is_found_by_handle_under_musl_too() {
+    let run = exactly(&[&program("by-handle-musl")]);
+    assert!(run.output.status.success(), "{}", run.stderr());
+    assert_as_named(&run, 2, true);
+}
+
+#[test]
 fn what_a_deeply_bound_library_frees_is_no_leak() {
     program("deep-bound.so");
-    let run = exactly(&[&program("deep-bound")]);
-    assert!(run.output.status.success() && run.stderr().contains("RTLD_DEEPBIND"));
-    assert_eq!(run.figure("/heap/unfreed_bytes"), 0.0);
-    assert!(run.figure("/heap/unknown_bytes") >= 200_000.0);
+    for how in ["dlopen", "dlmopen", "default", "handle"] {
+        let run = exactly(&[&program("deep-bound"), how]);
+        assert!(run.output.status.success(), "{how}");
+        assert!(run.stderr().contains("RTLD_DEEPBIND"), "{how}");
+        assert_eq!(run.figure("/heap/unfreed_bytes"), 0.0);
+        assert_eq!(run.figure("/heap/peak_bytes"), 0.0);
+        assert!(run.figure("/heap/unknown_bytes") >= 200_000.0);
+    }
 }
 
 #[test]

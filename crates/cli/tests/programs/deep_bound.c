@@ -1,19 +1,28 @@
 // Has a library that is bound straight to the C library free a block, in a parent and in its child.
+// usage: deep-bound dlopen|dlmopen|default|handle
 // build deep-bound: gcc -O2 -fno-builtin $SOURCE -o $OUTPUT
 // build deep-bound.so: gcc -O2 -fno-builtin -DLIBRARY -shared -fPIC $SOURCE -o $OUTPUT
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #ifdef LIBRARY
 void release(void *block) { free(block); }
 #else
-int main(void) {
+int main(int count, char **words) {
     // This is found only if the loader takes the program for dlopen's caller.
-    void *library = dlopen("$ORIGIN/deep-bound.so", RTLD_NOW | RTLD_DEEPBIND);
+    const char *path = "$ORIGIN/deep-bound.so", *how = words[1];
+    int flags = RTLD_NOW | RTLD_DEEPBIND;
+    void *(*load)(const char *, int) = dlopen;
+    if (!strcmp(how, "default"))
+        load = dlsym(RTLD_DEFAULT, "dlopen");
+    if (!strcmp(how, "handle"))
+        load = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlopen");
+    void *library = strcmp(how, "dlmopen") ? load(path, flags) : dlmopen(LM_ID_BASE, path, flags);
     if (!library)
         return 1;
     void (*release)(void *) = dlsym(library, "release");

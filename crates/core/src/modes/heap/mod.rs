@@ -214,8 +214,9 @@ impl Mode for Allocations {
             )
         }));
         warnings.extend(was_bypassed.then(|| {
-            "a process loaded a library with RTLD_DEEPBIND, whose calls cannot be seen, so none of \
-             its blocks counts as never freed: record it with -p"
+            "a process asked for a library with RTLD_DEEPBIND, whose calls cannot be seen, so there \
+             is no peak, and none of its blocks counts as in use or never freed: record it with -p \
+             and --heap-interval 0"
                 .into()
         }));
         warnings.extend((self.covered_share < 1.0).then(|| {

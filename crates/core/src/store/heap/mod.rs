@@ -17,6 +17,8 @@ use super::weights::MOST_OCCURRENCES;
 /// A block takes a quarter of the memory that an event is allowed.
 const BLOCKS_PER_EVENT: usize = 4;
 const MOST_UNWATCHED: usize = 64;
+/// The life of a block whose free cannot be seen.
+const INSTANT_NS: u64 = 1000;
 
 /// How blocks were chosen, which tells how many each stands for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -155,19 +157,17 @@ impl HeapLedger {
                 heap.unmappers.extend(was_counted.then_some(tid));
             }
             HEAP_WATCHED => heap.unwatched = (size == 0).then(|| place.thread.name()),
-            HEAP_BYPASSED => (heap.is_bypassed, totals.was_bypassed) = (true, true),
+            HEAP_BYPASSED => {
+                (heap.is_bypassed, totals.was_bypassed) = (true, true);
+                heap.empty(totals, Fate::Unknown, time_ns);
+            }
             HEAP_EXECUTED => {
                 heap.is_bypassed = false;
                 heap.end(totals, Fate::Freed, time_ns);
                 heap.unwatched = Some(place.thread.name());
             }
             HEAP_EXITED => {
-                let fate = if heap.is_bypassed {
-                    Fate::Unknown
-                } else {
-                    Fate::Leaked
-                };
-                heap.end(totals, fate, time_ns);
+                heap.end(totals, Fate::Leaked, time_ns);
                 self.heaps.remove(&pid);
             }
             _ => {}
@@ -185,9 +185,9 @@ impl HeapLedger {
         self.enter_epoch(epoch);
         for heap in self.heaps.values_mut() {
             heap.settle(&mut self.totals);
-            if heap.is_bypassed {
-                heap.empty(&mut self.totals, Fate::Unknown, self.last_ns);
-            }
+        }
+        if self.totals.was_bypassed {
+            (self.totals.peak_bytes, self.totals.peak_ns) = (0, 0);
         }
         self.totals
     }
@@ -196,7 +196,7 @@ impl HeapLedger {
     fn enter_epoch(&mut self, epoch: u64) {
         if std::mem::replace(&mut self.epoch, epoch) != epoch || epoch.is_multiple_of(2) {
             for heap in self.heaps.values_mut() {
-                heap.empty(&mut self.totals, Fate::Unknown, self.last_ns + 1000);
+                heap.empty(&mut self.totals, Fate::Unknown, self.last_ns + INSTANT_NS);
             }
         }
     }
@@ -240,6 +240,9 @@ impl HeapLedger {
             (totals.peak_bytes, totals.peak_ns) = (totals.live_bytes, record.time_ns);
         }
         let heap = self.heaps.entry(record.place.thread.pid).or_default();
+        if heap.is_bypassed {
+            return totals.release(block, Fate::Unknown, record.time_ns + INSTANT_NS);
+        }
         match record.event {
             HEAP_ALLOCATED => heap.blocks.insert(record.address, block),
             _ => heap.mappings.insert(record.address, block),

@@ -44,6 +44,25 @@ fn a_block_whose_free_may_have_been_missed_is_no_leak() {
 }
 
 #[test]
+fn nor_is_it_ever_in_use_once_frees_can_pass_us_by() {
+    let events = [
+        (1, 1, HEAP_ALLOCATED, 16, 100),
+        (1, 1, HEAP_BYPASSED, 0, 0),
+        (1, 1, HEAP_ALLOCATED, 32, 200),
+        (1, 1, HEAP_MAPPED, PAGE, 400),
+        (1, 2, HEAP_WATCHED, 0, 1),
+        (1, 2, HEAP_ALLOCATED, 16, 7),
+        (1, 1, HEAP_EXITED, 0, 0),
+    ];
+    let mut totals = replay(&events, 1);
+    assert_eq!((unfreed(&totals), totals.unknown_bytes), ((1, 7), 700));
+    assert_eq!(totals.peak_bytes, 0);
+    let changes = totals.take_times().0.concat();
+    let before_exit = changes.iter().filter(|it| it.start_us < 7);
+    assert_eq!(before_exit.map(|it| it.amount).sum::<i64>(), 7);
+}
+
+#[test]
 fn another_thread_may_get_a_block_that_is_being_moved() {
     let mut ledger = HeapLedger::default();
     let events = [

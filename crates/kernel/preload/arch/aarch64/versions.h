@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-// glibc's first version for this architecture, as in versions.map.
+// glibc's first version for this architecture.
 #pragma once
 
 #define OLDEST_GLIBC "GLIBC_2.17"
