@@ -21,6 +21,8 @@ use crate::{Deferral, LocatorObject, ProbePlan, RuntimeObject, online_cpus};
 
 /// Log2 of the size of the ring of records. It doubles at 64 CPUs, and at 128.
 const RING_BITS: u32 = 23;
+/// Enough for 10,000 threads that each start, wait and end while user space is held up.
+const FEWEST_WAIT_KEYS: u32 = 1 << 15;
 /// Scratch slots for walks that interrupt other walks, on top of one slot per CPU.
 const SPARE_SLOTS: u32 = 16;
 /// Each thread that is preempted in a uprobe's walk holds a slot until it runs again.
@@ -152,7 +154,7 @@ impl Settings {
                     map.set_max_entries(HITS_AT_ONCE)
                 }
                 "rw_counts_0" | "rw_counts_1" if self.waits.is_some() => {
-                    map.set_max_entries(events)
+                    map.set_max_entries(events.max(FEWEST_WAIT_KEYS))
                 }
                 "rw_counts_0" | "rw_counts_1" => {
                     (map.set_max_entries(events)).and(map.set_key_size(key_size as u32))
