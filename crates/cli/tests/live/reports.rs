@@ -193,9 +193,11 @@ fn generated_code_in_a_perf_data_is_named_from_the_map_beside_it() {
     let script = "function spin(n) { let s = 0; while (n--) s = (s + n) | 0; return s }
         for (const end = Date.now() + 500; Date.now() < end;) spin(1e5)";
     std::fs::write(workdir.path("spin.js"), script).unwrap();
+    // A map has no name for a function that has been inlined.
     workdir.run(
         "perf record -N -e cpu-clock:u -F 299 --call-graph dwarf,16384 -o perf.data \
-         sh -c 'echo $$ >pid; exec node --perf-basic-prof spin.js'; mv /tmp/perf-$(cat pid).map .",
+         sh -c 'echo $$ >pid; exec node --perf-basic-prof --no-turbo-inlining spin.js'
+         mv /tmp/perf-$(cat pid).map .",
     );
     let stacks = Stacks::parse(&report(&[&workdir.path("perf.data"), "-o", "-"]));
     let spinning = stacks.filter(|frames| frames.iter().any(|it| it.contains("spin ")));
