@@ -5,7 +5,9 @@ import time
 def work():
     end = time.thread_time() + 0.05
     while time.thread_time() < end:
-        pass
+        # A table lists only functions with samples of their own.
+        for _ in range(10000):
+            pass
 work()
 """
 
