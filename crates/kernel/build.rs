@@ -74,10 +74,10 @@ fn build_preload(out: &Path) -> Result {
         format!("-I{}", out.display()),
     );
     let own = &format!("-Ipreload/arch/{}", arch());
-    link_preload(&inputs, &[&headers, own], &out.join("heap.so"))?;
-    link_preload(
-        &inputs,
-        &[&headers, own, "-DRW_WITH_NEW"],
-        &out.join("heap-new.so"),
-    )
+    let mut flags = vec![&headers[..], own];
+    // libgcc's atomics need a symbol that only glibc has, so no program of musl's would start.
+    flags.extend((arch() == "aarch64").then_some("-mno-outline-atomics"));
+    link_preload(&inputs, &flags, &out.join("heap.so"))?;
+    flags.push("-DRW_WITH_NEW");
+    link_preload(&inputs, &flags, &out.join("heap-new.so"))
 }
