@@ -68,16 +68,12 @@ RW_INLINE uint64_t rw_load(const uint8_t *bytes) {
     return *(const word *)bytes;
 }
 
-// Copies the target's memory. It fails unless every byte can be read.
+// rw_env_read copies the target's memory, and fails unless every byte can be read. rw_env_reach
+// gives how many bytes of the stack, up to `most`, may be read ahead from an address.
 #ifdef __bpf__
 #include "user_memory.h"
-#else
-extern Ending rw_env_read(Walk *walk, void *into, uint32_t size, uint64_t address);
-#endif
-
-// How many bytes of the stack, up to `most`, may be read ahead from an address.
-#ifdef __bpf__
 RW_INLINE uint64_t rw_env_reach(Walk *walk, uint64_t address, uint64_t most) { return most; }
 #else
+extern Ending rw_env_read(Walk *walk, void *into, uint32_t size, uint64_t address);
 extern uint64_t rw_env_reach(Walk *walk, uint64_t address, uint64_t most);
 #endif

@@ -65,6 +65,10 @@ RW_INLINE bool rw_is_in_generated_code(const Walk *walk) {
     return walk->cursor.runtime.frame & FRAME_ANONYMOUS;
 }
 
+// Nothing is mapped below vm.mmap_min_addr. Allocators that choose their addresses at random do
+// come below 4 GiB.
+RW_INLINE bool rw_may_be_address(uint64_t word) { return word >= 1 << 16; }
+
 // Reading. These go through a cache of aligned 128-byte "lines" in walk->room, the steps' working
 // memory. That suits scattered reads, such as a struct's fields. A stack is read through a copy of
 // up to a page of it, the "window".

@@ -177,10 +177,8 @@ impl Walker {
 
 fn run(walk: &mut Walk, environment: &mut Environment<'_>) -> Ending {
     let mut steps_left = STEP_LIMIT;
-    let has_red_zone = environment.process.copy_end().is_none();
-    let mut first = (!has_red_zone)
-        .then(|| leave_epilogue(walk, environment))
-        .flatten();
+    let copy_end = environment.process.copy_end();
+    let mut first = copy_end.and_then(|_| leave_epilogue(walk, environment));
     loop {
         let ending = (first.take()).unwrap_or_else(|| environment.run(walk, &mut steps_left));
         steps_left = steps_left.saturating_sub(1);

@@ -49,8 +49,8 @@ RW_FUNCTION int rw_beam_take_process(Walk *walk, uint64_t process) {
     for (uint64_t offset = BEAM_FIRST_BOUND; offset < BEAM_LAST_BOUND; offset += 8) {
         state->heap = rw_word_at(walk, process + offset);
         state->end = rw_word_at(walk, process + offset + 8);
-        if (state->heap >> 32 && !((state->heap | state->end) & 7) && state->heap <= top &&
-            top <= state->slot && state->slot <= state->end &&
+        if (rw_may_be_address(state->heap) && !((state->heap | state->end) & 7) &&
+            state->heap <= top && top <= state->slot && state->slot <= state->end &&
             rw_beam_has_size(walk, process + offset + 16))
             return true;
     }
@@ -116,7 +116,7 @@ RW_FUNCTION uint64_t rw_beam_scan(Walk *walk) {
         uint64_t word = rw_word_at(walk, state->slot);
         state->slot += 8;
         // With frame pointers, the stack also has pointers to itself.
-        if (!(word & 3) && word >> 32 && !(word >> 48) &&
+        if (!(word & 3) && rw_may_be_address(word) && !(word >> 48) &&
             word - state->heap > state->end - state->heap)
             return word;
     }

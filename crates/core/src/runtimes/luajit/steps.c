@@ -247,7 +247,7 @@ RW_INLINE Ending lua_capture(Walk *walk) {
         state->base += 8;
         if (lua_object(value, LUA_FUNCTION))
             rw_lua_describe(walk, state->base + 8, 0, false);
-        else if (!(value & 3) && !(value >> LUA_TYPE_SHIFT) && value >> 32)
+        else if (!(value & 3) && !(value >> LUA_TYPE_SHIFT) && rw_may_be_address(value))
             lua_instruction(walk, value);
         walk->room.failure = 0;
         return ENDING_STEPPED;

@@ -35,7 +35,7 @@ typedef struct {
 #define node_pc(walk) (walk)->cursor.registers[REGISTER_PC]
 #define node_sp(walk) (walk)->cursor.registers[REGISTER_SP]
 
-RW_INLINE bool node_is_object(uint64_t word) { return (word & 7) == 1 && word >> 32; }
+RW_INLINE bool node_is_object(uint64_t word) { return (word & 7) == 1 && rw_may_be_address(word); }
 
 RW_INLINE bool node_is_generated(const Walk *walk) {
     return node_step(walk)->frame & FRAME_ANONYMOUS;

@@ -26,5 +26,6 @@ pub struct RubyLayout {
     /// versions whose own traces have no classes.
     pub class_path: u32,
     pub attached: u32,
-    pub padding: u32,
+    /// Whether YJIT's code makes a frame the top one before it fills it in, as in Ruby 3.1.
+    pub pushes_early: u32,
 }

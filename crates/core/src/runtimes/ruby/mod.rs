@@ -123,7 +123,7 @@ fn describe(elf: &ElfFile, symbols: &Symbols<'_>, version: [u32; 2]) -> Result<D
         packs_lengths: u32::from(version < [3, 2]),
         class_path: attached.map_or(0, |_| CLASS_PATH),
         attached: attached.unwrap_or(0),
-        padding: 0,
+        pushes_early: u32::from(version < [3, 2]),
     };
 
     let evaluator = symbols

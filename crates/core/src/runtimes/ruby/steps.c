@@ -23,6 +23,8 @@ typedef struct {
     uint64_t frame, end;
     // Whether YJIT's code is running the next frame, which then has the pc of its last call.
     uint8_t is_compiled;
+    // Whether the top frame still holds what the last one in its place did.
+    uint8_t is_top_stale;
     uint8_t has_begun;
 } RubyState;
 
@@ -112,6 +114,8 @@ RW_INLINE Ending ruby_take_step(Walk *walk) {
     RubyState *state = ruby_state(walk);
     if (!rw_is_capturing(walk) && rw_is_in_generated_code(walk)) {
         state->is_compiled = !state->has_begun;
+        if (layout->pushes_early && rw_is_leaf(walk))
+            state->is_top_stale = rw_ruby_is_pushing(walk, walk->cursor.registers[REGISTER_PC]);
         return ruby_leave_yjit(walk, &ruby_step(walk)->ahead);
     }
     if (!state->has_begun) {
@@ -119,6 +123,7 @@ RW_INLINE Ending ruby_take_step(Walk *walk) {
             rw_word_at(walk, rw_thread_local(walk, layout->context_kind, layout->context));
         state->has_begun = true;
         state->frame = rw_word_at(walk, context + RUBY_TOP);
+        state->frame += state->is_top_stale ? layout->frame_size : 0;
         state->end = rw_word_at(walk, context + RUBY_STACK) +
                      8 * rw_word_at(walk, context + RUBY_STACK_WORDS);
     }

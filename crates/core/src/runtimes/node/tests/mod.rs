@@ -44,6 +44,7 @@ struct Node {
     major: u32,
     /// Where its library is, if it would not find that.
     libraries: String,
+    preloaded: String,
     workdir: Workdir,
 }
 
@@ -69,6 +70,7 @@ impl Node {
             path,
             major,
             libraries: libraries.unwrap_or_default(),
+            preloaded: String::new(),
             workdir: Workdir::with(&[]),
         }
     }
@@ -82,6 +84,7 @@ impl Node {
                 .args(rest);
             command.env("ROOTWARD_CACHE_DIR", self.workdir.path("cache"));
             command.env("LD_LIBRARY_PATH", &self.libraries);
+            command.env("LD_PRELOAD", &self.preloaded);
         })
     }
 
@@ -231,6 +234,17 @@ fn each_worker_has_its_own_functions() {
     let stacks = Node::new(None).assert_chains("", "1 replace workers", 0.99);
     let in_worker = stacks.under("spin").filter(|it| it[1] != "_start");
     assert!(in_worker.total() > 100, "{stacks}");
+}
+
+#[test]
+fn objects_below_4_gib_are_objects() {
+    let mut node = Node::new(None);
+    node.preloaded = program("low_pages.so");
+    node.assert_chains("", "0.6", 0.99);
+    let code = "console.log(require('fs').readFileSync('/proc/self/maps', 'utf8'))";
+    let maps = node.record("record", "-e", &[code]).stdout();
+    let is_low = |line: &&str| line.find('-') == Some(8) && line.trim_end().ends_with(" 0");
+    assert!(maps.lines().filter(is_low).count() > 10, "{maps}");
 }
 
 #[test]

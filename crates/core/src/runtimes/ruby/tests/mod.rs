@@ -1,11 +1,12 @@
 //! Ruby's frames, against what `caller_locations` gives.
 
-use crate::harness::{Interpreter, Stacks, script, with_interpreters};
+use crate::harness::{Interpreter, Stacks, function, script, with_interpreters};
 
 with_interpreters!("/usr/bin/ruby", ["ruby3.4/bin/ruby", "ruby4.0/bin/ruby"];
     chains_are_exact_through_blocks_fibers_and_replaced_methods,
     chains_are_exact_under_compaction_and_after_a_fork,
     chains_are_exact_under_yjit,
+    a_frame_that_is_being_pushed_never_has_the_last_ones_name,
     a_blocked_thread_shows_its_methods,
     rdoc_is_whole_and_named
 );
@@ -57,6 +58,29 @@ fn chains_are_exact_under_yjit(ruby: &Interpreter) {
         at_work.total() > 100 && at_work.share(&stale) < 0.05,
         "{at_work}"
     );
+}
+
+fn a_frame_that_is_being_pushed_never_has_the_last_ones_name(ruby: &Interpreter) {
+    for flag in ["--disable-jit", "--yjit"] {
+        let calls = script("ruby", "calls.rb");
+        let run = ruby.record("record -F 4999", &["--disable-gems", flag, &calls]);
+        let stacks = run.stacks.in_order(&["<main> (calls.rb"]);
+        let is_wrong = |frames: &[String]| {
+            let mut ruby = frames.iter().filter(|it| it.ends_with("_[j]"));
+            let line = ruby.find_map(|it| it.split_once("work (calls.rb:"));
+            line.zip(ruby.next()).is_some_and(|((_, line), callee)| {
+                let called = match line.trim_end_matches(")_[j]") {
+                    "11" => "red",
+                    "12" => "tan",
+                    _ => "hash",
+                };
+                !function(callee).ends_with(called)
+            })
+        };
+        let wrong = stacks.filter(is_wrong);
+        assert!(stacks.total() > 1000 && wrong.total() == 0, "{wrong}");
+        run.stacks.assert_whole(0.99);
+    }
 }
 
 fn a_blocked_thread_shows_its_methods(ruby: &Interpreter) {

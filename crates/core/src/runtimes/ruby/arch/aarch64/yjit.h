@@ -5,5 +5,8 @@
 
 #include "runtime.h"
 
+// Ruby 3.1 has no YJIT here.
+RW_INLINE bool rw_ruby_is_pushing(Walk *walk, uint64_t pc) { return false; }
+
 // That frame has a frame pointer.
 RW_INLINE Ending ruby_leave_yjit(Walk *walk, Ahead *ahead) { return rw_replace(walk); }

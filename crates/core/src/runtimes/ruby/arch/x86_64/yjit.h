@@ -8,6 +8,23 @@
 // It pushes three registers, and leaves the frame pointer alone.
 #define RUBY_YJIT_FRAME 24
 
+// How Ruby 3.1's code pushes a frame: `sub r13, 64; mov [r12 + 16], r13` for a method, and
+// `sub qword [r12 + 16], 64` for one in C. The straight code that fills it in is this long.
+#define RUBY_PUSHES_METHOD 0x10246c894d40ed83
+#define RUBY_PUSHES_C_METHOD 0x4010246c8349
+#define RUBY_FILLS_FRAME 44
+
+// See gen_send_iseq() and gen_send_cfunc().
+RW_FUNCTION int rw_ruby_is_pushing(Walk *walk, uint64_t pc) {
+#pragma GCC unroll 1
+    for (uint64_t back = 0; walk && back < RUBY_FILLS_FRAME; back++) {
+        uint64_t code = rw_guess(walk, pc - back - 8, 0);
+        if (code == RUBY_PUSHES_METHOD || code >> 16 == RUBY_PUSHES_C_METHOD)
+            return true;
+    }
+    return false;
+}
+
 RW_INLINE Ending ruby_leave_yjit(Walk *walk, Ahead *ahead) {
     ahead->pc = walk->cursor.registers[REGISTER_PC];
     rw_look_ahead(walk, ahead, walk->mapping.start, walk->mapping.size);

@@ -1,0 +1,20 @@
+# Does little but push frames, each where a different one has just been.
+def red(value)
+  value + 1
+end
+
+def tan(value)
+  value + 2
+end
+
+def work(value)
+  red(value)
+  tan(value)
+  value.hash
+end
+
+finish = Time.now + 0.5
+while Time.now < finish
+  round = 0
+  work(round += 1) while round < 10_000
+end
