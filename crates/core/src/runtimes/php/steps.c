@@ -4,6 +4,7 @@
 // Without opcache, functions are freed with each request. So a frame's key is of its names' own
 // hashes, and the names are told at once.
 
+#include "generators.h"
 #include "jits.h"
 
 // These offsets hold from PHP 7.4 to 8.5. In a zend_execute_data:
@@ -19,6 +20,8 @@ enum { PHP_INTERNAL = 1, PHP_USER = 2, PHP_EVAL = 4, PHP_CALL_TOP = 1 << 17 };
 typedef struct {
     // The next frame, or 0.
     uint64_t frame;
+    // While that is a placeholder: the generator whose frame was kept last.
+    uint64_t delegate;
     uint8_t has_begun, is_past_leaf;
 } PhpState;
 
@@ -64,15 +67,35 @@ RW_INLINE uint32_t php_line(Walk *walk, uint64_t frame, uint64_t function) {
     return line >= (uint32_t)lines && line <= lines >> 32 ? line : 0;
 }
 
+// Gives the next frame, or 0 if the frames make no sense.
+RW_INLINE uint64_t php_take_frame(Walk *walk) {
+    PhpState *state = php_state(walk);
+    uint64_t frame = state->frame, previous = rw_word_at(walk, frame + PHP_PREVIOUS);
+    if (frame & 7 || previous == frame)
+        return 0;
+    if (!state->delegate) {
+        state->frame = previous;
+        return frame;
+    }
+    uint64_t waiting = rw_php_delegator(walk, frame, state->delegate);
+    state->delegate = waiting ? rw_word_at(walk, waiting + PHP_GENERATOR) : 0;
+    if (state->delegate == rw_word_at(walk, frame + PHP_THIS)) {
+        state->delegate = 0;
+        state->frame = previous;
+    }
+    return waiting;
+}
+
 RW_INLINE Ending php_keep_frame(Walk *walk) {
     PhpState *state = php_state(walk);
     PhpStep *step = php_step(walk);
     Source *source = &step->source;
-    uint64_t frame = state->frame, function = rw_word_at(walk, frame + PHP_FUNC);
-    state->frame = rw_word_at(walk, frame + PHP_PREVIOUS);
-    if (frame & 7 || state->frame == frame)
+    bool is_waiting = state->delegate;
+    uint64_t frame = php_take_frame(walk);
+    if (!frame)
         return ENDING_RUNTIME_LOST;
-    // Such a frame stands between generators that delegate.
+    uint64_t function = rw_word_at(walk, frame + PHP_FUNC);
+    // PHP puts in such frames for its own ends.
     if (!function)
         return ENDING_STEPPED;
     uint8_t type = rw_word_at(walk, function);
@@ -105,7 +128,10 @@ RW_INLINE Ending php_keep_frame(Walk *walk) {
         rw_tell_source(walk, key, source);
     }
     RW_TRY(rw_keep_value(walk, SOURCE_FRAME, key));
-    return is_top ? rw_keep_value(walk, SOURCE_RUN_END, 0) : ENDING_STEPPED;
+    if (is_top && !is_waiting && state->frame && !rw_word_at(walk, state->frame + PHP_FUNC) &&
+        php_is_placeholder(walk, state->frame))
+        state->delegate = rw_word_at(walk, frame + PHP_GENERATOR);
+    return is_top && !state->delegate ? rw_keep_value(walk, SOURCE_RUN_END, 0) : ENDING_STEPPED;
 }
 
 RW_INLINE Ending php_take_step(Walk *walk) {

@@ -19,6 +19,8 @@ fn assert_chains(php: &Interpreter, flags: &str) -> Stacks {
         "Sorter::compare",
         &["Sorter::sort", "usort", "Sorter::compare"],
     );
+    let relayed = ["work", "relay", "relay", "relay", "delegated"];
+    stacks.assert_order("delegated", &relayed);
     assert!(stacks.under("produce").total() > 10, "{stacks}");
     stacks
 }

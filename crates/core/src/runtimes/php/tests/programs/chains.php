@@ -38,6 +38,15 @@ function produce() {
     yield spin(2);
 }
 
+function relay($depth) {
+    yield from $depth ? relay($depth - 1) : delegated();
+}
+
+function delegated() {
+    yield spin(3);
+    yield spin(4);
+}
+
 function recurse($depth) {
     if ($depth == 0) return (new Sorter)->sort([3, 1, 2]) + matching();
     return recurse($depth - 1) + 1;
@@ -45,6 +54,7 @@ function recurse($depth) {
 
 function work() {
     foreach (produce() as $value) recurse(4);
+    foreach (relay(2) as $value);
 }
 
 if (isset($argv[2]) && pcntl_fork()) exit(pcntl_wait($status) < 0 ? 1 : 0);
