@@ -123,5 +123,9 @@ fn yet_under_lockdown_the_cause_is_named() {
     )
     .unwrap();
     security(&["umount"]);
-    assert!(refusal(&["record", "--", "true"], 1).contains("locked down in confidentiality mode"));
+    let cause = "locked down in confidentiality mode";
+    assert!(refusal(&["record", "--engine", "bpf", "--", "true"], 1).contains(cause));
+    let said = run(&["record", "--", &program("probed"), "40"]).stderr();
+    let notice = "using perf's samples, as the kernel is locked down";
+    assert!(said.contains(notice), "{said}");
 }
