@@ -14,6 +14,10 @@ enum { JAVA_METHOD_REGISTER = 12, JAVA_BYTECODE_REGISTER = 22 };
 #define JAVA_TAKES_SENDER(word)                                                                    \
     (((word)&0xfffffc1f) == 0x927cec1f || ((word)&0xfffffc1f) == 0x9100001f)
 
+// `ldp x0, x30, [sp], #16`, which restores an exception and the address where it goes on.
+// It is the third instruction after the call that finds the handler.
+#define JAVA_RESTORES_EXCEPTION 0xa8c17be0
+
 // How far below the frame pointer the bytecode's address is. One more word completes the frame.
 RW_INLINE uint64_t java_bytecode_slot(const Walk *walk) {
     return java_layout(walk)->has_mirror_slot ? 72 : 56;
@@ -32,6 +36,18 @@ RW_INLINE uint64_t java_sender_sp(Walk *walk) {
                                rw_word_at(walk, java_layout(walk)->call_stub_return - 8) & 31);
 }
 
+// A method that an exception has ended asks for its caller's handler once its own frame is gone.
+// See generate_throw_exception().
+RW_INLINE bool java_is_unwinding(Walk *walk) {
+    JavaStep *step = java_step(walk);
+    if ((uint32_t)rw_guess(walk, java_pc(walk), 8) != JAVA_RESTORES_EXCEPTION)
+        return false;
+    // call_VM_leaf() has saved a pair of its own.
+    step->sp = java_sp(walk) + 32;
+    step->pc = rw_unsigned(walk, rw_stack_word(walk, step->sp - 8));
+    return java_is_return(walk, step->pc);
+}
+
 // For a thread on its way into or out of an interpreted method, which has no frame meanwhile.
 RW_FUNCTION Ending rw_java_between_frames(Walk *walk) {
     if (!walk)
@@ -39,6 +55,8 @@ RW_FUNCTION Ending rw_java_between_frames(Walk *walk) {
     JavaStep *step = java_step(walk);
     uint32_t word = rw_word_at(walk, java_pc(walk));
     step->method = step->saved_fp = 0;
+    if (!rw_is_leaf(walk))
+        return java_is_unwinding(walk) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
     step->pc = java_link(walk);
     if (java_is_interpreter(walk, step->pc) || RW_KIND(rw_decode(word)) == RW_RETURNS)
         step->sp = java_sp(walk);
@@ -46,8 +64,7 @@ RW_FUNCTION Ending rw_java_between_frames(Walk *walk) {
         step->sp = rw_register_or_zero(walk, word >> 5 & 31) & -16ull;
     else
         step->sp = java_sender_sp(walk);
-    bool is_found =
-        rw_is_leaf(walk) && java_is_frame_pointer(walk, step->sp) && java_is_return(walk, step->pc);
+    bool is_found = java_is_frame_pointer(walk, step->sp) && java_is_return(walk, step->pc);
     return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
 }
 
