@@ -26,6 +26,13 @@ pub const LUA_STRING_TEXT: u64 = 24;
 /// In any object, the word with its type in the second byte, and that of a string.
 pub const LUA_OBJECT_KIND: u64 = 8;
 pub const LUA_STRING_KIND: u64 = 4;
+/// The type of a function. A value has its type's complement in its top 17 bits.
+pub const LUA_FUNCTION: u64 = 8;
+pub const LUA_TYPE_SHIFT: u64 = 47;
+/// In a `GCfunc`, its bytecode.
+pub const LUA_FUNCTION_CODE: u64 = 32;
+/// As many of a caller's slots as a question has room for.
+pub const LUA_SLOTS: usize = 119;
 /// How many words of names, and how many constants, go into a fingerprint.
 pub const LUA_HASHED: u64 = 8;
 
@@ -53,7 +60,20 @@ pub struct LuaPlace {
 /// Functions have no names of their own, so a frame is named from the call that made it.
 #[repr(C)]
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-pub struct LuaQuestion {
+pub struct LuaCall {
     pub callee: LuaPlace,
     pub caller: LuaPlace,
+}
+
+/// A call, with the values that show what its caller meant to call.
+#[repr(C)]
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+pub struct LuaQuestion {
+    pub call: LuaCall,
+    /// The caller's `GCfunc`, and the callee's first argument.
+    pub closure: u64,
+    pub receiver: u64,
+    /// The caller's first slots.
+    pub slot_count: u64,
+    pub slots: [u64; LUA_SLOTS],
 }

@@ -2,6 +2,7 @@
 
 mod abi;
 mod arch;
+mod calls;
 mod proto;
 
 use std::path::Path;
@@ -16,7 +17,7 @@ use rootward_unwind::state::Descriptor;
 use rustc_hash::FxHashMap;
 use zerocopy::FromBytes;
 
-use self::abi::{LUA_TRACE, LuaPlace, LuaQuestion};
+use self::abi::{LUA_TRACE, LuaCall, LuaPlace, LuaQuestion};
 use self::proto::Proto;
 use super::memory::Memory;
 use super::symbols::{Symbols, mentions};
@@ -98,6 +99,7 @@ impl Runtime for LuaJit {
         let proto = Proto::new(0, bytes.into());
         for pc in (100..400).step_by(4).filter(|_| kind == b'L') {
             proto.line(pc);
+            proto.tail_calls().count();
             proto.callee(pc, |_| None);
         }
     }
@@ -158,11 +160,11 @@ impl RuntimeProcess for Process {
     }
 
     fn answer(&self, _tid: u32, question: &[u8]) -> Option<Answer> {
-        let LuaQuestion { callee, caller } = LuaQuestion::read_from_bytes(question).ok()?;
-        let constant = |slot| proto::string(&self.memory, self.memory.read(slot)?);
+        let asked = LuaQuestion::read_from_bytes(question).ok()?;
+        let LuaCall { callee, caller } = asked.call;
         let name = match caller.pc {
             0 => None,
-            pc => self.proto(&caller)?.callee(pc, constant),
+            _ => calls::name(&self.memory, &*self.proto(&caller)?, &asked),
         };
         if callee.proto == 0 {
             let frame = name.map(|name| Frame {

@@ -6,9 +6,8 @@
 #include "c_frames.h"
 
 enum { LUA_THREAD_BASE = 32, LUA_THREAD_LIMIT = 48, LUA_THREAD_STACK = 56, LUA_THREAD_C = 80 };
-enum { LUA_FUNCTION_CODE = 32 };
-// The types of objects. A value has the complement in its top 17 bits.
-enum { LUA_THREAD = 6, LUA_FUNCTION = 8, LUA_TYPE_SHIFT = 47 };
+// The type of a thread.
+enum { LUA_THREAD = 6 };
 
 // Below a frame's base are its function and a link. A link is the caller's pc, or else a distance
 // with one of these in its low three bits. A continuation has two more slots.

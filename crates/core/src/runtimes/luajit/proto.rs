@@ -16,7 +16,17 @@ const SET_NILS: u8 = 44;
 const GET_UPVALUE: u8 = 45;
 const GET_GLOBAL: u8 = 54;
 const GET_FIELD: u8 = 57;
+const TAIL_CALLS: [u8; 2] = [67, 68];
 const ITERATE: u8 = 69;
+
+/// Where an instruction takes a value from. A key is the address of a constant.
+pub(super) enum Load {
+    Slot(u8),
+    Upvalue(u16),
+    Global(u64),
+    /// Of the table in a slot.
+    Field(u8, u64),
+}
 
 /// A copy of a `GCproto`, with the bytecode and the tables that are allocated along with it.
 pub(super) struct Proto {
@@ -27,9 +37,13 @@ pub(super) struct Proto {
 impl Proto {
     /// `None` if the function has been freed.
     pub(super) fn read(memory: &Memory, place: &LuaPlace) -> Option<Self> {
-        let size = memory.read::<u32>(place.proto.wrapping_add(LUA_PROTO_WHOLE_SIZE))?;
-        let proto = Self::new(place.proto, memory.bytes(place.proto, size.into())?);
+        let proto = Self::at(memory, place.proto)?;
         (proto.fingerprint(memory)? == place.fingerprint).then_some(proto)
+    }
+
+    pub(super) fn at(memory: &Memory, address: u64) -> Option<Self> {
+        let size = memory.read::<u32>(address.wrapping_add(LUA_PROTO_WHOLE_SIZE))?;
+        Some(Self::new(address, memory.bytes(address, size.into())?))
     }
 
     /// A hash of its size, lines and chunk. Chunks that are not files are often made from one
@@ -104,49 +118,67 @@ impl Proto {
         pc: u64,
         constant: impl Fn(u64) -> Option<String>,
     ) -> Option<String> {
-        let call = self.index(pc)?;
-        let [opcode, slot, ..] = self.instruction(call)?;
-        let mut slot = match opcode {
-            65..=68 => slot,
-            ITERATE | 70 => slot.checked_sub(3)?,
-            _ => return metamethod(opcode).map(|it| format!("__{it}")),
+        let Some((mut index, mut slot)) = self.call(pc) else {
+            let [opcode, ..] = self.instruction(self.index(pc)?)?;
+            return metamethod(opcode).map(|it| format!("__{it}"));
         };
-        let constant = |index: u16| {
-            let distance = 8 * (u64::from(index) + 1);
-            constant(
-                self.word(LUA_PROTO_CONSTANTS as usize)?
-                    .wrapping_sub(distance),
-            )
-        };
-        if let Some(name) = self.local(call, slot) {
-            return Some(name);
+        loop {
+            if let Some(name) = self.local(index, slot) {
+                return Some(name);
+            }
+            match self.load(index, slot)? {
+                (at, Load::Slot(source)) => (index, slot) = (at, source),
+                (_, Load::Global(key) | Load::Field(_, key)) => return constant(key),
+                (_, Load::Upvalue(number)) => {
+                    let names = self.table(LUA_PROTO_NAMES as usize)?;
+                    let name = names.split(|&byte| byte == 0).nth(number.into())?;
+                    return Some(String::from_utf8_lossy(name).into());
+                }
+            }
         }
-        for index in (1..call).rev() {
+    }
+
+    /// The index of the call before `pc`, and the slot that has its callee.
+    pub(super) fn call(&self, pc: u64) -> Option<(usize, u8)> {
+        let index = self.index(pc)?;
+        match self.instruction(index)? {
+            [65..=68, slot, ..] => Some((index, slot)),
+            [ITERATE | 70, slot, ..] => Some((index, slot.checked_sub(3)?)),
+            _ => None,
+        }
+    }
+
+    /// The address after each of its tail calls.
+    pub(super) fn tail_calls(&self) -> impl Iterator<Item = u64> {
+        let count = self.word(LUA_PROTO_COUNT as usize).unwrap_or(0) >> 32;
+        let code = (0..count).map_while(|index| Some((index, self.instruction(index as usize)?)));
+        code.filter(|(_, [opcode, ..])| TAIL_CALLS.contains(opcode))
+            .map(|(index, _)| self.address + LUA_PROTO_SIZE + 4 * (index + 1))
+    }
+
+    /// The index of the last instruction before `before` that sets a slot, and what it loads.
+    pub(super) fn load(&self, before: usize, slot: u8) -> Option<(usize, Load)> {
+        let constant = |index: u16| {
+            let end = self.word(LUA_PROTO_CONSTANTS as usize)?;
+            Some(end.wrapping_sub(8 * (u64::from(index) + 1)))
+        };
+        for index in (1..before).rev() {
             let [opcode, target, low, high] = self.instruction(index)?;
             let operand = u16::from_le_bytes([low, high]);
-            match opcode {
-                SET_NILS if u16::from(slot) > operand => {}
+            let load = match opcode {
+                SET_NILS if u16::from(slot) > operand => continue,
                 // These write all the slots from their target on.
                 SET_NILS | 63 | 65..=73 | 77..=84 if slot >= target => return None,
-                _ if slot != target => {}
-                MOVE => {
-                    slot = low;
-                    if let Some(name) = self.local(index, slot) {
-                        return Some(name);
-                    }
-                }
-                GET_GLOBAL => return constant(operand),
-                GET_FIELD => return constant(low.into()),
-                GET_UPVALUE => {
-                    let mut names = self
-                        .table(LUA_PROTO_NAMES as usize)?
-                        .split(|&byte| byte == 0);
-                    return Some(String::from_utf8_lossy(names.nth(operand.into())?).into());
-                }
+                _ if slot != target => continue,
+                MOVE => Load::Slot(low),
+                GET_GLOBAL => Load::Global(constant(operand)?),
+                GET_FIELD => Load::Field(high, constant(low.into())?),
+                GET_UPVALUE => Load::Upvalue(operand),
                 // These write their target.
                 12 | 13 | 19..=43 | 51..=53 | 56 | 58 | 59 => return None,
-                _ => {}
-            }
+                _ => continue,
+            };
+            return Some((index, load));
         }
         None
     }
@@ -251,6 +283,7 @@ mod tests {
             prop_assert!(proto.line(pc).is_none_or(|line| line < 256));
             let name = proto.callee(pc, |_| Some("constant".into()));
             prop_assert!(name.is_none_or(|it| it.len() < 400));
+            prop_assert!(proto.tail_calls().all(|pc| proto.call(pc).is_some()));
         }
     }
 }

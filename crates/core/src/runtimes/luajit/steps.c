@@ -20,7 +20,7 @@ typedef struct {
 } LuaState;
 
 typedef struct {
-    LuaQuestion question;
+    LuaCall call;
     Ahead ahead;
 } LuaStep;
 
@@ -181,12 +181,12 @@ RW_FUNCTION uint64_t rw_lua_fingerprint(Walk *walk, uint64_t proto) {
     return sum;
 }
 
-// Describes the frame at `base` in the question, and returns a key for that.
+// Describes the frame at `base` in the step's call, and returns a key for that.
 RW_FUNCTION uint64_t rw_lua_describe(Walk *walk, uint64_t base, uint64_t pc, int is_caller) {
     if (!walk)
         return 0;
-    LuaQuestion *question = &lua_step(walk)->question;
-    LuaPlace *place = is_caller ? &question->caller : &question->callee;
+    LuaCall *call = &lua_step(walk)->call;
+    LuaPlace *place = is_caller ? &call->caller : &call->callee;
     *place = (LuaPlace){.proto = base ? lua_proto(walk, lua_function_at(walk, base)) : 0};
     if (!place->proto)
         return 0;
@@ -194,6 +194,22 @@ RW_FUNCTION uint64_t rw_lua_describe(Walk *walk, uint64_t base, uint64_t pc, int
     place->pc = pc - place->proto - LUA_PROTO_SIZE <= 4 * count ? pc : 0;
     place->fingerprint = rw_lua_fingerprint(walk, place->proto);
     return rw_mix(rw_mix(place->proto + count, place->pc), place->fingerprint);
+}
+
+// Asks about the step's call, which the frame at `outer` has made of that at `base`.
+RW_FUNCTION int rw_lua_ask(Walk *walk, uint64_t key, uint64_t outer, uint64_t base) {
+    if (!walk)
+        return false;
+    LuaQuestion *question = RW_VIEW(LuaQuestion, walk->room.bytes);
+    uint64_t count = (base + LUA_FUNCTION_SLOT - outer) / 8;
+    question->call = lua_step(walk)->call;
+    question->closure = lua_object(rw_guess(walk, outer, LUA_FUNCTION_SLOT), LUA_FUNCTION);
+    question->receiver = rw_guess(walk, base, 0);
+    question->slot_count = count < LUA_SLOTS ? count : LUA_SLOTS;
+#pragma GCC unroll 1
+    for (uint64_t index = 0; index < LUA_SLOTS; index++)
+        question->slots[index] = rw_guess(walk, outer, 8 * index);
+    return rw_ask(walk, key, sizeof(*question));
 }
 
 RW_INLINE Ending lua_keep_frame(Walk *walk) {
@@ -221,15 +237,15 @@ RW_INLINE Ending lua_keep_frame(Walk *walk) {
         return ENDING_RUNTIME_LOST;
 
     uint64_t key = rw_lua_describe(walk, pc ? outer : 0, pc, true);
-    const LuaQuestion *question = &lua_step(walk)->question;
-    if (!(link & 3) && !question->caller.pc)
+    const LuaCall *call = &lua_step(walk)->call;
+    if (!(link & 3) && !call->caller.pc)
         return ENDING_RUNTIME_LOST;
     key = rw_mix(rw_mix(1, key),
                  rw_lua_describe(walk, state->is_partial ? 0 : own, state->pc, false));
-    if (!state->is_partial && (question->callee.proto || question->caller.pc)) {
+    if (!state->is_partial && (call->callee.proto || call->caller.pc)) {
         key = rw_mix(key, walk->cursor.address_space) & RW_ITEM_VALUE_MASK;
-        *RW_VIEW(LuaQuestion, walk->room.bytes) = *question;
-        rw_ask(walk, key, sizeof(*question));
+        if (!rw_is_told(walk, key))
+            rw_lua_ask(walk, key, outer, base);
         RW_TRY(rw_keep_value(walk, LUA_FRAME, key));
     }
     state->base = outer;

@@ -6,6 +6,7 @@ with_interpreters!("/usr/bin/luajit", ["luajit-openresty/bin/luajit"];
     chains_are_exact_in_the_interpreter,
     chains_are_exact_with_traces,
     a_blocked_process_shows_its_functions,
+    a_function_has_its_own_name_after_a_tail_call,
     a_function_that_takes_a_freed_ones_place_has_its_own_name,
     stripped_functions_are_not_taken_for_the_main_chunk
 );
@@ -48,6 +49,21 @@ fn a_blocked_process_shows_its_functions(lua: &Interpreter) {
         &["-e", code],
         &["main chunk", "outer", "inner", "read", "vfs_read"],
     );
+}
+
+fn a_function_has_its_own_name_after_a_tail_call(lua: &Interpreter) {
+    let run = lua.record("record", &["-joff", &script("luajit", "tails.lua")]);
+    let at_work = run.stacks.under("work");
+    let callers = [
+        "by_upvalue (tails.lua:7)",
+        "by_global (tails.lua:8)",
+        "by_field (tails.lua:10)",
+        "by_method (tails.lua:11)",
+        "<tails.lua:12> (tails.lua:12)",
+    ];
+    let counts = callers.map(|it| at_work.in_order(&["main (", it, "work ("]).total());
+    assert!(counts.iter().all(|&it| it > 20), "{at_work}");
+    assert_eq!(at_work.in_order(&["wrapper_"]).total(), 0, "{at_work}");
 }
 
 fn stripped_functions_are_not_taken_for_the_main_chunk(lua: &Interpreter) {
