@@ -11,8 +11,12 @@ enum { PHP_GENERATOR = 16, PHP_THIS = 32 };
 // In a zend_generator: `execute_data` and the placeholder. Both lie further on in older versions,
 // which have one more field before them.
 enum { PHP_OWN_FRAME = 56, PHP_PLACEHOLDER = 184, PHP_LAST_PLACEHOLDER = 200 };
-// From `execute_data` to `node.parent`, the generator that it delegates to.
-enum { PHP_DELEGATE = 96 };
+// From `execute_data`: the generator that it delegates to, how many delegate to it, and that one if
+// it is the only one. PHP 7.4, whose placeholder is the last, has another field before that.
+enum { PHP_DELEGATE = 96, PHP_DELEGATOR_COUNT = 104, PHP_ONLY_DELEGATOR = 112 };
+// In a frame's call info.
+enum { PHP_CALL_GENERATOR = 1 << 24 };
+// How far from the outermost generator one is looked for that shares its delegate with others.
 #define PHP_MOST_DELEGATIONS 128
 
 RW_INLINE bool php_is_placeholder(Walk *walk, uint64_t frame) {
@@ -24,8 +28,11 @@ RW_INLINE bool php_is_placeholder(Walk *walk, uint64_t frame) {
 RW_FUNCTION uint64_t rw_php_delegator(Walk *walk, uint64_t placeholder, uint64_t delegate) {
     if (!walk)
         return 0;
-    uint64_t generator = rw_word_at(walk, placeholder + PHP_THIS);
-    uint64_t own_frame = PHP_OWN_FRAME + (placeholder - generator > PHP_PLACEHOLDER ? 8 : 0);
+    uint64_t generator = rw_word_at(walk, placeholder + PHP_THIS), size = placeholder - generator;
+    uint64_t own_frame = PHP_OWN_FRAME + (size > PHP_PLACEHOLDER ? 8 : 0);
+    if ((uint32_t)rw_word_at(walk, delegate + own_frame + PHP_DELEGATOR_COUNT) == 1)
+        generator = rw_word_at(walk, delegate + own_frame + PHP_ONLY_DELEGATOR +
+                                         (size == PHP_LAST_PLACEHOLDER ? 8 : 0));
 #pragma GCC unroll 1
     for (int depth = 0; generator && depth < PHP_MOST_DELEGATIONS; depth++) {
         uint64_t next = rw_word_at(walk, generator + own_frame + PHP_DELEGATE);

@@ -101,7 +101,11 @@ RW_INLINE Ending php_keep_frame(Walk *walk) {
     uint8_t type = rw_word_at(walk, function);
     if (type != PHP_INTERNAL && type != PHP_USER && type != PHP_EVAL)
         return ENDING_RUNTIME_LOST;
-    bool is_top = type != PHP_INTERNAL && rw_word_at(walk, frame + PHP_CALL_INFO) & PHP_CALL_TOP;
+    uint64_t info = type == PHP_INTERNAL ? 0 : rw_word_at(walk, frame + PHP_CALL_INFO);
+    bool is_top = info & PHP_CALL_TOP;
+    // A generator becomes the current frame just before it is linked to its resumer.
+    if (info & PHP_CALL_GENERATOR && !state->frame)
+        return ENDING_RUNTIME_LOST;
     step->name = rw_word_at(walk, function + PHP_NAME);
     // This is a fiber's bottom. The frames beyond are on another stack.
     if (type == PHP_INTERNAL && !step->name) {
@@ -128,8 +132,8 @@ RW_INLINE Ending php_keep_frame(Walk *walk) {
         rw_tell_source(walk, key, source);
     }
     RW_TRY(rw_keep_value(walk, SOURCE_FRAME, key));
-    if (is_top && !is_waiting && state->frame && !rw_word_at(walk, state->frame + PHP_FUNC) &&
-        php_is_placeholder(walk, state->frame))
+    if (info & PHP_CALL_GENERATOR && !is_waiting && state->frame &&
+        !rw_word_at(walk, state->frame + PHP_FUNC) && php_is_placeholder(walk, state->frame))
         state->delegate = rw_word_at(walk, frame + PHP_GENERATOR);
     return is_top && !state->delegate ? rw_keep_value(walk, SOURCE_RUN_END, 0) : ENDING_STEPPED;
 }

@@ -4,6 +4,7 @@ use crate::harness::{Interpreter, Stacks, script, with_interpreters};
 
 with_interpreters!("/usr/bin/php", ["php7.4/bin/php", "php8.5/bin/php"];
     chains_are_exact_through_callbacks_generators_and_regular_expressions,
+    generators_stand_under_those_that_wait_for_them,
     a_blocked_process_shows_its_functions
 );
 
@@ -31,6 +32,16 @@ fn chains_are_exact_through_callbacks_generators_and_regular_expressions(php: &I
         "[regular expression]",
         &["matching", "php_pcre_match_impl", "[regular expression]"],
     );
+}
+
+fn generators_stand_under_those_that_wait_for_them(php: &Interpreter) {
+    let run = php.record("record", &["-n", &script("php", "generators.php")]);
+    let stacks = run.stacks.under("work");
+    stacks.assert_whole(0.99);
+    stacks.assert_order("deepest", &[&["{main}"], &["relay"; 200][..]].concat());
+    stacks.assert_order("by_one", &["by_one", "one (", "shared", "work"]);
+    stacks.assert_order("by_other", &["by_other", "other (", "shared", "work"]);
+    stacks.assert_order("Local::__destruct", &["{main}", "Local::__destruct"]);
 }
 
 fn a_blocked_process_shows_its_functions(php: &Interpreter) {
