@@ -281,7 +281,8 @@ impl Summary {
             ("event".to_owned(), self.event.clone()),
             ("whole stacks".to_owned(), percent(self.whole_share)),
         ];
-        notes.extend(self.heap.iter().map(|heap| {
+        let peaked = self.heap.iter().filter(|heap| heap.peak_bytes > 0);
+        notes.extend(peaked.map(|heap| {
             let peak = format!("{} bytes at {:.6}s", heap.peak_bytes, heap.peak_seconds);
             ("peak".to_owned(), peak)
         }));

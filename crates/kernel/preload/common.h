@@ -108,6 +108,7 @@ INLINE void note_free(void *block) {
 // Whether this is the code of the library that defines malloc.
 bool is_in_allocator(const void *address);
 void restart_sampling(void);
+void note_bypass(void);
 void note_if_bypassed(void);
 // Whether the allocator's own operator new is sampled, if it has one.
 bool covers_new(void);

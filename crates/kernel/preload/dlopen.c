@@ -13,11 +13,16 @@ void note_if_bypassed(void) {
         note(HEAP_BYPASSED, NULL, 0);
 }
 
-static void note_flags(int flags) {
-    if (flags & RTLD_DEEPBIND && IS_GLIBC && !is_bypassed) {
+void note_bypass(void) {
+    if (!is_bypassed) {
         is_bypassed = true;
         note_if_bypassed();
     }
+}
+
+static void note_flags(int flags) {
+    if (flags & RTLD_DEEPBIND && IS_GLIBC)
+        note_bypass();
 }
 
 EXPORTED void *dlopen(const char *path, int flags) {

@@ -6,7 +6,10 @@
 #include "versions.h"
 
 #include <link.h>
+#include <stdlib.h>
 #include <string.h>
+
+extern __typeof__(free) __libc_free __attribute__((weak));
 
 // musl's list of libraries, for debuggers.
 extern struct r_debug *_dl_debug_addr __attribute__((weak));
@@ -44,6 +47,8 @@ void open_own_handle(void) {
 
 static void *ours_if_next(void *handle, const char *name) {
     void *found = real_dlsym()(handle, name);
+    if (own_handle && found == real_dlsym() && !strcmp(name, "dlsym"))
+        return real_dlsym()(own_handle, name);
     for (struct next *each = __start_nexts; found && own_handle && each < __stop_nexts; each++) {
         if (found == each->function && !strcmp(name, each->name))
             return real_dlsym()(own_handle, name);
@@ -51,8 +56,17 @@ static void *ours_if_next(void *handle, const char *name) {
     return found;
 }
 
+// A library after this one gets the C library's function. That is as it should be if we call the
+// library, which then stands between us.
+static bool is_bypassing(const char *name) {
+    return (!strcmp(name, "free") || !strcmp(name, "realloc")) &&
+           NEXT(free) == (IS_GLIBC ? __libc_free : defined_by_musl("free"));
+}
+
 // The two special handles depend on dlsym's caller, so that must be a tail call.
 EXPORTED void *dlsym(void *handle, const char *name) {
+    if (handle == RTLD_NEXT && is_bypassing(name))
+        note_bypass();
     bool is_special = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     return (is_special ? real_dlsym() : ours_if_next)(handle, name);
 }

@@ -216,13 +216,14 @@ fn the_library_is_found_by_handle_under_musl_too() {
 #[test]
 fn what_a_deeply_bound_library_frees_is_no_leak() {
     program("deep-bound.so");
-    for how in ["dlopen", "dlmopen", "default", "handle"] {
+    for how in ["dlopen", "dlmopen", "default", "handle", "next"] {
         let run = exactly(&[&program("deep-bound"), how]);
         assert!(run.output.status.success(), "{how}");
         assert!(run.stderr().contains("RTLD_DEEPBIND"), "{how}");
         assert_eq!(run.figure("/heap/unfreed_bytes"), 0.0);
         assert_eq!(run.figure("/heap/peak_bytes"), 0.0);
         assert!(run.figure("/heap/unknown_bytes") >= 200_000.0);
+        assert!(run.model().notes.iter().all(|it| it.0 != "peak"));
     }
 }
 

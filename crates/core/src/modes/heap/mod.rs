@@ -214,7 +214,7 @@ impl Mode for Allocations {
             )
         }));
         warnings.extend(was_bypassed.then(|| {
-            "a process asked for a library with RTLD_DEEPBIND, whose calls cannot be seen, so there \
+            "a process used RTLD_DEEPBIND or RTLD_NEXT, which hide calls of free, so there \
              is no peak, and none of its blocks counts as in use or never freed: record it with -p \
              and --heap-interval 0"
                 .into()
