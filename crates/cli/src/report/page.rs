@@ -137,7 +137,7 @@ pub fn named(name: &Name) -> [Cell; 2] {
         .is_some_and(|rest| rest.starts_with('+') || rest.is_empty());
     let file = match is_told || name.module.is_empty() {
         true => String::new(),
-        false => format!("  ({})", name.module),
+        false => format!("  ({})", name.module.trim_matches(['[', ']'])),
     };
     [(PLAIN, name.text.to_string()), (DIM, file)]
 }

@@ -11,9 +11,9 @@ fn desk_with(stacks: &str) -> Desk {
 #[test]
 fn a_host_is_one_function_with_or_without_inlined_frames() {
     for (stacks, host) in [
-        ("j;hot_[j] 10\nj;hot_[j];inl_[i] 30\n", "hot ([jit])"),
-        ("j;hot_[0] 10\nj;hot_[1];inl_[i] 30\n", "hot ([jit])"),
-        ("j;hot_[k] 10\nj;hot_[k];inl_[i] 30\n", "hot ([kernel])"),
+        ("j;hot_[j] 10\nj;hot_[j];inl_[i] 30\n", "hot (jit)"),
+        ("j;hot_[0] 10\nj;hot_[1];inl_[i] 30\n", "hot (jit)"),
+        ("j;hot_[k] 10\nj;hot_[k];inl_[i] 30\n", "hot (kernel)"),
     ] {
         let desk = desk_with(stacks);
         let rows = desk.functions("p --sort total");
