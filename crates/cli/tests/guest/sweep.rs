@@ -125,7 +125,8 @@ fn yet_under_lockdown_the_cause_is_named() {
     security(&["umount"]);
     let cause = "locked down in confidentiality mode";
     assert!(refusal(&["record", "--engine", "bpf", "--", "true"], 1).contains(cause));
-    let said = run(&["record", "--", &program("probed"), "40"]).stderr();
+    let run = run(&["record", "--", &program("probed"), "40"]);
+    let said = run.stderr();
     let notice = "using perf's samples, as the kernel is locked down";
-    assert!(said.contains(notice), "{said}");
+    assert!(said.contains(notice) && run.stacks.total() > 0, "{said}");
 }

@@ -36,7 +36,9 @@ fn go_stacks_are_joined_across_each_switch() {
         ));
         let grown = "runtime.goexit;...;runtime.morestack;runtime.newstack;runtime.copystack";
         stacks.assert_chain(grown);
-        assert_joined(&stacks, "main.grower", "runtime.copystack");
+        // The runtime grows the main goroutine's stack too, as it starts.
+        let started = stacks.filter(|it| !it.iter().any(|frame| frame == "runtime.main"));
+        assert_joined(&started, "main.grower", "runtime.copystack");
         assert_joined(&stacks, "main.tellsTime", "time.now");
         let round = format!("main._Cfunc_call_back;{TO_C};{in_c};{BACK};main.calledBack");
         stacks.assert_chain(&format!(

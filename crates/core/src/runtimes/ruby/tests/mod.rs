@@ -79,6 +79,10 @@ fn a_frame_that_is_being_pushed_never_has_the_last_ones_name(ruby: &Interpreter)
         };
         let wrong = stacks.filter(is_wrong);
         assert!(stacks.total() > 1000 && wrong.total() == 0, "{wrong}");
+        for callee in ["red (calls.rb", "tan (calls.rb"] {
+            let called = stacks.filter(|it| it.iter().any(|it| it.contains(callee)));
+            assert!(called.total() > 20, "{stacks}");
+        }
         run.stacks.assert_whole(0.99);
     }
 }
