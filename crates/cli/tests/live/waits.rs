@@ -191,7 +191,11 @@ fn each_of_32768_paths_is_kept() {
 fn kernel_and_user_halves_are_never_crossed_and_no_call_is_interrupted() {
     let run = workdir(&["--wakers", "--min-wait", "0"], &["calls", "50"]);
     assert_eq!(run.stdout(), "undisturbed\n");
-    let waits = run.by_count().sides().0;
+    // Some kernels hide a wake-up whose interrupt lands in another's process. Such a wait counts too.
+    let mut waits = run.by_count();
+    for (frames, _) in &mut waits.0 {
+        frames.truncate(frames.iter().take_while(|it| *it != "--").count());
+    }
     for (caller, call) in [
         ("nap", "nanosleep"),
         ("poll_nothing", "sys_poll"),
