@@ -13,6 +13,8 @@ use rustix::time::{ClockId, clock_gettime};
 const REST: u32 = 500;
 const SHORT_REST: u32 = 50;
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(2);
+/// How many pauses one thread may cut short. A reading fails while a collector moves the name.
+const MOST_TRIES: u32 = 16;
 const KERNEL_NAME_SIZE: usize = 15;
 /// How many of a thread's names are kept.
 const MOST_NAMES: usize = 4;
@@ -30,8 +32,8 @@ pub(super) struct ThreadNames {
     met: Instant,
     next_reading: Instant,
     earliest_reading: Instant,
-    /// The last thread that cut a pause short.
-    noticed: u32,
+    /// The last thread that cut a pause short, and how many it has.
+    noticed: (u32, u32),
 }
 
 impl ThreadNames {
@@ -45,7 +47,7 @@ impl ThreadNames {
             met: Instant::now(),
             next_reading: Instant::now(),
             earliest_reading: Instant::now(),
-            noticed: 0,
+            noticed: (0, 0),
         }
     }
 
@@ -55,8 +57,13 @@ impl ThreadNames {
 
     /// This thread is running the language's code.
     pub(super) fn notice(&mut self, tid: u32) {
-        if !self.names.contains_key(&tid) && std::mem::replace(&mut self.noticed, tid) != tid {
-            self.next_reading = self.next_reading.min(self.earliest_reading);
+        if self.names.contains_key(&tid) || self.next_reading <= self.earliest_reading {
+            return;
+        }
+        let (last, tries) = self.noticed;
+        let tries = if last == tid { tries } else { 0 };
+        if tries < MOST_TRIES {
+            (self.noticed, self.next_reading) = ((tid, tries + 1), self.earliest_reading);
         }
     }
 
@@ -124,6 +131,17 @@ pub(super) fn cpu_time() -> Duration {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_thread_whose_name_was_not_read_is_tried_again_but_not_for_ever() {
+        let mut threads = super::ThreadNames::new(0);
+        let is_hurried = |_: &u32| {
+            threads.next_reading = threads.earliest_reading + super::LONGEST_IDLE_PAUSE;
+            threads.notice(7);
+            threads.next_reading == threads.earliest_reading
+        };
+        assert_eq!((0..100).filter(is_hurried).count(), 16);
+    }
+
     #[test]
     fn a_renamed_thread_never_gets_a_name_of_another_time() {
         let mut threads = super::ThreadNames::new(0);

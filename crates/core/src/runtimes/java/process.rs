@@ -174,6 +174,10 @@ impl RuntimeProcess for Jvm {
 
     fn answer(&self, tid: u32, question: &[u8]) -> Option<Answer> {
         lock(&self.threads).notice(tid);
+        // ZGC leaves stale references to what it moves, so a name is best read while it is new.
+        if lock(&self.threads).is_due() {
+            self.read_threads();
+        }
         let ((vm, running), asked) = (
             self.running()?,
             JavaQuestion::read_from_bytes(question).ok()?,

@@ -10,6 +10,8 @@ use super::structs::Vm;
 const MOST_THREADS: usize = 1 << 16;
 /// Longer names are cut to this many characters.
 const NAME_LIMIT: u64 = 256;
+/// What the main thread is called while it waits for the others. With two names it would get neither.
+const AFTER_MAIN: &str = "DestroyJavaVM";
 /// In a field's flags, those that each add a number to its entry: see FieldInfoReader.
 const OPTIONAL_ITEMS: u32 = 0b10101;
 
@@ -103,7 +105,7 @@ impl Objects {
                 bytes.as_chunks().0.iter().copied().map(u16::from_ne_bytes),
             )),
         };
-        Some(name).filter(|it: &String| !it.is_empty())
+        Some(name).filter(|it: &String| !it.is_empty() && it != AFTER_MAIN)
     }
 
     fn reference(&self, vm: &Vm, at: u64) -> Option<u64> {
