@@ -72,6 +72,10 @@ impl Stacks {
     pub fn assert_whole(&self, least: f64) {
         let incomplete = self.incomplete();
         let whole = 1.0 - self.share(&incomplete);
+        eprintln!(
+            "{whole:.4} of {} are whole, of {least} needed",
+            self.total()
+        );
         assert!(whole >= least, "only {whole} is whole:\n{incomplete}");
     }
 
@@ -81,6 +85,7 @@ impl Stacks {
     #[track_caller]
     pub fn assert_chain(&self, chain: &str) {
         let (exact, all) = self.judge_chain(chain);
+        eprintln!("{} of {} are {chain}", exact.total(), all.total());
         assert!(
             all.total() >= 20,
             "too few stacks reach the end of {chain}:\n{self}"

@@ -89,7 +89,10 @@ impl Told {
         };
         let others = stacks.filter(|frames| !is_exact(frames));
         let share = 1.0 - stacks.share(&others);
-        eprintln!("{share:.4} of {} are exact", stacks.total());
+        eprintln!(
+            "{share:.4} of {} are exact, of {least} needed",
+            stacks.total()
+        );
         assert!(stacks.total() >= 100, "too few stacks:\n{stacks}");
         assert!(
             share >= least,

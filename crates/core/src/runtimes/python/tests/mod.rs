@@ -387,7 +387,9 @@ fn forged_python_frames_and_code_objects_are_cut_or_bounded() {
     let script = &script("python", "forged.py");
     let target = Loaded::start(&["/usr/bin/python3", script, "0.1"]);
     let run = target.record(&["record"]);
-    assert_forgeries_cut(&run.stacks, &["circle", "wild_caller", "wild_code"]);
+    // Before `spin`, nothing is forged yet. After a circle, one sample there can stand for many.
+    let forged = run.stacks.under("spin");
+    assert_forgeries_cut(&forged, &["circle", "wild_caller", "wild_code"]);
     assert!(run.figure("/cpu_seconds") > 0.85 * 5.0 * 0.1);
     assert!(run.frames(|frame| frame.name.len() > 4096).is_empty());
 }
