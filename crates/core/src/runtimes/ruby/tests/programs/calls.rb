@@ -1,10 +1,10 @@
 # Does little but push frames, each where a different one has just been.
 def red(value)
-  value + 1
+  value % 7 + value % 11 + value % 13
 end
 
 def tan(value)
-  value + 2
+  value % 5 + value % 17 + value % 19
 end
 
 def work(value)
