@@ -65,7 +65,8 @@ impl Fingerprints {
             }
             let bytes =
                 page[within.saturating_sub(WATCHED / 2).min(BLOCK_SIZE - WATCHED)..].first_chunk();
-            if let Some(bytes) = bytes.filter(|_| is_read) {
+            // Memory that a runtime has given back reads as zeros, which replace no code.
+            if let Some(bytes) = bytes.filter(|it| is_read && **it != [0; WATCHED]) {
                 fingerprint.see(bytes, &reading);
             }
         }

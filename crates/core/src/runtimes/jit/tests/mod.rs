@@ -47,6 +47,12 @@ fn a_map_written_at_exit_does_not_name_the_code_that_was_replaced() {
 }
 
 #[test]
+fn code_keeps_its_name_when_its_memory_is_given_back() {
+    let run = generate("freed", "0.8");
+    assert_eq!(named_share(&run, "first"), 1.0, "{}", run.stacks);
+}
+
+#[test]
 fn a_map_that_cannot_be_trusted_is_refused_with_the_cause() {
     for (mode, cause) in [
         ("link", "it is a link"),

@@ -1,7 +1,7 @@
 // A JIT in its own PID and mount namespaces. It puts the pieces `first` and `second` at one address
 // in turn, and each calls the native function that is named after it.
 //
-//     generator map|dump|late|link|pipe|foreign|stale|huge|swelling|garbled SECONDS
+//     generator map|dump|freed|late|link|pipe|foreign|stale|huge|swelling|garbled SECONDS
 //
 // build generator: gcc -O2 $SOURCE -o $OUTPUT
 #define _GNU_SOURCE
@@ -32,6 +32,8 @@ static int listing;
 
 static int is(const char *name) { return !strcmp(mode, name); }
 
+static int has_dump(void) { return is("dump") || is("freed"); }
+
 FRAME void under_first(void) { spin(seconds); }
 FRAME void under_second(void) { spin(seconds); }
 
@@ -40,13 +42,13 @@ static void open_listing(void) {
         MUST(!symlink("elsewhere", MAP));
     if (is("pipe"))
         MUST(!mkfifo(MAP, 0600));
-    listing = open(is("dump") ? "/tmp/jit-1.dump" : MAP, O_RDWR | O_CREAT, 0644);
+    listing = open(has_dump() ? "/tmp/jit-1.dump" : MAP, O_RDWR | O_CREAT, 0644);
     MUST(listing >= 0);
     if (is("foreign"))
         MUST(!fchown(listing, 12345, 12345));
     if (is("huge"))
         MUST(!ftruncate(listing, 1l << 40));
-    if (is("dump")) {
+    if (has_dump()) {
         uint32_t header[10] = {0x4a695444, 1, sizeof(header), 62, 0, 1};
         MUST(write(listing, header, sizeof(header)) > 0);
         MUST(mmap(0, 4096, PROT_READ | PROT_EXEC, MAP_PRIVATE, listing, 0) != MAP_FAILED);
@@ -65,7 +67,7 @@ static void list(const char *name) {
     load.length = SIZE;
     load.index = *name;
     memcpy(stpcpy(load.name_and_code, name) + 1, code, SIZE);
-    if (is("dump"))
+    if (has_dump())
         MUST(write(listing, &load, sizeof(load)) > 0);
     else if (is("garbled"))
         dprintf(listing, "%s %lx %x\n", name, (uintptr_t)code, SIZE);
@@ -100,6 +102,8 @@ int main(int count, char **arguments) {
     code = mmap(0, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     open_listing();
     run("first", under_first);
+    if (is("freed"))
+        return madvise(code, 4096, MADV_DONTNEED) || usleep(300000);
     if (is("swelling"))
         MUST(!ftruncate(listing, 1l << 40));
     run("second", under_second);
