@@ -40,7 +40,7 @@ pub const LUA_HASHED: u64 = 8;
 #[repr(C)]
 #[derive(Clone, Copy, Default, IntoBytes, Immutable)]
 pub struct LuaLayout {
-    /// `cur_L`, which `jit_base` follows.
+    /// `cur_L`
     pub current: u64,
     /// `vmstate`
     pub activity: u64,

@@ -16,10 +16,12 @@ const NODE_MASK: u64 = 52;
 const STRING_ID: u64 = 12;
 const TABLE: u64 = 11;
 const USERDATA: u64 = 12;
-/// The most loads that lead to a callee, classes above an object, and nodes that are searched.
+/// The most loads that lead to a callee, classes above an object, and nodes and tail calls that are
+/// searched.
 const MOST_LOADS: usize = 8;
 const MOST_CLASSES: usize = 16;
 const MOST_NODES: u64 = 512;
+const MOST_TAIL_CALLS: usize = 512;
 
 /// A value, its key, and the next node of its chain.
 type Node = [u64; 3];
@@ -60,7 +62,7 @@ pub(super) fn name(memory: &Memory, proto: &Proto, asked: &LuaQuestion) -> Optio
         slots: &[],
         ..site
     };
-    let mut calls = relay.tail_calls().take(MOST_NODES as usize);
+    let mut calls = relay.tail_calls().take(MOST_TAIL_CALLS);
     let pc = calls.find(|&pc| site.called(pc).is_some_and(|(_, it)| it == callee.proto))?;
     relay.callee(pc, constant)
 }

@@ -96,10 +96,12 @@ impl Runtime for LuaJit {
 
     #[cfg(fuzzing)]
     fn fuzz(&self, kind: u8, _path: &Path, bytes: &[u8]) {
+        if kind != b'L' {
+            return;
+        }
         let proto = Proto::new(0, bytes.into());
-        for pc in (100..400).step_by(4).filter(|_| kind == b'L') {
+        for pc in (100..400).step_by(4).chain(proto.tail_calls().take(16)) {
             proto.line(pc);
-            proto.tail_calls().count();
             proto.callee(pc, |_| None);
         }
     }

@@ -6,6 +6,8 @@
 #include "c_frames.h"
 
 enum { LUA_THREAD_BASE = 32, LUA_THREAD_LIMIT = 48, LUA_THREAD_STACK = 56, LUA_THREAD_C = 80 };
+// From `cur_L` in the global_State: `jit_base` and `ctype_state`.
+enum { LUA_TRACE_BASE = 8, LUA_TYPE_STATE = 16 };
 // The type of a thread.
 enum { LUA_THREAD = 6 };
 
@@ -16,6 +18,8 @@ enum { LUA_BY_C = 1, LUA_CONTINUED = 2, LUA_VARARG = 3 };
 enum { LUA_FFI_CALLBACK = 1 };
 // The opcodes that push a frame.
 enum { LUA_FIRST_CALL = 65, LUA_LAST_CALL = 70 };
+// FUNCCW, after which come those of built-ins.
+enum { LUA_LAST_OPCODE = 96 };
 // What vmstate is while a trace is being left. In a trace it is not negative.
 enum { LUA_EXITING = ~3 };
 
@@ -41,6 +45,17 @@ RW_INLINE uint64_t lua_proto(Walk *walk, uint64_t function) {
     return rw_word_at(walk, function + LUA_FUNCTION_CODE) - LUA_PROTO_SIZE;
 }
 
+// The instruction before `pc`. It is read as half of an aligned word, which is in one line.
+RW_INLINE uint32_t lua_instruction(Walk *walk, uint64_t pc) {
+    return rw_guess(walk, (pc - 4) & -8ull, 0) >> (pc & 4 ? 0 : 32);
+}
+
+// Such a built-in has an opcode of its own, and runs in the interpreter.
+RW_INLINE bool lua_is_builtin_in_assembly(Walk *walk, uint64_t function) {
+    return (uint8_t)lua_instruction(walk, rw_word_at(walk, function + LUA_FUNCTION_CODE) + 4) >
+           LUA_LAST_OPCODE;
+}
+
 RW_INLINE uint64_t lua_function_at(Walk *walk, uint64_t base) {
     return lua_object(rw_word_at(walk, base + LUA_FUNCTION_SLOT), LUA_FUNCTION);
 }
@@ -55,9 +70,4 @@ RW_FUNCTION int rw_lua_holds(Walk *walk, uint64_t base, uint64_t pc) {
 // The base of the frame that has made the one at `base` with this instruction.
 RW_INLINE uint64_t lua_base_before(uint64_t base, uint64_t instruction) {
     return base - 8 * (2 + (instruction >> 8 & 0xff));
-}
-
-// The instruction before `pc`. It is read as half of an aligned word, which is in one line.
-RW_INLINE uint32_t lua_instruction(Walk *walk, uint64_t pc) {
-    return rw_guess(walk, (pc - 4) & -8ull, 0) >> (pc & 4 ? 0 : 32);
 }

@@ -40,10 +40,10 @@ RW_INLINE void lua_take_thread(Walk *walk, uint64_t thread) {
 
 // Finds the innermost frame of a thread that is being interpreted. L->base is stale unless the
 // interpreter is calling out, and in a call or a return the base and the pc change
-// one by one.
+// one by one. Returns whether that frame belongs to this run.
 RW_FUNCTION int rw_lua_find_top(Walk *walk) {
     if (!walk)
-        return 0;
+        return false;
     LuaState *state = lua_state(walk);
     uint64_t pc = rw_register_or_zero(walk, LUA_PC_REGISTER);
     uint64_t base = rw_is_leaf(walk) ? rw_register_or_zero(walk, LUA_BASE_REGISTER) : 0;
@@ -56,17 +56,27 @@ RW_FUNCTION int rw_lua_find_top(Walk *walk) {
     state->pc = pc;
     if ((is_saved && !rw_is_leaf(walk)) || !lua_is_base(state, base) ||
         rw_lua_holds(walk, base, pc))
-        return 0;
+        return true;
     uint32_t call = pc & 3 ? 0 : lua_instruction(walk, pc);
     uint64_t outer = lua_base_before(base, call), function = lua_function_at(walk, base);
     state->is_partial = !function || lua_proto(walk, function);
     bool is_linked = !state->is_partial && rw_word_at(walk, base + LUA_LINK_SLOT) == pc;
+    // As C's call of Lua begins and ends, the base is that of the run further out, and the pc is a
+    // link or another small number. A built-in such as pcall() makes its call within this run.
+    if (rw_is_leaf(walk) && (pc & 3) == LUA_BY_C && rw_word_at(walk, base + LUA_LINK_SLOT) != pc &&
+        base == rw_word_at(walk, state->thread + LUA_THREAD_BASE)) {
+        state->is_partial = false;
+        return false;
+    }
+    if (rw_is_leaf(walk) && !state->is_partial && !is_linked && !rw_may_be_address(pc) &&
+        !lua_is_builtin_in_assembly(walk, function))
+        rw_fail(walk, ENDING_RUNTIME_LOST);
     if (!is_linked && (call & 0xff) - LUA_FIRST_CALL <= LUA_LAST_CALL - LUA_FIRST_CALL &&
         lua_is_base(state, outer) && rw_lua_holds(walk, outer, pc)) {
         state->base = outer;
         state->is_partial = false;
     }
-    return 0;
+    return true;
 }
 
 // Begins at a trace or at its exit, where the stack pointer is below the interpreter's frame.
@@ -79,7 +89,7 @@ RW_FUNCTION int rw_lua_begin_in_trace(Walk *walk) {
     uint64_t thread = rw_guess(walk, dispatch, lua_layout(walk)->current);
     if (!lua_is_thread(walk, thread))
         return false;
-    uint64_t base = rw_guess(walk, dispatch, lua_layout(walk)->current + 8);
+    uint64_t base = rw_guess(walk, dispatch, lua_layout(walk)->current + LUA_TRACE_BASE);
     int32_t activity = rw_guess(walk, dispatch, lua_layout(walk)->activity);
     bool is_known = thread == state->thread;
     uint64_t c_frame = is_known ? state->c_frame : lua_c_frame(walk, thread);
@@ -114,6 +124,35 @@ RW_FUNCTION int rw_lua_begin_at(Walk *walk, uint64_t sp) {
     return true;
 }
 
+// Whether the interpreter's frame at `sp` is entering or leaving an FFI callback, and so has no Lua
+// frames. It then has the C type state in place of a pc. If so, takes up the run that called C.
+RW_FUNCTION int rw_lua_pass_callback(Walk *walk, uint64_t sp) {
+    if (!walk)
+        return false;
+    LuaState *state = lua_state(walk);
+    uint64_t dispatch = rw_register_or_zero(walk, LUA_DISPATCH_REGISTER);
+    uint64_t types = rw_guess(walk, dispatch, lua_layout(walk)->current + LUA_TYPE_STATE);
+    if (!types || types != rw_register_or_zero(walk, LUA_PC_REGISTER))
+        return false;
+    uint64_t thread = rw_guess(walk, dispatch, lua_layout(walk)->current);
+    if (!lua_is_thread(walk, thread))
+        return false;
+    uint64_t linked = lua_c_frame(walk, thread), base = rw_word_at(walk, thread + LUA_THREAD_BASE);
+    if (linked != sp && rw_is_leaf(walk))
+        return false;
+    uint64_t link = rw_word_at(walk, base + LUA_LINK_SLOT);
+    if ((link & 7) == LUA_CONTINUED && rw_word_at(walk, base + LUA_CONTINUER) == LUA_FFI_CALLBACK) {
+        // A C function there was tail-called, either by this callback or by one further out.
+        if (!lua_proto(walk, lua_function_at(walk, base)))
+            rw_fail(walk, ENDING_RUNTIME_LOST);
+        base -= link & ~7ull;
+    }
+    lua_take_thread(walk, thread);
+    state->c_frame = linked == sp ? rw_stack_word(walk, sp + LUA_C_PREVIOUS) & ~3ull : linked;
+    state->base = base;
+    return true;
+}
+
 RW_INLINE Ending lua_end_run(Walk *walk) {
     LuaState *state = lua_state(walk);
     uint64_t c_frame = state->c_frame;
@@ -126,6 +165,8 @@ RW_INLINE Ending lua_begin_run(Walk *walk) {
     LuaState *state = lua_state(walk);
     bool is_generated = rw_is_in_generated_code(walk);
     uint64_t sp = walk->cursor.registers[REGISTER_SP];
+    if (!is_generated && !state->thread && rw_lua_pass_callback(walk, sp))
+        return rw_lua_return(walk, sp);
     // The interpreter's own subroutines have only a return address, and leave its registers alone.
     if (!is_generated &&
         (rw_lua_begin_at(walk, sp) || (rw_is_leaf(walk) && rw_lua_begin_at(walk, sp + 8)))) {
@@ -134,7 +175,8 @@ RW_INLINE Ending lua_begin_run(Walk *walk) {
             return lua_end_run(walk);
         if (!state->base) {
             rw_remember(walk, LUA_NOTE, rw_register_or_zero(walk, LUA_DISPATCH_REGISTER));
-            rw_lua_find_top(walk);
+            if (!rw_lua_find_top(walk))
+                return lua_end_run(walk);
         }
     } else if (rw_lua_begin_in_trace(walk)) {
         RW_TRY(rw_keep_value(walk, LUA_TRACE, 0));
@@ -207,7 +249,7 @@ RW_FUNCTION int rw_lua_ask(Walk *walk, uint64_t key, uint64_t outer, uint64_t ba
     question->receiver = rw_guess(walk, base, 0);
     question->slot_count = count < LUA_SLOTS ? count : LUA_SLOTS;
 #pragma GCC unroll 1
-    for (uint64_t index = 0; index < LUA_SLOTS; index++)
+    for (uint64_t index = 0; index < LUA_SLOTS && index < count; index++)
         question->slots[index] = rw_guess(walk, outer, 8 * index);
     return rw_ask(walk, key, sizeof(*question));
 }
@@ -275,7 +317,8 @@ RW_INLINE Ending lua_capture(Walk *walk) {
         if (!lua_is_thread(walk, rw_guess(walk, dispatch, lua_layout(walk)->current)))
             dispatch = rw_recall(walk, LUA_NOTE);
         thread = rw_guess(walk, dispatch, lua_layout(walk)->current);
-        rw_guess(walk, dispatch, lua_layout(walk)->current + 8);
+        rw_guess(walk, dispatch, lua_layout(walk)->current + LUA_TRACE_BASE);
+        rw_guess(walk, dispatch, lua_layout(walk)->current + LUA_TYPE_STATE);
         rw_guess(walk, dispatch, lua_layout(walk)->activity);
     }
     if (!lua_is_thread(walk, thread) || lua_c_frame(walk, thread) <= state->c_frame)

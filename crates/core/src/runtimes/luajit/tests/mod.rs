@@ -6,6 +6,7 @@ with_interpreters!("/usr/bin/luajit", ["luajit-openresty/bin/luajit"];
     chains_are_exact_in_the_interpreter,
     chains_are_exact_with_traces,
     a_blocked_process_shows_its_functions,
+    a_callback_keeps_its_c_caller_while_it_is_entered_and_left,
     a_function_has_its_own_name_after_a_tail_call,
     a_function_that_takes_a_freed_ones_place_has_its_own_name,
     stripped_functions_are_not_taken_for_the_main_chunk
@@ -49,6 +50,19 @@ fn a_blocked_process_shows_its_functions(lua: &Interpreter) {
         &["-e", code],
         &["main chunk", "outer", "inner", "read", "vfs_read"],
     );
+}
+
+fn a_callback_keeps_its_c_caller_while_it_is_entered_and_left(lua: &Interpreter) {
+    let run = lua.record("record", &["-joff", &script("luajit", "callbacks.lua")]);
+    let at_work = run.stacks.under("rank");
+    at_work.assert_order("rank (", &["main chunk", "rank (", "qsort_[j]", "qsort_r"]);
+    // Lua's frames take the place of the frame that lua_pcall() makes.
+    let is_misplaced =
+        |pair: &[String]| pair[1].starts_with("main chunk") && pair[0] != "lua_pcall";
+    let misplaced = run.stacks.filter(|it| it.windows(2).any(is_misplaced));
+    assert_eq!(misplaced.total(), 0, "{misplaced}");
+    assert!(run.stacks.under("sort").total() > 50, "{}", run.stacks);
+    run.stacks.assert_whole(0.95);
 }
 
 fn a_function_has_its_own_name_after_a_tail_call(lua: &Interpreter) {
