@@ -197,7 +197,7 @@ RW_INLINE Ending go_step(Walk *walk) {
     case GO_NANOTIME:
     case GO_NOW:
         if (offset < function->mark)
-            return go_leave_in_place(walk, offset, function->frame_size);
+            return go_leave_prologue(walk, offset, function->frame_size);
         RW_TRY(rw_register(walk, &sp, GO_KEPT_SP));
         return rw_go_return(walk, sp, function->frame_size);
     default:

@@ -129,12 +129,41 @@ fn so_are_those_of_other_versions() {
     }
 }
 
+fn the_clock_leads_to_its_caller_from_each_instruction(go: &str) {
+    let (workdir, source) = (Workdir::with(&[]), script("go", "clock.go"));
+    workdir.run(&format!(
+        "GOCACHE=$PWD/cache CGO_ENABLED=0 {go} build {source}"
+    ));
+    let stacks = Run::of(&["record", "-F", "9999", "--", &workdir.path("clock")]).stacks;
+    let in_clock = stacks.with("time.now");
+    let (exact, _) = in_clock.judge_chain(&format!("{MAIN};...;time.now"));
+    assert!(exact.total() > 1000, "{stacks}");
+    assert_eq!(
+        in_clock.incomplete().total(),
+        0,
+        "{}",
+        in_clock.incomplete()
+    );
+}
+
+#[test]
+fn debians_clock_leads_to_its_caller() {
+    the_clock_leads_to_its_caller_from_each_instruction("go");
+}
+
+#[test]
+fn the_clock_of_other_versions_leads_to_its_caller() {
+    for go in ["go1.23/bin/go", "go1.26/bin/go"] {
+        the_clock_leads_to_its_caller_from_each_instruction(&installed(go));
+    }
+}
+
 #[test]
 fn an_unprivileged_user_gets_whole_stacks() {
     // A process's first samples may be cut, and an emulator takes few in all.
     let commands: &[&[&str]] = match crate::harness::in_guest() {
         true => &[&["@churning-go", "12s"]],
-        false => &[&["@churning-go", "2s"], &["@switches-go"]],
+        false => &[&["@churning-go", "4s"], &["@switches-go"]],
     };
     for command in commands {
         let stacks = crate::harness::record_unprivileged(command).stacks;

@@ -61,3 +61,7 @@ RW_INLINE Ending go_leave_in_place(Walk *walk, uint64_t offset, uint64_t frame_s
     }
     return rw_go_return(walk, sp, frame_size);
 }
+
+RW_INLINE Ending go_leave_prologue(Walk *walk, uint64_t offset, uint64_t frame_size) {
+    return go_leave_in_place(walk, offset, frame_size);
+}

@@ -5,6 +5,9 @@
 #include "resume.h"
 
 #define GO_RET 0xc3
+#define GO_PUSH_FP 0x55
+// The length of `push rbp; mov rbp, rsp; sub rsp, SIZE`.
+#define GO_PUSHING_PROLOGUE 8
 // Where nanotime1 and time.now keep the goroutine's stack pointer while they call the vDSO: r12.
 #define GO_KEPT_SP 12
 // Where Go code keeps `g`: r14.
@@ -54,4 +57,11 @@ RW_INLINE Ending go_leave_in_place(Walk *walk, uint64_t offset, uint64_t frame_s
     if (rw_is_leaf(walk) && frame_size > 8)
         return ENDING_RUNTIME_LOST;
     return rw_go_return(walk, sp, frame_size);
+}
+
+// The same, for a function that is known to be short of any epilogue.
+RW_INLINE Ending go_leave_prologue(Walk *walk, uint64_t offset, uint64_t frame_size) {
+    uint8_t first = rw_word_at(walk, walk->cursor.registers[REGISTER_PC] - offset);
+    uint64_t made = first == GO_PUSH_FP && offset < GO_PUSHING_PROLOGUE ? 8 : frame_size;
+    return rw_go_return(walk, walk->cursor.registers[REGISTER_SP], offset ? made : 0);
 }
