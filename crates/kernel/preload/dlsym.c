@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 // Gives our functions to a program that asks the C library's own handle for them, as Python's
 // ctypes does. Its calls would otherwise pass us by, and what it freed would look leaked.
+// Those of a library that asks with RTLD_NEXT do pass us by, and rootward is told.
 
 #include "common.h"
 #include "versions.h"
@@ -8,6 +9,7 @@
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 extern __typeof__(free) __libc_free __attribute__((weak));
 
@@ -56,16 +58,23 @@ static void *ours_if_next(void *handle, const char *name) {
     return found;
 }
 
+static bool is_in_program(const void *address) {
+    Dl_info file, program;
+    return dladdr(address, &file) && dladdr((void *)getauxval(AT_ENTRY), &program) &&
+           file.dli_fbase == program.dli_fbase;
+}
+
 // A library after this one gets the C library's function. That is as it should be if we call the
 // library, which then stands between us.
-static bool is_bypassing(const char *name) {
+static bool is_bypassing(const char *name, const void *caller) {
     return (!strcmp(name, "free") || !strcmp(name, "realloc")) &&
-           NEXT(free) == (IS_GLIBC ? __libc_free : defined_by_musl("free"));
+           NEXT(free) == (IS_GLIBC ? __libc_free : defined_by_musl("free")) &&
+           !is_in_program(caller);
 }
 
 // The two special handles depend on dlsym's caller, so that must be a tail call.
 EXPORTED void *dlsym(void *handle, const char *name) {
-    if (handle == RTLD_NEXT && is_bypassing(name))
+    if (handle == RTLD_NEXT && is_bypassing(name, __builtin_return_address(0)))
         note_bypass();
     bool is_special = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
     return (is_special ? real_dlsym() : ours_if_next)(handle, name);
