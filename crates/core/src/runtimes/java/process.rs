@@ -126,6 +126,12 @@ impl Jvm {
         Some(known.1)
     }
 
+    fn read_threads_if_due(&self) {
+        if lock(&self.threads).is_due() {
+            self.read_threads();
+        }
+    }
+
     fn read_threads(&self) -> Option<()> {
         let (vm, running) = self.running().filter(|(vm, _)| layout::has_started(vm))?;
         let objects = running
@@ -175,9 +181,7 @@ impl RuntimeProcess for Jvm {
     fn answer(&self, tid: u32, question: &[u8]) -> Option<Answer> {
         lock(&self.threads).notice(tid);
         // ZGC leaves stale references to what it moves, so a name is best read while it is new.
-        if lock(&self.threads).is_due() {
-            self.read_threads();
-        }
+        self.read_threads_if_due();
         let ((vm, running), asked) = (
             self.running()?,
             JavaQuestion::read_from_bytes(question).ok()?,
@@ -191,9 +195,8 @@ impl RuntimeProcess for Jvm {
 
     fn tend(&self) {
         self.quiet_since();
-        let is_due = lock(&self.threads).is_due();
-        if self.memory.is_running() && is_due {
-            self.read_threads();
+        if self.memory.is_running() {
+            self.read_threads_if_due();
         } else if self.memory.has_lingered() {
             *lock(&self.names) = Names::default();
         }
