@@ -67,7 +67,7 @@ fn a_leaf_never_has_the_line_of_another_clause(erl: &Interpreter) {
 
 fn the_compiler_is_whole_and_named(erl: &Interpreter) {
     let source = script("beam", "chains.erl");
-    let code = format!("[compile:file(\"{source}\",[binary])||_<-lists:seq(1,60)],halt().");
+    let code = format!("[compile:file(\"{source}\",[binary])||_<-lists:seq(1,240)],halt().");
     let run = erl.record(
         "record",
         &["+S", "1", "+sbwt", "none", "-noshell", "-eval", &code],

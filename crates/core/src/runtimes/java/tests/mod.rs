@@ -298,7 +298,7 @@ fn a_jvm_that_is_not_understood_keeps_its_native_frames_and_says_why() {
          sed 's/_orig_pc_offset/_else_pc_offset/g' jdk/lib/server/libjvm.so > libjvm.so; \
          mv libjvm.so jdk/lib/server",
     );
-    let rest = ["-cp", &program("java-chains"), "Chains", "0.3"];
+    let rest = ["-cp", &program("java-chains"), "Chains", "1"];
     let run = record("record", &workdir.path("jdk/bin/java"), "", &rest, &workdir);
     let said = "libjvm.so has native frames only: it does not describe nmethod::_orig_pc_offset";
     assert!(run.stderr().contains(said));

@@ -130,7 +130,7 @@ fn chains_are_exact_in_each_tier(node: &Node) {
         ],
     };
     for flags in ["--jitless"].iter().chain(later) {
-        let stacks = node.assert_chains(flags, "0.6", 0.99);
+        let stacks = node.assert_chains(flags, "1.2", 0.99);
         let called_back = stacks.under("calledBack");
         let native = called_back.with("call_back").with("napi_call_function");
         assert_eq!(called_back.share(&native), 1.0, "{called_back}");
@@ -283,9 +283,9 @@ fn a_build_that_is_not_understood_keeps_its_native_frames_and_says_why() {
     ));
     (node.path, node.libraries) = (node.workdir.path("node"), node.workdir.path(""));
     let run = node.record(
-        "record",
+        "record -F 1999",
         "",
-        &[&script("node", "chains.js"), "0.3", &program("relay.node")],
+        &[&script("node", "chains.js"), "1.5", &program("relay.node")],
     );
     assert!(
         run.stderr()
