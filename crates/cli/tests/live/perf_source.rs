@@ -40,8 +40,10 @@ fn gxx_is_whole() {
 
 #[test]
 fn code_with_no_cfi_is_whole() {
-    let script = "$0 gmp; $0 gmp; $0 gmp";
-    let stacks = record_unprivileged(&["sh", "-c", script, "@assembly"]).stacks;
+    // Larger numbers outgrow perf's copy, and an emulator reads the rest too slowly.
+    let last_factor = if in_guest() { "4000" } else { "100000" };
+    let script = "$0 gmp $1; $0 gmp $1; $0 gmp $1";
+    let stacks = record_unprivileged(&["sh", "-c", script, "@assembly", last_factor]).stacks;
     stacks.assert_whole(0.99);
     let callers = stacks.with("__gmpz_fac_ui");
     callers.assert_chain(&format!("{MAIN};repeat;factorial;__gmpz_fac_ui"));

@@ -5,11 +5,13 @@
 #include <gmp.h>
 #include <openssl/bn.h>
 #include <openssl/evp.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "spin.h"
 
 static unsigned char block[1 << 18];
+static unsigned long last_factor = 100000;
 
 FRAME void digest(void) {
     EVP_Digest(block, sizeof(block), block, NULL, EVP_sha512(), NULL);
@@ -40,7 +42,7 @@ FRAME void exponentiate(void) {
 FRAME void factorial(void) {
     mpz_t number;
     mpz_init(number);
-    mpz_fac_ui(number, 100000);
+    mpz_fac_ui(number, last_factor);
     mpz_clear(number);
 }
 
@@ -52,6 +54,8 @@ FRAME void repeat(void (*work)(void), double seconds) {
 
 int main(int count, char **words) {
     if (count > 1 && !strcmp(words[1], "gmp")) {
+        if (count > 2)
+            last_factor = atol(words[2]);
         repeat(factorial, 1);
     } else {
         repeat(digest, 0.2);
