@@ -4,8 +4,11 @@
 
 #include "common.h"
 
+// Either may be any number. Without the first product, a small change in one could undo one in the
+// other, as with neighbouring names on neighbouring lines.
 RW_INLINE uint64_t rw_mix(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+    const uint64_t golden = 0x9e3779b97f4a7c15;
+    hash = (hash * golden ^ word) * golden;
     return hash ^ hash >> 32;
 }
 

@@ -4,6 +4,7 @@ use crate::harness::{Interpreter, Stacks, script, with_interpreters};
 
 with_interpreters!("/usr/bin/php", ["php7.4/bin/php", "php8.5/bin/php"];
     chains_are_exact_through_callbacks_generators_and_regular_expressions,
+    like_names_on_neighbouring_lines_are_told_apart,
     generators_stand_under_those_that_wait_for_them,
     a_blocked_process_shows_its_functions
 );
@@ -42,6 +43,18 @@ fn generators_stand_under_those_that_wait_for_them(php: &Interpreter) {
     stacks.assert_order("by_one", &["by_one", "one (", "shared", "work"]);
     stacks.assert_order("by_other", &["by_other", "other (", "shared", "work"]);
     stacks.assert_order("Local::__destruct", &["{main}", "Local::__destruct"]);
+}
+
+fn like_names_on_neighbouring_lines_are_told_apart(php: &Interpreter) {
+    let define = |it| format!("function step{it}() {{ work(); }}\n");
+    let code = String::from_iter((1..=8).map(define))
+        + "function work() { for ($round = 0; $round < 20000; $round++); }
+           for ($end = microtime(true) + 0.6; microtime(true) < $end;) ('step' . rand(1, 8))();";
+    let stacks = php.record("record", &["-n", "-r", &code]).stacks;
+    for step in 1..=8 {
+        let frame = format!("step{step} (Command line code:{step})_[j]");
+        assert!(stacks.with(&frame).total() > 10, "no {frame}:\n{stacks}");
+    }
 }
 
 fn a_blocked_process_shows_its_functions(php: &Interpreter) {
