@@ -49,8 +49,9 @@ pub(super) fn name(memory: &Memory, proto: &Proto, asked: &LuaQuestion) -> Optio
         slots: asked.slots.get(..asked.slot_count as usize)?,
         receiver: asked.receiver,
     };
-    let called = (callee.proto != 0).then(|| site.called(caller.pc));
-    let other = called.flatten().filter(|&(_, it)| it != callee.proto);
+    let other = site
+        .called(caller.pc)
+        .filter(|&(_, it)| it != callee.proto && it != 0);
     let relay = other.and_then(|(closure, it)| Some((closure, Proto::at(memory, it)?)));
     // Without a tail call there, the variable has just been set to another function.
     let Some((closure, relay)) = relay.filter(|(_, it)| it.tail_calls().next().is_some()) else {
@@ -64,11 +65,14 @@ pub(super) fn name(memory: &Memory, proto: &Proto, asked: &LuaQuestion) -> Optio
     };
     let mut calls = relay.tail_calls().take(MOST_TAIL_CALLS);
     let pc = calls.find(|&pc| site.called(pc).is_some_and(|(_, it)| it == callee.proto))?;
-    relay.callee(pc, constant)
+    // One C function is not told from another.
+    let is_certain = callee.proto != 0 || relay.tail_calls().nth(1).is_none();
+    relay.callee(pc, constant).filter(|_| is_certain)
 }
 
 impl Caller<'_> {
-    /// The closure and the `GCproto` of the Lua function that the call before `pc` names.
+    /// The closure and the `GCproto` of the function that the call before `pc` names. A C function
+    /// has 0 for the latter.
     fn called(&self, pc: u64) -> Option<(u64, u64)> {
         let (index, slot) = self.proto.call(pc)?;
         let of_receiver = || match self.proto.load(index, slot)? {
@@ -77,8 +81,10 @@ impl Caller<'_> {
         };
         let value = self.value(index, slot, MOST_LOADS).or_else(of_receiver)?;
         let closure = self.object(value, LUA_FUNCTION)?;
-        let is_lua = self.word(closure, LUA_OBJECT_KIND)? >> 16 & 255 == 0;
-        let code = self.word(closure, LUA_FUNCTION_CODE).filter(|_| is_lua)?;
+        if self.word(closure, LUA_OBJECT_KIND)? >> 16 & 255 != 0 {
+            return Some((closure, 0));
+        }
+        let code = self.word(closure, LUA_FUNCTION_CODE)?;
         Some((closure, code.checked_sub(LUA_PROTO_SIZE)?))
     }
 

@@ -18,6 +18,9 @@ const GET_GLOBAL: u8 = 54;
 const GET_FIELD: u8 = 57;
 const TAIL_CALLS: [u8; 2] = [67, 68];
 const ITERATE: u8 = 69;
+const JUMP: u8 = 88;
+/// How far before a load a jump over it is looked for.
+const LONGEST_OPERAND: usize = 64;
 
 /// Where an instruction takes a value from. A key is the address of a constant.
 pub(super) enum Load {
@@ -178,9 +181,20 @@ impl Proto {
                 12 | 13 | 19..=43 | 51..=53 | 56 | 58 | 59 => return None,
                 _ => continue,
             };
-            return Some((index, load));
+            return (!self.may_skip(index, before)).then_some((index, load));
         }
         None
+    }
+
+    /// Whether a jump leads past one instruction and on to a later one, as in `(f or g)()`.
+    fn may_skip(&self, skipped: usize, later: usize) -> bool {
+        (skipped.saturating_sub(LONGEST_OPERAND)..skipped).any(|index| {
+            let Some([JUMP, _, low, high]) = self.instruction(index) else {
+                return false;
+            };
+            let target = index + 1 + usize::from(u16::from_le_bytes([low, high]));
+            (skipped + 1..=later).contains(&target.saturating_sub(0x8000))
+        })
     }
 
     /// The name of the variable that is in a slot at an instruction.

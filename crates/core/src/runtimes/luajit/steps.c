@@ -178,6 +178,10 @@ RW_INLINE Ending lua_begin_run(Walk *walk) {
             if (!rw_lua_find_top(walk))
                 return lua_end_run(walk);
         }
+    } else if (!is_generated && !rw_is_leaf(walk) &&
+               lua_is_thread(walk, rw_stack_word(walk, sp + LUA_C_THREAD))) {
+        // An error has unlinked this run, and Lua's frames, ahead of the C stack.
+        return ENDING_RUNTIME_LOST;
     } else if (rw_lua_begin_in_trace(walk)) {
         RW_TRY(rw_keep_value(walk, LUA_TRACE, 0));
     } else if (is_generated) {

@@ -7,7 +7,9 @@ with_interpreters!("/usr/bin/luajit", ["luajit-openresty/bin/luajit"];
     chains_are_exact_with_traces,
     a_blocked_process_shows_its_functions,
     a_callback_keeps_its_c_caller_while_it_is_entered_and_left,
+    an_error_on_its_way_through_c_invents_no_frame,
     a_function_has_its_own_name_after_a_tail_call,
+    a_callee_that_is_built_in_or_chosen_has_no_other_functions_name,
     a_function_that_takes_a_freed_ones_place_has_its_own_name,
     stripped_functions_are_not_taken_for_the_main_chunk
 );
@@ -78,6 +80,40 @@ fn a_function_has_its_own_name_after_a_tail_call(lua: &Interpreter) {
     let counts = callers.map(|it| at_work.in_order(&["main (", it, "work ("]).total());
     assert!(counts.iter().all(|&it| it > 20), "{at_work}");
     assert_eq!(at_work.in_order(&["wrapper_"]).total(), 0, "{at_work}");
+}
+
+fn an_error_on_its_way_through_c_invents_no_frame(lua: &Interpreter) {
+    let code = r#"
+        local ffi = require("ffi")
+        ffi.cdef("void qsort(void *, size_t, size_t, int (*)(void *, void *));")
+        local pair, fail = ffi.new("int[2]"), ffi.cast("int (*)(void *, void *)", function() error(1) end)
+        local function rank() ffi.C.qsort(pair, 2, 4, fail) end
+        repeat for _ = 1, 100 do pcall(rank) end until os.clock() > 0.5"#;
+    let stacks = lua.record("record", &["-joff", "-e", code]).stacks;
+    let raising = stacks.with("_Unwind_RaiseException");
+    let whole = raising.filter(|it| !it[1].starts_with("[incomplete"));
+    assert!(raising.total() > 100, "{stacks}");
+    assert_eq!(stacks.under("[compiled trace]").total(), 0, "{stacks}");
+    let in_order = whole.in_order(&["main chunk", "pcall", "qsort_[j]", "qsort_r", "error"]);
+    assert_eq!(in_order.total(), whole.total(), "{whole}");
+}
+
+fn a_callee_that_is_built_in_or_chosen_has_no_other_functions_name(lua: &Interpreter) {
+    let code = r#"
+        local function relay(text) return string.rep(text, 200000) end
+        local function chosen() for _ = 1, 1e5 do end end
+        local function unused() end
+        local function choose(given) (given or unused)() end
+        repeat relay("ab") choose(chosen) until os.clock() > 0.5"#;
+    let stacks = lua.record("record", &["-joff", "-e", code]).stacks;
+    let [named, nameless] = [["main chunk", "rep_[j]"], ["choose", "<(command line):3>"]]
+        .map(|it| stacks.in_order(&it).total());
+    assert!(named > 30 && nameless > 30, "{stacks}");
+    assert_eq!(
+        stacks.with("relay_[j]").total() + stacks.under("unused").total(),
+        0,
+        "{stacks}"
+    );
 }
 
 fn stripped_functions_are_not_taken_for_the_main_chunk(lua: &Interpreter) {
