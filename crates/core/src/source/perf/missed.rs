@@ -5,7 +5,7 @@ use rootward_kernel::abi::Weight;
 use super::records::Sample;
 
 /// After this many in a row, a sample is walked without its capture, and so is probably cut.
-const MOST_MISSES: u32 = 15;
+const MOST_MISSES: u32 = 31;
 
 #[derive(Default)]
 struct Carried {
