@@ -87,6 +87,19 @@ uint64_t rw_register_or_zero(Walk *walk, uint64_t number);
 uint64_t rw_host_first_register(Walk *walk, uint32_t number);
 #endif
 
+// Hashes the first 512 of these bytes and the last 8, through rw_guess.
+RW_INLINE uint64_t rw_guess_hash(Walk *walk, uint64_t address, uint64_t size) {
+    uint64_t last = rw_guess(walk, address, size < 8 ? 0 : size - 8);
+    uint64_t hash = rw_mix(size, size ? last << (size < 8 ? 64 - 8 * size : 0) : 0);
+#pragma GCC unroll 1
+    for (uint64_t offset = 0; offset < 512; offset += 8) {
+        if (offset + 8 >= size)
+            break;
+        hash = rw_mix(hash, rw_guess(walk, address, offset));
+    }
+    return hash;
+}
+
 // The length of a C string, up to 512.
 uint64_t rw_text_length(Walk *walk, uint64_t address);
 

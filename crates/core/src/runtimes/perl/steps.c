@@ -107,6 +107,14 @@ RW_FUNCTION uint64_t rw_perl_tell_file(Walk *walk, uint64_t file) {
     return rw_tell_name(walk, &perl_step(walk)->source, file, rw_text_length(walk, file));
 }
 
+RW_FUNCTION uint64_t rw_perl_hash_file(Walk *walk, uint64_t file) {
+    if (!walk || !file || walk->room.failure)
+        return 0;
+    uint64_t size = rw_text_length(walk, file);
+    walk->room.failure = 0;
+    return rw_guess_hash(walk, file, size);
+}
+
 RW_INLINE Ending perl_keep_frame(Walk *walk, uint32_t kind, uint64_t sub) {
     PerlStep *step = perl_step(walk);
     Source *source = &step->source;
@@ -119,10 +127,10 @@ RW_INLINE Ending perl_keep_frame(Walk *walk, uint32_t kind, uint64_t sub) {
     source->kind = kind;
     uint64_t file = rw_guess(walk, statement, PERL_FILE);
     uint64_t life = (uint32_t)rw_guess(walk, statement, PERL_SEQUENCE);
-    if (!statement) {
+    if (!statement)
         file = rw_guess(walk, rw_guess(walk, sub, 0), PERL_CV_FILE);
-        life = rw_guess(walk, file, 0);
-    }
+    // The statement that stands for all code that is being compiled has no sequence number.
+    life = life ?: rw_perl_hash_file(walk, file);
     uint64_t key =
         rw_mix(rw_mix(walk->cursor.address_space, file), (uint64_t)kind << 32 | source->line);
     key = rw_mix(key, life);
@@ -185,6 +193,13 @@ RW_FUNCTION int rw_perl_is_block(Walk *walk, uint64_t context) {
            (uint32_t)rw_word_at(walk, perl_state(walk)->info + PERL_INFO_TYPE) == PERL_SORT_INFO;
 }
 
+// Whether this is the `eval` that C puts around its call of a sub, as of a destructor.
+RW_FUNCTION int rw_perl_is_guard(Walk *walk, uint64_t context) {
+    uint8_t flags = walk ? rw_word_at(walk, context) : 0;
+    return walk && (flags & (PERL_CX_TYPES | PERL_TRY)) == PERL_CX_EVAL &&
+           flags & PERL_EVAL_BLOCK && !rw_word_at(walk, context + PERL_RETURN_OP);
+}
+
 RW_INLINE Ending perl_take_step(Walk *walk) {
     const PerlLayout *layout = perl_layout(walk);
     PerlState *state = perl_state(walk);
@@ -223,12 +238,14 @@ RW_INLINE Ending perl_take_step(Walk *walk) {
                 return ENDING_STEPPED;
             }
             // A sub has nowhere to return to if C has called it, or if its call ends such a block.
+            uint64_t outer = context - PERL_CONTEXT_SIZE;
             ends_run = flags & PERL_MULTICALL ||
                        (!rw_word_at(walk, context + PERL_RETURN_OP) &&
-                        !(state->left && rw_perl_is_block(walk, context - PERL_CONTEXT_SIZE)));
+                        !(state->left &&
+                          (rw_perl_is_block(walk, outer) || rw_perl_is_guard(walk, outer))));
         } else if (type == PERL_CX_EVAL) {
             kind = PERL_EVAL;
-            ends_run = !(flags & PERL_EVAL_BLOCK) && !rw_word_at(walk, context + PERL_RETURN_OP);
+            ends_run = !rw_word_at(walk, context + PERL_RETURN_OP);
         } else if (rw_perl_is_block(walk, context)) {
             kind = PERL_SORT;
             ends_run = true;

@@ -70,9 +70,8 @@ RW_INLINE uint64_t ruby_bytes(Walk *walk, uint64_t *address, uint64_t string) {
     return is_packed ? flags >> 14 & 31 : rw_word_at(walk, string + 16);
 }
 
-// Tells a string from another in its slot, or at a name's place after compaction, at little cost:
-// by its length and its first and last bytes. A literal of the interpreter's is known by its
-// address, since its page is absent from a forked child.
+// Tells a string from another in its slot, or at a name's place after compaction. A literal of the
+// interpreter's is known by its address, since its page is absent from a forked child.
 RW_FUNCTION uint64_t rw_ruby_fingerprint(Walk *walk, uint64_t string) {
     uint64_t address = 0;
     if (!walk || !string)
@@ -80,10 +79,7 @@ RW_FUNCTION uint64_t rw_ruby_fingerprint(Walk *walk, uint64_t string) {
     uint64_t size = ruby_bytes(walk, &address, string);
     if ((ruby_flags(walk, string) & RUBY_LITERAL) == RUBY_LITERAL)
         return rw_mix(address, size);
-    uint64_t first = size > 8 ? rw_guess(walk, address, 0) : 0;
-    uint64_t last = rw_guess(walk, address, size < 8 ? 0 : size - 8)
-                    << (size < 8 ? (64 - 8 * size) & 63 : 0);
-    return rw_mix(rw_mix(rw_mix(string, size), first), last);
+    return rw_mix(string, rw_guess_hash(walk, address, size));
 }
 
 RW_FUNCTION uint64_t rw_ruby_tell_string(Walk *walk, uint64_t string) {

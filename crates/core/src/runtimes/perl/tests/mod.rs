@@ -2,13 +2,15 @@
 
 use rootward::Recorder;
 
-use crate::harness::{Interpreter, script, with_interpreters};
+use crate::harness::{Interpreter, Workdir, script, with_interpreters};
 use crate::skid::{share_true_at_either_end, step_through};
 
 with_interpreters!("/usr/bin/perl", ["perl5.44/bin/perl"];
     chains_are_exact_through_sort_eval_xs_and_replaced_subs,
     a_call_that_is_half_made_has_no_frame,
     a_sub_that_calls_itself_has_its_line,
+    a_file_that_is_being_compiled_has_its_own_name,
+    a_destructors_eval_stands_below_what_frees_the_object,
     a_blocked_process_shows_its_subs,
     a_thread_has_its_subs_in_order_around_a_regular_expression,
     pod2man_is_whole_and_named
@@ -76,6 +78,29 @@ fn a_sub_that_calls_itself_has_its_line(perl: &Interpreter) {
     assert!(
         stacks.share(&stacks.with("main::sum (-e)_[j]")) < 0.1,
         "{stacks}"
+    );
+}
+
+fn a_file_that_is_being_compiled_has_its_own_name(perl: &Interpreter) {
+    let files = Workdir::with(&[]);
+    files.run("for page in red tan; do yes '$x = $x + 1 if $x;' | head -200 > $page.pl; done");
+    let code = "sub red { do qq($ARGV[0]/red.pl) } sub tan { do qq($ARGV[0]/tan.pl) }
+                rand() < 0.5 ? red() : tan() until (times)[0] > 0.5";
+    let stacks = perl.record("record", &["-e", code, &files.path("")]).stacks;
+    for (name, other) in [("red", "tan"), ("tan", "red")] {
+        let under = stacks.under(&format!("main::{name}"));
+        let [own, others] = [name, other].map(|it| under.in_order(&[&format!("(eval) ({it}.pl")]));
+        assert!(own.total() > 50 && others.total() == 0, "{under}");
+    }
+}
+
+fn a_destructors_eval_stands_below_what_frees_the_object(perl: &Interpreter) {
+    let code = "sub DESTROY { for (my $n = 0; $n < 100; $n++) {} } sub drop { my $x = bless []; 1 }
+                drop() until (times)[0] > 0.5";
+    let stacks = perl.record("record", &["-e", code]).stacks;
+    stacks.assert_order(
+        "main::DESTROY",
+        &["main::drop", "Perl_sv_clear", "(eval)", "main::DESTROY"],
     );
 }
 
