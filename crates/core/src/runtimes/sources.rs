@@ -76,7 +76,9 @@ impl Sources {
                 runs.push(joined.concat());
             }
         }
-        *stack = interleave(runs, natives);
+        *stack = interleave(runs, natives, |run, natives| {
+            self.count_placed(run, natives, context)
+        });
         if !self.setup.keeps_plumbing && context.symbolizer.names_user_frames() {
             self.drop_plumbing(stack, context);
         }
@@ -108,6 +110,33 @@ impl Sources {
         PresentedFrame::Source(frame, language)
     }
 
+    /// How many of the native frames that a run has called, from the leaf, are surely below all of
+    /// it. Where one built-in has called another, the rest may be the caller's.
+    fn count_placed(
+        &self,
+        run: &[PresentedFrame],
+        natives: &[PresentedFrame],
+        context: &mut PresentContext<'_>,
+    ) -> usize {
+        let is_built_in =
+            |it| matches!(it, &PresentedFrame::Source(ref it, _) if it.file.is_empty());
+        if !run.get(..2).is_some_and(|it| it.iter().all(is_built_in)) {
+            return natives.len();
+        }
+        let names = Vec::from_iter(natives.iter().map(|it| self.name_of(it, context)));
+        let may_relay = |name: &Option<String>| name.as_ref().is_none_or(|it| self.is_plumbing(it));
+        let relay = names
+            .iter()
+            .position(|it| it.as_ref().is_some_and(may_relay));
+        let last = relay.or_else(|| names.iter().position(Option::is_some));
+        last.map_or(0, |it| it + 1)
+    }
+
+    fn is_plumbing(&self, name: &str) -> bool {
+        let mut starts = self.dialect.plumbing.split(' ');
+        starts.any(|it| name.starts_with(it))
+    }
+
     /// In a stripped build, nameless code is plumbing if it leads to more of the language's frames,
     /// or if the evaluator has called it to carry out an instruction.
     fn drop_plumbing(&self, stack: &mut Vec<PresentedFrame>, context: &mut PresentContext<'_>) {
@@ -119,11 +148,7 @@ impl Sources {
         stack.retain(|shown| {
             let is_relay = places.next().is_some_and(|place| place + 1 >= first);
             match self.name_of(shown, context) {
-                Some(Some(name)) => !self
-                    .dialect
-                    .plumbing
-                    .split(' ')
-                    .any(|it| name.starts_with(it)),
+                Some(Some(name)) => !self.is_plumbing(&name),
                 Some(None) => !is_relay,
                 None => true,
             }
@@ -157,7 +182,12 @@ impl Sources {
 ///
 /// An evaluator starts a moment after its run, and ends a moment after it. Then the counts differ,
 /// and nothing says which native frames go where, so those between evaluators are left out.
-fn interleave<T>(mut runs: Vec<Vec<T>>, mut natives: Vec<Vec<T>>) -> Vec<T> {
+/// `count_placed` says how many of those that a run has called are kept.
+fn interleave<T>(
+    mut runs: Vec<Vec<T>>,
+    mut natives: Vec<Vec<T>>,
+    mut count_placed: impl FnMut(&[T], &[T]) -> usize,
+) -> Vec<T> {
     let evaluators = natives.len() - 1;
     if runs.len() == evaluators + 1 && evaluators > 0 && runs[0].len() == 1 {
         runs.remove(0);
@@ -165,6 +195,9 @@ fn interleave<T>(mut runs: Vec<Vec<T>>, mut natives: Vec<Vec<T>>) -> Vec<T> {
     if runs.len() != evaluators {
         natives.drain(1..evaluators.max(1));
         runs = vec![runs.into_iter().flatten().collect()];
+    }
+    for (run, called) in runs.iter().zip(&mut natives).take(evaluators) {
+        called.truncate(count_placed(run, called));
     }
     let mut runs = runs.into_iter();
     natives
@@ -187,7 +220,9 @@ mod tests {
             ("AB|C", "x", "xABC"),
         ] {
             assert_eq!(
-                String::from_iter(super::interleave(parts(runs), parts(natives))),
+                String::from_iter(
+                    super::interleave(parts(runs), parts(natives), |_, all| all.len())
+                ),
                 shown
             );
         }

@@ -4,6 +4,7 @@ use crate::harness::{Interpreter, Stacks, script, with_interpreters};
 
 with_interpreters!("/usr/bin/php", ["php7.4/bin/php", "php8.5/bin/php"];
     chains_are_exact_through_callbacks_generators_and_regular_expressions,
+    a_built_ins_native_frames_are_not_under_one_that_it_calls,
     like_names_on_neighbouring_lines_are_told_apart,
     generators_stand_under_those_that_wait_for_them,
     a_blocked_process_shows_its_functions
@@ -55,6 +56,18 @@ fn like_names_on_neighbouring_lines_are_told_apart(php: &Interpreter) {
         let frame = format!("step{step} (Command line code:{step})_[j]");
         assert!(stacks.with(&frame).total() > 10, "no {frame}:\n{stacks}");
     }
+}
+
+fn a_built_ins_native_frames_are_not_under_one_that_it_calls(php: &Interpreter) {
+    let code = "$all = array_map('strval', range(1, 500)); shuffle($all);
+        for ($end = microtime(true) + 0.5; microtime(true) < $end;) { $copy = $all; usort($copy, 'strnatcmp'); }";
+    let stacks = php.record("record", &["-n", "-r", code]).stacks;
+    stacks.assert_order(
+        "strnatcmp_ex",
+        &["usort_[j]", "strnatcmp_[j]", "strnatcmp_ex"],
+    );
+    let misplaced = stacks.in_order(&["strnatcmp_[j]", "zend_sort"]);
+    assert_eq!(misplaced.total(), 0, "{misplaced}");
 }
 
 fn a_blocked_process_shows_its_functions(php: &Interpreter) {

@@ -7,6 +7,8 @@ with_interpreters!("/usr/bin/ruby", ["ruby3.4/bin/ruby", "ruby4.0/bin/ruby"];
     chains_are_exact_under_compaction_and_after_a_fork,
     chains_are_exact_under_yjit,
     a_frame_that_is_being_pushed_never_has_the_last_ones_name,
+    templates_whose_paths_differ_only_in_the_middle_are_told_apart,
+    a_built_ins_native_frames_are_not_under_one_that_it_calls,
     a_blocked_thread_shows_its_methods,
     rdoc_is_whole_and_named
 );
@@ -85,6 +87,44 @@ fn a_frame_that_is_being_pushed_never_has_the_last_ones_name(ruby: &Interpreter)
         }
         run.stacks.assert_whole(0.99);
     }
+}
+
+fn templates_whose_paths_differ_only_in_the_middle_are_told_apart(ruby: &Interpreter) {
+    let code = r#"
+        def render(page) = eval("n = 0; n += 1 while n < 30000", nil, "app/views/#{page}_index.html.erb")
+        def red = render("red")
+        def tan = render("tan")
+        last = Time.now + 0.8
+        (10.times { rand < 0.5 ? red : tan }; GC.start(full_mark: false)) while Time.now < last"#;
+    let stacks = ruby
+        .record("record", &["--disable-gems", "-e", code])
+        .stacks;
+    for (name, other) in [("red", "tan"), ("tan", "red")] {
+        let under = stacks.filter(|frames| frames.iter().any(|it| function(it).ends_with(name)));
+        let [own, others] = [name, other].map(|page| {
+            under.filter(|frames| {
+                frames
+                    .iter()
+                    .any(|it| it.contains(&format!("({page}_index")))
+            })
+        });
+        assert!(own.total() > 50 && others.total() == 0, "{under}");
+    }
+}
+
+fn a_built_ins_native_frames_are_not_under_one_that_it_calls(ruby: &Interpreter) {
+    let code = "all = [*1..1000]; last = Time.now + 0.5; all.sort_by(&:to_s) while Time.now < last";
+    let stacks = ruby
+        .record("record", &["--disable-gems", "-e", code])
+        .stacks;
+    let is_callee = |it: &&String| function(it).ends_with("to_s");
+    let below = stacks.0.iter().map(|(frames, weight)| {
+        let frames = frames.iter().skip_while(|it| !is_callee(it));
+        (frames.cloned().collect(), *weight)
+    });
+    let below = Stacks(below.collect()).filter(|it| !it.is_empty());
+    assert!(below.with("rb_fix2str").total() > 10, "{stacks}");
+    assert_eq!(below.with("rb_ary_each").total(), 0, "{below}");
 }
 
 fn a_blocked_thread_shows_its_methods(ruby: &Interpreter) {
