@@ -8,6 +8,7 @@ mod heap;
 mod layout;
 mod maglev;
 mod names;
+mod out_of_line;
 mod tables;
 
 use std::cell::RefCell;

@@ -14,7 +14,7 @@ use super::arch::is_deoptimization_exit;
 use super::code::{Code, Tables};
 use super::function::{Function, Marks, Script};
 use super::heap::{Heap, Object};
-use super::maglev;
+use super::{maglev, out_of_line};
 
 /// The caches start afresh at this many bytes.
 const CACHE_LIMIT: usize = 24 << 20;
@@ -199,6 +199,7 @@ impl Names {
         let Tables::Optimized(positions, inlinings) = &compiled.tables else {
             return None;
         };
+        let offset = out_of_line::origin(heap, compiled.code.start, positions, offset)?;
         let (mut position, mut frames) = (positions.at(offset as i64), Vec::new());
         while let Some(index) = position.and_then(|it| it.inlining()) {
             let inlining = inlinings

@@ -54,6 +54,11 @@ impl Positions {
         Some(self.0[..after].last()?.1)
     }
 
+    /// The code offset from which the last one holds.
+    pub(super) fn last_start(&self) -> Option<u64> {
+        self.0.last()?.0.try_into().ok()
+    }
+
     pub(super) fn size(&self) -> usize {
         size_of_val(&self.0[..])
     }

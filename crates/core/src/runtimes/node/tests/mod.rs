@@ -34,6 +34,7 @@ macro_rules! in_every_version {
 in_every_version!(
     chains_are_exact_in_each_tier,
     chains_are_exact_while_code_comes_and_goes,
+    a_write_barrier_belongs_to_the_function_that_writes,
     webassembly_is_walked_through,
     names_are_those_of_v8s_own_traces,
     waits_show_which_line_woke_which_also_in_a_container
@@ -158,6 +159,14 @@ fn chains_are_exact_while_code_comes_and_goes(node: &Node) {
         "2.4 replace collect",
         0.4,
     );
+}
+
+fn a_write_barrier_belongs_to_the_function_that_writes(node: &Node) {
+    let run = node.record("record", "", &[&script("node", "barriers.js")]);
+    let filling = run.stacks.under("fill");
+    let storing = filling.in_order(&["fill (barriers.js:14)", "store (barriers.js:3)"]);
+    assert!(filling.share(&storing) > 0.5, "{filling}");
+    assert!(filling.share(&filling.under("sum")) < 0.05, "{filling}");
 }
 
 fn names_are_those_of_v8s_own_traces(node: &Node) {
