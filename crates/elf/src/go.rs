@@ -27,6 +27,7 @@ mod word {
 /// The offsets of fields in `_func`.
 mod field {
     pub const NAME: usize = 4;
+    pub const RECOVERY: usize = 12;
     pub const FRAME_SIZE_TABLE: usize = 16;
     pub const FILE_TABLE: usize = 20;
     pub const LINE_TABLE: usize = 24;
@@ -231,6 +232,17 @@ impl<'a> Function<'a> {
     /// Whether it was written in assembly: `FuncFlagAsm`.
     pub fn is_assembly(self) -> bool {
         self.flags() & 4 != 0
+    }
+
+    /// Whether an offset is in the call of `deferreturn` at which it goes on after a recovery.
+    pub fn recovers_at(self, offset: u64) -> bool {
+        // A call takes five bytes where instructions vary in length.
+        let size = match self.table.layout.instruction_size {
+            1 => 5,
+            fixed => fixed,
+        };
+        let call = u32_at(self.record, field::RECOVERY).filter(|&it| it != 0);
+        call.is_some_and(|it| offset.wrapping_sub(it as u64) < size)
     }
 
     /// How far the stack pointer lies below its value at entry. C that Go's linker took in has none.

@@ -30,8 +30,9 @@ impl GoTable {
             let line = value_at(function.lines(), at, steps)?;
             let file = value_at(function.files(), at, steps).and_then(|file| function.file(file));
             let call = value_at(function.calls(), at, steps).map(|call| function.call(call));
-            if call == Some(None) {
-                // Without the tree, the position would be that of a function we cannot name.
+            // Without the tree, the position would be that of a function we cannot name. The call
+            // after a recovery has that of whatever code came before it.
+            if call.is_some_and(|it| it.is_none() || function.recovers_at(at)) {
                 return Some(vec![frame(own_name, None, 0)]);
             }
             let Some((name, site)) = call.flatten() else {

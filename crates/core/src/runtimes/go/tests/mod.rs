@@ -129,12 +129,22 @@ fn so_are_those_of_other_versions() {
     }
 }
 
-fn the_clock_leads_to_its_caller_from_each_instruction(go: &str) {
-    let (workdir, source) = (Workdir::with(&[]), script("go", "clock.go"));
+fn build_and_record(go: &str, workdir: &Workdir, name: &str) -> Stacks {
+    let source = script("go", &format!("{name}.go"));
     workdir.run(&format!(
         "GOCACHE=$PWD/cache CGO_ENABLED=0 {go} build {source}"
     ));
-    let stacks = Run::of(&["record", "-F", "9999", "--", &workdir.path("clock")]).stacks;
+    Run::of(&["record", "-F", "9999", "--", &workdir.path(name)]).stacks
+}
+
+fn the_clock_and_a_recovery_have_their_callers(go: &str) {
+    let workdir = Workdir::with(&[]);
+    let recovering = build_and_record(go, &workdir, "recovers");
+    let (exact, _) = recovering.judge_chain(&format!("{MAIN};main.add;runtime.deferreturn"));
+    assert!(exact.total() > 0, "{recovering}");
+    assert_eq!(exact.with("main.element_[i]").total(), 0, "{exact}");
+
+    let stacks = build_and_record(go, &workdir, "clock");
     let in_clock = stacks.with("time.now");
     let (exact, _) = in_clock.judge_chain(&format!("{MAIN};...;time.now"));
     assert!(exact.total() > 1000, "{stacks}");
@@ -147,14 +157,14 @@ fn the_clock_leads_to_its_caller_from_each_instruction(go: &str) {
 }
 
 #[test]
-fn debians_clock_leads_to_its_caller() {
-    the_clock_leads_to_its_caller_from_each_instruction("go");
+fn debians_clock_and_recovery_have_their_callers() {
+    the_clock_and_a_recovery_have_their_callers("go");
 }
 
 #[test]
-fn the_clock_of_other_versions_leads_to_its_caller() {
+fn so_have_those_of_other_versions() {
     for go in ["go1.23/bin/go", "go1.26/bin/go"] {
-        the_clock_leads_to_its_caller_from_each_instruction(&installed(go));
+        the_clock_and_a_recovery_have_their_callers(&installed(go));
     }
 }
 
