@@ -130,7 +130,14 @@ fn is_plumbing(shown: &PresentedFrame) -> bool {
         return false;
     };
     let name = frame.name.strip_prefix("java.lang.invoke.");
-    name.is_some_and(|it| it.starts_with("LambdaForm$") || it.contains("$Holder."))
+    let starts = [
+        "LambdaForm$",
+        "MethodHandle.invokeBasic",
+        "MethodHandle.linkTo",
+    ];
+    name.is_some_and(|it| {
+        starts.iter().any(|start| it.starts_with(start)) || it.contains("$Holder.")
+    })
 }
 
 impl RuntimeFile for Arc<Library> {
