@@ -253,8 +253,11 @@ RW_FUNCTION int rw_lua_ask(Walk *walk, uint64_t key, uint64_t outer, uint64_t ba
     question->receiver = rw_guess(walk, base, 0);
     question->slot_count = count < LUA_SLOTS ? count : LUA_SLOTS;
 #pragma GCC unroll 1
-    for (uint64_t index = 0; index < LUA_SLOTS && index < count; index++)
+    for (uint64_t index = 0; index < LUA_SLOTS; index++) {
+        if (index >= count)
+            break;
         question->slots[index] = rw_guess(walk, outer, 8 * index);
+    }
     return rw_ask(walk, key, sizeof(*question));
 }
 

@@ -35,7 +35,7 @@ fn assert_chains(lua: &Interpreter, mode: &str) -> Stacks {
 
 fn chains_are_exact_in_the_interpreter(lua: &Interpreter) {
     let stacks = assert_chains(lua, "-joff");
-    stacks.assert_order("__index", &["variadic", "__index"]);
+    stacks.assert_order("__index (chains", &["variadic", "__index"]);
     assert!(stacks.share(&stacks.under("spin")) > 0.9, "{stacks}");
 }
 

@@ -22,7 +22,7 @@ end
 
 local function spin(seed)
   if telling then tell() end
-  for round = 1, 2000 do seed = (seed * 31 + round) % 1000003 end
+  for round = 1, 8000 do seed = (seed * 31 + round) % 1000003 end
   return seed
 end
 
