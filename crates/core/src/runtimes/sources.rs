@@ -119,7 +119,7 @@ impl Sources {
         context: &mut PresentContext<'_>,
     ) -> usize {
         let is_built_in =
-            |it| matches!(it, &PresentedFrame::Source(ref it, _) if it.file.is_empty());
+            |it: &PresentedFrame| matches!(it, PresentedFrame::Source(it, _) if it.file.is_empty());
         if !run.get(..2).is_some_and(|it| it.iter().all(is_built_in)) {
             return natives.len();
         }
