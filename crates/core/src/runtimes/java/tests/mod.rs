@@ -93,11 +93,8 @@ fn an_unprivileged_user_gets_exact_chains() {
         "cp -r {}/. .; chmod -R a+rX .",
         program("java-chains")
     ));
-    let seconds = if crate::harness::in_guest() {
-        "10"
-    } else {
-        "2"
-    };
+    // Each thread's last samples may be cut, and in an emulator they stand for many ticks.
+    let seconds = if in_guest() { "50" } else { "2" };
     let (java, folder) = (crate::harness::java_in_its_jdk(), folder.path(""));
     let command = [&java, "-Xmx128m", "-cp", &folder, "Chains", seconds];
     let run = crate::harness::record_unprivileged(&command);
