@@ -43,6 +43,10 @@ fn a_loop_back_to_the_first_instruction_is_no_call() {
 #[test]
 fn a_loop_back_that_is_under_way_as_probes_come_and_go_is_no_call() {
     let path = program("looping");
+    // On our CPU, the target stands still while the probes go in.
+    let mut only = rustix::thread::CpuSet::new();
+    only.set(rustix::thread::sched_getcpu());
+    rustix::thread::sched_setaffinity(None, &only).unwrap();
     let target = Running::ready(Command::new(&path).arg("stay"));
     let probe = format!("uprobe:{path}:tested_last");
     let run = Run::of(&["trace", &probe, "-p", &target.pid(), "-d", "300ms"]);

@@ -123,6 +123,9 @@ impl Mode for Hits {
         let plan = &self.planned.plan;
         let uprobe_filter = (plan.uprobe_count() > 0).then(|| engine.confine_uprobes(target));
         let attached = AttachedProbes::new(&engine.bpf, plan, uprobe_filter.flatten().as_ref())?;
+        if self.planned.has_rounds && target.launch().is_none() {
+            std::thread::sleep(super::rounds::SETTLING);
+        }
         engine.bpf.set_all_probes_in(true);
         self.planned.warn_of_skipped(&attached.refused);
         engine.warnings.append(&mut self.planned.warnings);

@@ -29,6 +29,8 @@ pub(super) struct Planned {
     pub(super) probes: Vec<(String, Shown)>,
     pub(super) files: Vec<PathBuf>,
     pub(super) warnings: Vec<String>,
+    /// Whether some function loops back to its probed instruction.
+    pub(super) has_rounds: bool,
 }
 
 impl Planned {
@@ -163,6 +165,7 @@ impl Planned {
             let mut at_entry = compiled.program(true, returns.contains(&place));
             if !loops.is_empty() {
                 at_entry.0.splice(..0, rounds::skip().0);
+                self.has_rounds = true;
             }
             sites.push((place, at_entry));
             sites.extend(loops.into_iter().map(|(at, steps)| ((index, at), steps)));

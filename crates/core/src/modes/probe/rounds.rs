@@ -4,6 +4,7 @@
 //! jump that is not taken has its note dropped by the instruction after it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use rootward_elf::flow::{Flow, Node};
 use rootward_kernel::probe_abi::{Operation, SLOT_CALL};
@@ -16,6 +17,10 @@ use crate::arch::probes::is_safe_to_probe;
 
 /// How many steps [`skip`] has.
 pub(super) const SKIP_STEPS: usize = 3;
+
+/// A thread may have jumped back before the jump had its probe, and then lost its CPU. So no call
+/// counts until it has had this long to reach the entry's probe.
+pub(super) const SETTLING: Duration = Duration::from_millis(100);
 
 /// The steps that end a program if its hit is a further round.
 pub(super) fn skip() -> Steps {
