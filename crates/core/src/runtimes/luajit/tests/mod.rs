@@ -56,8 +56,17 @@ fn a_blocked_process_shows_its_functions(lua: &Interpreter) {
 
 fn a_callback_keeps_its_c_caller_while_it_is_entered_and_left(lua: &Interpreter) {
     let run = lua.record("record", &["-joff", &script("luajit", "callbacks.lua")]);
-    let at_work = run.stacks.under("rank");
-    at_work.assert_order("rank (", &["main chunk", "rank (", "qsort_[j]", "qsort_r"]);
+    let in_c = run
+        .stacks
+        .in_order(&["main chunk", "rank (", "qsort_[j]", "qsort_r"]);
+    assert!(in_c.total() > 50, "{}", run.stacks);
+    // The code that enters a callback has no name, and is known by standing under qsort_r.
+    let is_called_back = |frame: &str| {
+        frame.starts_with("luajit+") && in_c.in_order(&["qsort_r", frame]).total() > 0
+    };
+    let skips_c = |pair: &[String]| pair[0] == "qsort_[j]" && is_called_back(&pair[1]);
+    let skipping = run.stacks.filter(|it| it.windows(2).any(skips_c));
+    assert_eq!(skipping.total(), 0, "{skipping}");
     // Lua's frames take the place of the frame that lua_pcall() makes.
     let is_misplaced =
         |pair: &[String]| pair[1].starts_with("main chunk") && pair[0] != "lua_pcall";
