@@ -20,6 +20,8 @@ pub(super) struct Dialect {
     pub(super) spell: fn(&str, &str, u32) -> String,
     /// The starts of the names of the interpreter's functions that only relay calls.
     pub(super) plumbing: &'static str,
+    /// The most frames that a run has before its evaluator starts.
+    pub(super) entry_frames: usize,
     /// The function that evaluates the main program, if that has a frame even where it does not run.
     pub(super) runs_main: Option<&'static str>,
 }
@@ -76,7 +78,7 @@ impl Sources {
                 runs.push(joined.concat());
             }
         }
-        *stack = interleave(runs, natives, |run, natives| {
+        *stack = interleave(runs, natives, self.dialect.entry_frames, |run, natives| {
             self.count_placed(run, natives, context)
         });
         if !self.setup.keeps_plumbing && context.symbolizer.names_user_frames() {
@@ -186,10 +188,12 @@ impl Sources {
 fn interleave<T>(
     mut runs: Vec<Vec<T>>,
     mut natives: Vec<Vec<T>>,
+    entry_frames: usize,
     mut count_placed: impl FnMut(&[T], &[T]) -> usize,
 ) -> Vec<T> {
     let evaluators = natives.len() - 1;
-    if runs.len() == evaluators + 1 && evaluators > 0 && runs[0].len() == 1 {
+    if runs.len() == evaluators + 1 && evaluators > 0 && (1..=entry_frames).contains(&runs[0].len())
+    {
         runs.remove(0);
     }
     if runs.len() != evaluators {
@@ -220,9 +224,12 @@ mod tests {
             ("AB|C", "x", "xABC"),
         ] {
             assert_eq!(
-                String::from_iter(
-                    super::interleave(parts(runs), parts(natives), |_, all| all.len())
-                ),
+                String::from_iter(super::interleave(
+                    parts(runs),
+                    parts(natives),
+                    1,
+                    |_, all| all.len()
+                )),
                 shown
             );
         }

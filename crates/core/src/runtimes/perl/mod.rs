@@ -24,6 +24,8 @@ const DIALECT: Dialect = Dialect {
     language: Language::Perl,
     spell,
     plumbing: "Perl_call_ Perl_pp_entersub S_sortcv",
+    // C may put an `eval` around its call.
+    entry_frames: 2,
     runs_main: Some("perl_run"),
 };
 

@@ -32,6 +32,7 @@ const DIALECT: Dialect = Dialect {
     language: Language::Ruby,
     spell,
     plumbing: "vm_ rb_vm_ invoke_ rb_yield rb_call0 rb_funcall jit_exec",
+    entry_frames: 1,
     runs_main: None,
 };
 
