@@ -167,7 +167,10 @@ fn stack_copies_agree_with_perf_script_and_are_whole_more_often() {
         }
         counts
     };
-    let (our_shapes, their_shapes) = (shapes(&ours), shapes(&theirs));
+    // In those it leaves the C library by frame pointers too, and so skips what `main` has called.
+    let has_work = |it: &[String]| it.iter().any(|it| it == "parse" || it == "render");
+    let credible = theirs.filter(|it| it[0] != "shares-1" || has_work(it));
+    let (our_shapes, their_shapes) = (shapes(&ours), shapes(&credible));
     for (shape, count) in &their_shapes {
         assert!(
             our_shapes.get(shape) >= Some(count),
