@@ -11,6 +11,8 @@
 #define RW_STEPS_BETWEEN_CLOCKS 32
 // A step that seems to take longer was preempted, by the kernel or by a hypervisor.
 #define RW_LONGEST_STEP_NS 2000
+// Deep walks that may not sleep get half of a CPU's time, and may overdraw that by this much.
+#define RW_DEEP_BURST_NS 10000000
 // A walk's fixed overhead, measured in steps.
 #define RW_FIXED_STEPS 4
 
@@ -89,7 +91,9 @@ RW_FUNCTION int rw_charge(struct rw_scratch *scratch) {
     tally->walks_ns += spent;
     if (scratch->walk.steps > RW_STEPS_BETWEEN_CLOCKS && !scratch->may_sleep) {
         uint64_t *until = &scratch->spent_until_ns;
-        *until = (*until > scratch->began_ns ? *until : scratch->began_ns) + 2 * spent;
+        // One walk in which the CPU was taken away must not use up the budget of those after it.
+        uint64_t charge = 2 * spent < RW_DEEP_BURST_NS ? 2 * spent : RW_DEEP_BURST_NS;
+        *until = (*until > scratch->began_ns ? *until : scratch->began_ns) + charge;
     }
     return 0;
 }

@@ -4,8 +4,6 @@
 
 #include "capture.h"
 
-// Deep walks that may not sleep get half of a CPU's time, and may overdraw that by this much.
-#define RW_DEEP_BURST_NS 10000000
 // A walk that may not sleep stops after this long, so that its hook ends within 1 ms. A purely
 // native walk stops sooner, to leave time for a snapshot.
 #define RW_LONGEST_WALK_NS 900000
