@@ -46,10 +46,14 @@ RW_FUNCTION uint64_t rw_python_hash_object(Walk *walk, uint64_t object, uint32_t
     return hash;
 }
 
+// A walk's frames keep their code and its names alive, so an address stands for one until the end.
+RW_INLINE uint64_t python_in_this_walk(Walk *walk, uint64_t object) {
+    return rw_mix(rw_mix(0, object), walk->room.walk_id) | FRAME_ITEM;
+}
+
 // Returns 0 if it cannot. It is inlined to save a nested call.
-RW_INLINE uint64_t python_fingerprint(Walk *walk, uint64_t code) {
-    if (walk->room.failure || rw_is_capturing(walk) ||
-        rw_env_read(walk, walk->room.variables, 8 * PYTHON_CODE_WORDS, code))
+RW_INLINE uint64_t python_take_fingerprint(Walk *walk, uint64_t code) {
+    if (rw_env_read(walk, walk->room.variables, 8 * PYTHON_CODE_WORDS, code))
         return 0;
     PythonOffsets *layout = python_layout(walk);
     uint64_t name = python_copied(walk, layout->code_name);
@@ -60,8 +64,7 @@ RW_INLINE uint64_t python_fingerprint(Walk *walk, uint64_t code) {
     if (layout->code_lines >= 8 * PYTHON_CODE_WORDS)
         return 0;
 
-    // The walk's frames keep their file's name alive, so its address stands for it until the end.
-    uint64_t identity = rw_mix(rw_mix(0, file), walk->room.walk_id) | FRAME_ITEM;
+    uint64_t identity = python_in_this_walk(walk, file);
     Memo *last_file = rw_memo(walk, PYTHON_LAST_FILE);
     if (last_file->key != identity)
         *last_file = (Memo){identity, rw_python_hash_object(walk, file, true)};
@@ -69,4 +72,21 @@ RW_INLINE uint64_t python_fingerprint(Walk *walk, uint64_t code) {
     name = rw_python_hash_object(walk, name, true);
     table = rw_python_hash_object(walk, table, false);
     return file && name && table ? rw_mix(rw_mix(rw_mix(name, first_line), file), table) : 0;
+}
+
+// Returns `print`. Inlined, it would take more of BPF's stack than there is.
+RW_FUNCTION uint64_t rw_python_keep_fingerprint(Walk *walk, uint64_t code, uint64_t print) {
+    if (walk)
+        *rw_memo(walk, code) = (Memo){python_in_this_walk(walk, code), print};
+    return print;
+}
+
+// A fingerprint is taken once in a walk, however often a recursion meets the object.
+RW_INLINE uint64_t python_fingerprint(Walk *walk, uint64_t code) {
+    if (walk->room.failure || rw_is_capturing(walk))
+        return 0;
+    const Memo *taken = rw_memo(walk, code);
+    if (taken->key == python_in_this_walk(walk, code))
+        return taken->value;
+    return rw_python_keep_fingerprint(walk, code, python_take_fingerprint(walk, code));
 }
