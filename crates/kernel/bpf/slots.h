@@ -38,8 +38,10 @@ struct rw_scratch {
     uint32_t last_spare;
     // The walk has reached the time limit for a hook that may not sleep.
     uint32_t is_overdue;
-    // When the slot was claimed, and the step at which to read the clock next.
-    uint64_t began_ns;
+    // When the slot was claimed, and when the walk last read the clock.
+    uint64_t began_ns, clocked_ns;
+    uint64_t longest_stall_ns;
+    // The step at which to read the clock next.
     uint32_t next_clock;
     // How many more blocks of memory the snapshot may have, and the next one to send.
     uint32_t blocks_left;

@@ -11,6 +11,18 @@
 // These steps are exempt from that limit. Only an emulated or stalled CPU would exceed it so soon.
 #define RW_STEPS_ALWAYS_ALLOWED 1024
 
+// How long the walk has taken, less its longest stall. A hypervisor may take the CPU away for
+// milliseconds. Only one stall is forgiven, so that steps that are truly slow still end the walk.
+RW_INLINE uint64_t rw_time_walked(struct rw_scratch *scratch) {
+    uint64_t now = bpf_ktime_get_ns();
+    uint64_t stall =
+        rw_span(scratch->clocked_ns + RW_STEPS_BETWEEN_CLOCKS * RW_LONGEST_STEP_NS, now);
+    scratch->clocked_ns = now;
+    if (stall > scratch->longest_stall_ns)
+        scratch->longest_stall_ns = stall;
+    return now - scratch->began_ns - scratch->longest_stall_ns;
+}
+
 RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
     if (!scratch)
         return false;
@@ -23,8 +35,8 @@ RW_FUNCTION int rw_has_time(struct rw_scratch *scratch) {
         return false;
     uint64_t most =
         scratch->walk.cursor.runtime.met ? RW_LONGEST_WALK_NS : RW_LONGEST_NATIVE_WALK_NS;
-    scratch->is_overdue = scratch->walk.steps >= RW_STEPS_ALWAYS_ALLOWED &&
-                          bpf_ktime_get_ns() - scratch->began_ns > most;
+    scratch->is_overdue =
+        rw_time_walked(scratch) > most && scratch->walk.steps >= RW_STEPS_ALWAYS_ALLOWED;
     return !scratch->is_overdue;
 }
 
@@ -54,6 +66,8 @@ __attribute__((always_inline)) int rootward__allow_steps(int slot) {
         return 0;
     scratch->record.ending = ENDING_TOO_DEEP;
     scratch->next_clock = RW_STEPS_BETWEEN_CLOCKS;
+    scratch->clocked_ns = scratch->began_ns;
+    scratch->longest_stall_ns = 0;
     return STEP_LIMIT;
 }
 
