@@ -55,6 +55,9 @@
             return ending_;                                                                        \
     } while (0)
 
+// A product with this carries every bit of a number into the high ones.
+#define RW_GOLDEN_RATIO 0x9e3779b97f4a7c15
+
 #define RW_BIT(number) ((RegisterSet)1 << (number))
 #define RW_ALL_REGISTERS (RW_BIT(REGISTER_COUNT) - 1)
 

@@ -4,12 +4,16 @@
 
 #include "common.h"
 
-// Either may be any number. Without the first product, a small change in one could undo one in the
-// other, as with neighbouring names on neighbouring lines.
-RW_INLINE uint64_t rw_mix(uint64_t hash, uint64_t word) {
-    const uint64_t golden = 0x9e3779b97f4a7c15;
-    hash = (hash * golden ^ word) * golden;
+// `hash` must be mixed already, or be a constant.
+RW_INLINE uint64_t rw_extend_hash(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * RW_GOLDEN_RATIO;
     return hash ^ hash >> 32;
+}
+
+// Either may be any number. Without the product, a small change in one could undo one in the other,
+// as with neighbouring names on neighbouring lines.
+RW_INLINE uint64_t rw_mix(uint64_t hash, uint64_t word) {
+    return rw_extend_hash(hash * RW_GOLDEN_RATIO, word);
 }
 
 RW_INLINE Ending rw_append(Walk *walk, uint64_t frame) {
@@ -19,7 +23,7 @@ RW_INLINE Ending rw_append(Walk *walk, uint64_t frame) {
         return ENDING_TOO_DEEP;
     walk->frames[count] = frame;
     walk->cursor.frame_count = count + 1;
-    walk->hash = rw_mix(walk->hash, frame);
+    walk->hash = rw_extend_hash(walk->hash, frame);
     return ENDING_STEPPED;
 }
 

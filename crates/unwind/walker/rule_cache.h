@@ -12,7 +12,7 @@ RW_INLINE CachedRule *rw_rule_at(Walk *walk, uint64_t place) {
 
 // The two places where a frame may be, the newer first.
 RW_INLINE uint16_t *rw_index_pair(Walk *walk, uint64_t frame) {
-    return &walk->rule_index[2 * (frame * 0x9e3779b97f4a7c15 >> (64 - RULE_CACHE_BITS))];
+    return &walk->rule_index[2 * (frame * RW_GOLDEN_RATIO >> (64 - RULE_CACHE_BITS))];
 }
 
 // The place of a frame's rule, or else of some other. `callee` is the place to try after.
