@@ -43,6 +43,7 @@ int main(int count, char **words) {
     const char *error = dlerror();
     assert(error && strstr(error, "/absent.so"));
     assert(dlopen(words[1], RTLD_NOW));
+    assert(dlsym(RTLD_NEXT, "malloc") == dlsym(RTLD_DEFAULT, "malloc"));
     assert(dlsym(RTLD_NEXT, "free") == dlsym(RTLD_DEFAULT, "free"));
 
     void *allocator = dlopen("libjemalloc.so.2", RTLD_NOW);

@@ -125,13 +125,17 @@ impl Sources {
         if !run.get(..2).is_some_and(|it| it.iter().all(is_built_in)) {
             return natives.len();
         }
-        let names = Vec::from_iter(natives.iter().map(|it| self.name_of(it, context)));
-        let may_relay = |name: &Option<String>| name.as_ref().is_none_or(|it| self.is_plumbing(it));
-        let relay = names
-            .iter()
-            .position(|it| it.as_ref().is_some_and(may_relay));
-        let last = relay.or_else(|| names.iter().position(Option::is_some));
-        last.map_or(0, |it| it + 1)
+        let mut first_native = None;
+        for (count, frame) in (1..).zip(natives) {
+            let Some(name) = self.name_of(frame, context) else {
+                continue;
+            };
+            if name.is_none_or(|it| self.is_plumbing(&it)) {
+                return count;
+            }
+            first_native.get_or_insert(count);
+        }
+        first_native.unwrap_or(0)
     }
 
     fn is_plumbing(&self, name: &str) -> bool {

@@ -33,6 +33,10 @@ RW_INLINE uint64_t lua_c_frame(Walk *walk, uint64_t thread) {
     return rw_word_at(walk, thread + LUA_THREAD_C) & ~3ull;
 }
 
+RW_INLINE uint64_t lua_previous_c_frame(Walk *walk, uint64_t c_frame) {
+    return rw_stack_word(walk, c_frame + LUA_C_PREVIOUS) & ~3ull;
+}
+
 // The object that a value refers to, if it has this type. Else 0.
 RW_INLINE uint64_t lua_object(uint64_t value, uint64_t type) {
     return ~value >> LUA_TYPE_SHIFT == type ? value & ((1ull << LUA_TYPE_SHIFT) - 1) : 0;

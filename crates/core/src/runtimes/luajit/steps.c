@@ -148,7 +148,7 @@ RW_FUNCTION int rw_lua_pass_callback(Walk *walk, uint64_t sp) {
         base -= link & ~7ull;
     }
     lua_take_thread(walk, thread);
-    state->c_frame = linked == sp ? rw_stack_word(walk, sp + LUA_C_PREVIOUS) & ~3ull : linked;
+    state->c_frame = linked == sp ? lua_previous_c_frame(walk, sp) : linked;
     state->base = base;
     return true;
 }
@@ -156,7 +156,7 @@ RW_FUNCTION int rw_lua_pass_callback(Walk *walk, uint64_t sp) {
 RW_INLINE Ending lua_end_run(Walk *walk) {
     LuaState *state = lua_state(walk);
     uint64_t c_frame = state->c_frame;
-    state->c_frame = rw_stack_word(walk, c_frame + LUA_C_PREVIOUS) & ~3ull;
+    state->c_frame = lua_previous_c_frame(walk, c_frame);
     state->is_in_run = false;
     return rw_lua_return(walk, c_frame);
 }

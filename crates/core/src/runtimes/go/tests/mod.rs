@@ -97,12 +97,21 @@ fn a_thread_that_stays_blocked_in_c_has_its_goroutine() {
     assert_eq!(stacks.judge_chain(&chain).0.total(), 1, "{stacks}");
 }
 
-fn labels_are_read_from_a_stripped_program(go: &str) {
-    let (workdir, source) = (Workdir::with(&[]), script("go", "labelled.go"));
+const OTHER_VERSIONS: [&str; 2] = ["go1.23/bin/go", "go1.26/bin/go"];
+
+/// Returns the program's path.
+fn build(go: &str, workdir: &Workdir, flags: &str, name: &str) -> String {
+    let source = script("go", &format!("{name}.go"));
     workdir.run(&format!(
-        "GOCACHE=$PWD/cache CGO_ENABLED=0 {go} build -ldflags='-s -w' {source}"
+        "GOCACHE=$PWD/cache CGO_ENABLED=0 {go} build {flags} {source}"
     ));
-    let run = Run::of(&["record", "--", &workdir.path("labelled")]);
+    workdir.path(name)
+}
+
+fn labels_are_read_from_a_stripped_program(go: &str) {
+    let workdir = Workdir::with(&[]);
+    let labelled = build(go, &workdir, "-ldflags='-s -w'", "labelled");
+    let run = Run::of(&["record", "--", &labelled]);
     let said = run.stdout();
     assert_eq!(said.lines().count(), 2);
     for (function, id) in said.lines().filter_map(|it| it.split_once(' ')) {
@@ -124,17 +133,13 @@ fn labels_are_read() {
 
 #[test]
 fn so_are_those_of_other_versions() {
-    for go in ["go1.23/bin/go", "go1.26/bin/go"] {
+    for go in OTHER_VERSIONS {
         labels_are_read_from_a_stripped_program(&installed(go));
     }
 }
 
 fn build_and_record(go: &str, workdir: &Workdir, name: &str) -> Stacks {
-    let source = script("go", &format!("{name}.go"));
-    workdir.run(&format!(
-        "GOCACHE=$PWD/cache CGO_ENABLED=0 {go} build {source}"
-    ));
-    Run::of(&["record", "-F", "9999", "--", &workdir.path(name)]).stacks
+    Run::of(&["record", "-F", "9999", "--", &build(go, workdir, "", name)]).stacks
 }
 
 fn the_clock_and_a_recovery_have_their_callers(go: &str) {
@@ -163,7 +168,7 @@ fn debians_clock_and_recovery_have_their_callers() {
 
 #[test]
 fn so_have_those_of_other_versions() {
-    for go in ["go1.23/bin/go", "go1.26/bin/go"] {
+    for go in OTHER_VERSIONS {
         the_clock_and_a_recovery_have_their_callers(&installed(go));
     }
 }
