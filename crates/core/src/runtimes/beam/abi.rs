@@ -25,7 +25,7 @@ pub struct BeamQuestion {
     pub pc: u64,
     /// 1 if that is a return address.
     pub is_return: u64,
-    /// The address of the last atom before it, or 0 if that is far away, and the two words that end
+    /// The address of the last atom before it, or 0 if that is not found, and the two words that end
     /// there. Mostly those name its module and its function.
     pub atom: u64,
     pub names: [u64; 2],

@@ -9,7 +9,7 @@ use rootward_unwind::state::BLOCK_SIZE;
 use rustc_hash::FxHashSet;
 
 use super::abi::BeamQuestion;
-use super::frames::frame_sizes;
+use super::frames::{frame_sizes, stubs_start};
 use super::terms::is_atom;
 use crate::runtimes::memory::Memory;
 
@@ -44,6 +44,8 @@ struct Module {
 
 pub(super) struct Function {
     end: u64,
+    /// In a module's last function, where the code that all of them share starts.
+    stubs: Option<u64>,
     /// The atoms of its module and itself, and its arity.
     pub(super) names: [u64; 3],
     frame_sizes: Vec<(u64, u32)>,
@@ -91,7 +93,8 @@ impl Code {
             self.size += function.size();
             self.functions.insert(start, function.into());
         }
-        Some(self.functions.get(&start).cloned())
+        let is_own = |it: &&Arc<Function>| it.stubs.is_none_or(|stubs| address < stubs);
+        Some(self.functions.get(&start).filter(is_own).cloned())
     }
 
     /// A module, and the index of its function at an address.
@@ -179,8 +182,12 @@ impl Function {
             module.line_table,
         );
         let code = memory.bytes(start + INFO_SIZE, end.checked_sub(start + INFO_SIZE)?)?;
+        let is_last = index + 2 == module.starts.len();
         Some(Self {
             end,
+            stubs: is_last
+                .then(|| stubs_start(start + INFO_SIZE, &code))
+                .flatten(),
             names: memory.read(start + NAMES)?,
             frame_sizes: frame_sizes(start + INFO_SIZE, &code),
             lines: table

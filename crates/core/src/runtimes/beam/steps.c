@@ -11,8 +11,13 @@ enum { BEAM_HEAP_TOP = 80, BEAM_STACK_TOP = 88, BEAM_FIRST_BOUND = 96, BEAM_LAST
 
 #define BEAM_SIZE_REACH 8
 #define BEAM_WORDS_AT_ONCE 32
-// A function's header is looked for this many lines back.
+// One search for a function's header goes this many lines back. If it finds none, it gives the
+// place at which to go on, with this bit.
 #define BEAM_HEADER_LINES 64
+#define BEAM_UNFINISHED 1
+// A call of the emulator's shared code may end at any address, so its return address may seem to
+// have a tag. Such calls nest at most this many words deep, and are never under one of Erlang's.
+#define BEAM_SHARED_WORDS 8
 // The most bytes of a stack that are captured.
 #define BEAM_CAPTURED 32768
 
@@ -21,6 +26,8 @@ typedef struct {
     uint64_t slot, end, after_last;
     // Where the process's heap starts, which it shares with the stack.
     uint64_t heap;
+    // The stack's first word.
+    uint64_t top;
 } BeamState;
 
 #define beam_state(walk) rw_state_as(BeamState, walk)
@@ -69,13 +76,21 @@ RW_FUNCTION uint64_t rw_beam_atom_in_line(Walk *walk, uint64_t address) {
     return 0;
 }
 
-// The address of the function's name in the header before `pc`, or 0.
-RW_INLINE uint64_t beam_find_name(Walk *walk, uint64_t pc) {
-    uint64_t key = rw_mix(rw_mix(0, pc), walk->cursor.address_space) | FRAME_ITEM;
+// Looks for the last atom before `from`. If `goes_on`, it takes up an unfinished search, which ends
+// at the start of walk->mapping.
+RW_FUNCTION uint64_t rw_beam_search(Walk *walk, uint64_t from, uint32_t goes_on) {
+    if (!walk)
+        return 0;
+    uint64_t key = rw_mix(2 * from + goes_on, walk->cursor.address_space) | FRAME_ITEM;
+    uint64_t address = (from & -8ull) - 8, found = 0;
     Memo *memo = rw_memo(walk, key);
-    if (memo->key == key && (!memo->value || beam_is_atom(rw_guess(walk, memo->value, 0))))
+    if (memo->key == key && memo->value & BEAM_UNFINISHED) {
+        if (!goes_on)
+            return memo->value;
+        address = memo->value - BEAM_UNFINISHED;
+    } else if (memo->key == key && (!memo->value || beam_is_atom(rw_guess(walk, memo->value, 0)))) {
         return memo->value;
-    uint64_t address = (pc & -8ull) - 8, found = 0;
+    }
 #pragma GCC unroll 1
     for (int count = 0; count < BEAM_HEADER_LINES; count++) {
         if (found)
@@ -83,20 +98,36 @@ RW_INLINE uint64_t beam_find_name(Walk *walk, uint64_t pc) {
         found = rw_beam_atom_in_line(walk, address);
         address = (address & -(uint64_t)LINE_SIZE) - 8;
     }
-    *rw_memo(walk, key) = (Memo){key, found};
-    return found;
+    found = found ?: address + BEAM_UNFINISHED;
+    *memo = (Memo){key, goes_on && found < walk->mapping.start ? 0 : found};
+    return memo->value;
 }
 
-// A purged module's addresses are used again, so the key has the names that are there now.
-RW_FUNCTION Ending rw_beam_keep(Walk *walk, uint64_t pc, uint64_t is_return, uint64_t gap) {
+// The address of the function's name in the header before `pc`, or 0 if there is none. Far into a
+// large function, all the places in a block share a search, and each walk takes it further.
+RW_INLINE uint64_t beam_find_name(Walk *walk, uint64_t pc) {
+    uint64_t name = rw_beam_search(walk, pc, false), frame = 0;
+    if (rw_likely(!(name & BEAM_UNFINISHED)) || rw_place(walk, &frame, pc))
+        return name;
+    return rw_beam_search(walk, pc & -(uint64_t)BLOCK_SIZE, true);
+}
+
+// A purged module's addresses are used again, so the key has the names, the arity and the code that
+// are there now. Until the names are found, it is asked about in each walk.
+RW_FUNCTION Ending rw_beam_keep(Walk *walk, uint64_t pc, uint64_t is_return, uint64_t gap,
+                                uint64_t name) {
     if (!walk)
         return ENDING_RUNTIME_LOST;
-    uint64_t name = beam_find_name(walk, pc);
+    uint64_t key = rw_mix(walk->cursor.address_space, 2 * pc + is_return);
+    if (rw_unlikely(name & BEAM_UNFINISHED)) {
+        key = rw_mix(key, walk->room.walk_id);
+        name = 0;
+    }
     BeamQuestion *question = RW_VIEW(BeamQuestion, walk->room.bytes);
     *question =
         (BeamQuestion){pc, is_return, name, {rw_guess(walk, name, -8), rw_guess(walk, name, 0)}};
-    uint64_t key = rw_mix(rw_mix(walk->cursor.address_space, 2 * pc + is_return),
-                          question->names[0] << 32 | question->names[1]);
+    key = rw_mix(key, question->names[0] << 32 | question->names[1]);
+    key = rw_mix(rw_mix(key, rw_guess(walk, name, 8)), rw_guess(walk, pc, -8));
     key &= RW_ITEM_VALUE_MASK;
     rw_ask(walk, key, sizeof(*question));
     if (gap >= BEAM_GAP)
@@ -115,8 +146,9 @@ RW_FUNCTION uint64_t rw_beam_scan(Walk *walk) {
             break;
         uint64_t word = rw_word_at(walk, state->slot);
         state->slot += 8;
+        bool may_return = !(word & 3) || state->slot - state->top <= 8 * BEAM_SHARED_WORDS;
         // With frame pointers, the stack also has pointers to itself.
-        if (!(word & 3) && rw_may_be_address(word) && !(word >> 48) &&
+        if (may_return && rw_may_be_address(word) && !(word >> 48) &&
             word - state->heap > state->end - state->heap)
             return word;
     }
@@ -126,10 +158,12 @@ RW_FUNCTION uint64_t rw_beam_scan(Walk *walk) {
 RW_INLINE Ending beam_next_frame(Walk *walk) {
     BeamState *state = beam_state(walk);
     uint64_t pc = rw_beam_scan(walk), code = pc ? rw_guess(walk, pc - 8, 0) : 0, frame = 0;
-    if (rw_ends_with_call(code)) {
-        RW_TRY(rw_beam_keep(walk, pc, true, (state->slot - state->after_last) / 8 - 1));
+    bool may_be_term = pc & 3;
+    if (rw_ends_with_call(code) && !(may_be_term && rw_place(walk, &frame, pc))) {
+        uint64_t name = beam_find_name(walk, pc);
+        RW_TRY(rw_beam_keep(walk, pc, true, (state->slot - state->after_last) / 8 - 1, name));
         state->after_last = state->slot;
-    } else if (pc && !code && !rw_place(walk, &frame, pc)) {
+    } else if (pc && !may_be_term && !code && !rw_place(walk, &frame, pc)) {
         // It is code, but cannot be read.
         rw_word_at(walk, pc - 8);
     }
@@ -144,7 +178,7 @@ RW_INLINE Ending beam_begin(Walk *walk) {
         uint64_t process = rw_register_or_zero(walk, beam_layout(walk)->dirty_register);
         if (!rw_beam_take_process(walk, process))
             return ENDING_RUNTIME_LOST;
-        state->after_last = state->slot;
+        state->top = state->after_last = state->slot;
         return rw_keep(walk, walk->cursor.runtime.frame);
     }
     uint64_t process = 0;
@@ -156,8 +190,9 @@ RW_INLINE Ending beam_begin(Walk *walk) {
     uint64_t sp = beam_stack_pointer(walk, state->heap, state->end);
     if (sp - state->heap <= state->end - state->heap)
         state->slot = sp;
-    state->after_last = state->slot;
-    return rw_beam_keep(walk, walk->cursor.registers[REGISTER_PC], !rw_is_leaf(walk), 0);
+    state->top = state->after_last = state->slot;
+    uint64_t pc = walk->cursor.registers[REGISTER_PC], name = beam_find_name(walk, pc);
+    return rw_beam_keep(walk, pc, !rw_is_leaf(walk), 0, name);
 }
 
 // Which stack pointer counts is not known here, so this takes all that the heap leaves free.

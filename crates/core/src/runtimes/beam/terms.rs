@@ -10,6 +10,8 @@ const SEGMENT_BITS: u64 = 10;
 const TAG_MASK: u64 = 3;
 const LIST: u64 = 1;
 const BOXED: u64 = 2;
+const SMALL: u64 = 15;
+const NIL: u64 = 0x3b;
 const LONGEST_STRING: usize = 1024;
 
 pub(super) struct Terms<'a> {
@@ -32,15 +34,16 @@ impl Terms<'_> {
         self.text(index, is_binary)
     }
 
-    /// A list of characters.
+    /// A list of characters, or `None` if its memory now holds anything else.
     pub(super) fn string(&self, mut term: u64) -> Option<String> {
         let mut text = String::new();
         while term & TAG_MASK == LIST && text.len() < LONGEST_STRING {
             let [head, tail] = self.memory.read::<[u64; 2]>(term - LIST)?;
-            text.push(char::from_u32((head >> 4) as u32)?);
+            let number = (head & SMALL == SMALL).then_some(head >> 4)?;
+            text.push(char::from_u32(number.try_into().ok()?)?);
             term = tail;
         }
-        Some(text)
+        (term == NIL || term & TAG_MASK == LIST).then_some(text)
     }
 
     /// From OTP 28 on, an atom's text is a binary.

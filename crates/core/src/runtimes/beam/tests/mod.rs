@@ -5,6 +5,7 @@ use crate::harness::{Interpreter, Run, Stacks, program, script, with_interpreter
 with_interpreters!("/usr/bin/erl", ["erlang27/bin/erl", "erlang29/bin/erl"];
     chains_are_exact_through_nifs_and_dirty_schedulers,
     a_module_that_takes_a_purged_ones_place_has_its_own_names,
+    a_function_that_calls_shared_code_is_kept,
     a_leaf_never_has_the_line_of_another_clause,
     the_compiler_is_whole_and_named
 );
@@ -46,7 +47,14 @@ fn chains_are_exact_with_frame_pointers() {
 }
 
 fn a_module_that_takes_a_purged_ones_place_has_its_own_names(erl: &Interpreter) {
-    let stacks = record(erl, "record", "-run chains reload").stacks;
+    // With 600 calls, most of the function lies beyond one search for its header.
+    for calls in [0, 600] {
+        assert_own_names(&record(erl, "record", &format!("-run chains reload {calls}")).stacks);
+    }
+}
+
+#[track_caller]
+fn assert_own_names(stacks: &Stacks) {
     for (name, other) in [("red", "tan"), ("tan", "red")] {
         let under = stacks.in_order(&[&format!("chains:under_{name}"), "plugin:run"]);
         let named = under.under(&format!("plugin:{name}/1"));
@@ -55,10 +63,19 @@ fn a_module_that_takes_a_purged_ones_place_has_its_own_names(erl: &Interpreter) 
     }
 }
 
+fn a_function_that_calls_shared_code_is_kept(erl: &Interpreter) {
+    let stacks = record(erl, "record", "-run chains shared").stacks;
+    let dividing = stacks.under("chains:divide/4");
+    let counts = ["by0/2", "by1/3", "by2/4", "by3/5"]
+        .map(|it| dividing.under(&format!("chains:{it}")).total());
+    let kept = counts.iter().sum::<u64>() as f64 / dividing.total() as f64;
+    assert!(counts.iter().all(|&it| it > 20) && kept > 0.9, "{dividing}");
+}
+
 fn a_leaf_never_has_the_line_of_another_clause(erl: &Interpreter) {
     let stacks = record(erl, "record", "-run chains match").stacks;
     let last = stacks.in_order(&["chains:last/2"]);
-    let in_first_clause = last.in_order(&["chains:last/2 (chains.erl:89)"]);
+    let in_first_clause = last.in_order(&["chains:last/2 (chains.erl:91)"]);
     assert!(
         last.total() > 50 && last.share(&in_first_clause) < 0.02,
         "{last}"

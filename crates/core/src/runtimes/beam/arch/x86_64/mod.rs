@@ -68,4 +68,15 @@ mod tests {
         let sizes = [(0, 0), (6, 2), (11, 0), (15, 1), (19, 0)];
         assert_eq!(crate::runtimes::beam::frames::frame_sizes(0, code), sizes);
     }
+
+    #[test]
+    fn what_a_function_first_jumps_over_is_not_code() {
+        // jmp 8; a byte of flags; call; 8: sub rsp, 8; add rsp, 8; ret
+        for low in 0..=255 {
+            let opening = [0xeb, 6, 0, 0xe8, low, 0xfd, 0xff, 0xff];
+            let code = [&opening[..], b"\x48\x83\xec\x08\x48\x83\xc4\x08\xc3"].concat();
+            let sizes = [(8, 0), (12, 1), (16, 0)];
+            assert_eq!(crate::runtimes::beam::frames::frame_sizes(0, &code), sizes);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 %% Runs known chains of calls, after printing each as the emulator itself sees it. The arguments are
 %% how many seconds it runs for, and the path of its NIFs without `.so`.
 -module(chains).
--export([main/1, reload/0, match/0]).
+-export([main/1, reload/1, match/0, shared/0, same/1]).
 
 main([Seconds, Library]) ->
     ok = erlang:load_nif(Library, 0),
@@ -58,15 +58,17 @@ tell(true) ->
      || Leaf <- ["spin/2", "tell/1", "spin_in_c/0", "spin_dirty/0"]],
     ok.
 
-%% Has two modules of the same shape take each other's place.
-reload() ->
-    [Red, Tan] = [compiled(Name) || Name <- ["red", "tan"]],
+%% Has two modules of the same shape take each other's place. Their loops make so many calls.
+reload([Calls]) ->
+    [Red, Tan] = [compiled(Name, list_to_integer(Calls)) || Name <- ["red", "tan"]],
     [begin under_red(Red), under_tan(Tan) end || _ <- [1, 2, 3]],
     halt().
 
-compiled(Name) ->
-    Texts = ["-module(plugin).", "-export([run/0]).", "run() -> " ++ Name ++ "(50000000) + 1.",
-             Name ++ "(0) -> 0; " ++ Name ++ "(N) -> " ++ Name ++ "(N - 1)."],
+compiled(Name, Calls) ->
+    Rounds = integer_to_list(50000000 div (Calls + 1)),
+    Body = lists:append(lists:duplicate(Calls, "chains:same(N), ")),
+    Texts = ["-module(plugin).", "-export([run/0]).", "run() -> " ++ Name ++ "(" ++ Rounds ++ ") + 1.",
+             Name ++ "(0) -> 0; " ++ Name ++ "(N) -> " ++ Body ++ Name ++ "(N - 1)."],
     Forms = [element(2, erl_parse:parse_form(element(2, erl_scan:string(T)))) || T <- Texts],
     element(3, compile:forms(Forms, [no_type_opt])).
 
@@ -88,3 +90,24 @@ match() ->
 
 last([], Last) -> Last * 3;
 last([Head | Rest], _) -> last(Rest, Head).
+
+same(Term) -> Term.
+
+%% A division of big numbers is a call of the emulator's shared code. The guards move that call, so
+%% its return address has each alignment.
+shared() ->
+    [divide(Way, chains:same(1 bsl 7000), chains:same(3 bsl 3000), 15000) || Way <- [0, 1, 2, 3]],
+    halt().
+
+divide(_, _, _, 0) -> ok;
+divide(Way, A, B, Rounds) -> chains:same(choose(Way, A, B, Way)), divide(Way, A, B, Rounds - 1).
+
+choose(0, A, B, _) -> by0(A, B);
+choose(1, A, B, C) -> by1(A, B, chains:same(C));
+choose(2, A, B, C) -> by2(A, B, chains:same(C), chains:same(C));
+choose(3, A, B, C) -> by3(A, B, chains:same(C), chains:same(C), chains:same(C)).
+
+by0(A, B) -> A div B.
+by1(A, B, C) when C =/= [] -> A div B.
+by2(A, B, C, D) when C =/= [], D =/= [] -> A div B.
+by3(A, B, C, D, E) when C =/= [], D =/= [], E =/= [] -> A div B.
