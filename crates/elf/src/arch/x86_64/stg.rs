@@ -39,6 +39,21 @@ impl StgInstruction for Instruction {
         }
     }
 
+    fn stored_constant(path: &[Node<Self>]) -> Option<(i64, u64)> {
+        let mut back = path.iter().rev().map(|node| &node.instruction);
+        let store = back.next().filter(|it| {
+            (it.mnemonic(), it.op0_register()) == (Mnemonic::Mov, Register::None)
+                && (it.memory_base(), it.memory_index()) == (Register::RBP, Register::None)
+        })?;
+        let constant = store.try_immediate(1).ok().or_else(|| {
+            let load = back
+                .next()
+                .filter(|it| it.op0_register() == store.op1_register());
+            Some(address_taken(load?)?.0)
+        })?;
+        Some((store.memory_displacement64() as i64, constant))
+    }
+
     fn is_far_jump(&self) -> bool {
         self.is_jmp_near()
     }

@@ -47,6 +47,10 @@ pub(crate) trait StgInstruction: Instruction {
     /// How many bytes it adds to the Haskell stack pointer, if that is a constant.
     fn rise(&self) -> Option<i64>;
 
+    /// The constant that the last of these nodes stores on the Haskell stack, after how many bytes
+    /// above the stack pointer that is.
+    fn stored_constant(path: &[Node<Self>]) -> Option<(i64, u64)>;
+
     /// Whether it is a jump in the form that reaches other procedures.
     fn is_far_jump(&self) -> bool;
 

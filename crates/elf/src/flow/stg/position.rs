@@ -8,7 +8,7 @@ use super::{InfoTable, Position, Procedure, Reader, StgInstruction};
 use crate::ElfAddress;
 use crate::flow::decode::Cursor;
 use crate::flow::image::Image;
-use crate::flow::{Flow, JumpTable};
+use crate::flow::{Flow, JumpTable, Node};
 
 /// The most instructions and jump table entries that are read for one address.
 const BUDGET: usize = 50_000;
@@ -24,6 +24,8 @@ struct Lead {
     table_index: u64,
     address: u64,
     own_bytes: Option<i64>,
+    /// The entry or return point that led here.
+    root: u64,
 }
 
 struct Trace<'a, 'b> {
@@ -34,6 +36,8 @@ struct Trace<'a, 'b> {
     reached: BTreeMap<u64, u64>,
     spent: usize,
     is_runtime: bool,
+    /// The root of the lead that is being followed.
+    root: u64,
 }
 
 /// The reader of one architecture's code.
@@ -67,22 +71,24 @@ impl<I: StgInstruction> Reader for Stg<I> {
             reached: BTreeMap::new(),
             spent: 0,
             is_runtime,
+            root: 0,
         };
         for &(address, table) in roots {
-            let own_bytes = match table {
-                InfoTable::Return { words, .. } => words.map(|words| words as i64 * 8),
-                _ => Some(0),
-            };
-            trace.add(0, address, own_bytes);
+            trace.add_root(address, frame_bytes(table));
         }
+        let at_goal = |path: &[Node<I>], own_bytes| {
+            let node = path.last()?;
+            (node.start().0..node.end().0)
+                .contains(&goal)
+                .then_some(own_bytes)
+        };
         for _ in 0..BARE_LIMIT {
-            while let Some(lead) = trace.leads.pop_first() {
-                if let Some(own_bytes) = trace.follow::<I>(&lead, goal) {
-                    return Some(Position {
-                        procedure,
-                        own_words: own_bytes.map(|bytes| bytes / 8),
-                    });
-                }
+            if let Some(own_bytes) = trace.find(at_goal) {
+                let results = trace.result_bytes::<I>(roots).unwrap_or(0);
+                return Some(Position {
+                    procedure,
+                    own_words: own_bytes.map(|bytes| bytes.saturating_add(results) / 8),
+                });
             }
             // No info table led to the goal, so it is in a procedure without one, such as
             // `stg_ap_p_fast`.
@@ -93,34 +99,87 @@ impl<I: StgInstruction> Reader for Stg<I> {
                 table: None,
             };
             trace.span.start = entry;
-            trace.add(0, entry, Some(0));
+            trace.add_root(entry, Some(0));
         }
         None
     }
 }
 
+/// How many bytes of stack the code after an info table starts with, by that table.
+fn frame_bytes(table: InfoTable) -> Option<i64> {
+    match table {
+        InfoTable::Return { words, .. } => words.map(|words| words as i64 * 8),
+        _ => Some(0),
+    }
+}
+
 impl Trace<'_, '_> {
+    fn add_root(&mut self, address: u64, own_bytes: Option<i64>) {
+        self.root = address;
+        self.add(0, address, own_bytes);
+    }
+
+    /// How many bytes of results come on the stack to the return point that was last followed. They
+    /// lie below its frame, and no table has them. They show when the code makes its next frame, or
+    /// else when it leaves and pops more than its table gave it.
+    fn result_bytes<I: StgInstruction>(&mut self, roots: &[(u64, InfoTable)]) -> Option<i64> {
+        let frame_of = |address| {
+            let root = roots.iter().find(|it| it.0 == address && it.1.is_return());
+            frame_bytes(root?.1)
+        };
+        let frame = frame_of(self.root).filter(|_| !self.is_runtime)?;
+        (self.leads, self.reached) = Default::default();
+        self.add_root(self.root, Some(frame));
+        let results = self.find(|path: &[Node<I>], own_bytes| {
+            let own_bytes = own_bytes?;
+            let next_frame = I::stored_constant(path)
+                .and_then(|(offset, address)| offset.checked_add(frame_of(address)?));
+            let has_left = own_bytes <= 0 && !path.last()?.falls_through();
+            next_frame.or(has_left.then_some(0))?.checked_sub(own_bytes)
+        });
+        results.filter(|&it| it > 0)
+    }
+
+    /// Follows the leads until `test` gives something. It gets the straight-line code that ends with
+    /// each instruction, and how many bytes of stack the procedure owns there, which may be unknown.
+    fn find<I: StgInstruction, T>(
+        &mut self,
+        test: impl Fn(&[Node<I>], Option<i64>) -> Option<T>,
+    ) -> Option<T> {
+        loop {
+            let lead = self.leads.pop_first()?;
+            self.root = lead.root;
+            if let Some(found) = self.follow(&lead, &test) {
+                return Some(found);
+            }
+        }
+    }
+
     fn add(&mut self, table_index: u64, address: u64, own_bytes: Option<i64>) {
         if self.span.contains(&address) {
             self.leads.insert(Lead {
                 table_index,
                 address,
                 own_bytes,
+                root: self.root,
             });
         }
     }
 
-    /// Follows straight-line code from a lead. If it reaches `goal`, returns how many bytes of
-    /// stack the procedure owns there, which may be unknown.
-    fn follow<I: StgInstruction>(&mut self, lead: &Lead, goal: u64) -> Option<Option<i64>> {
+    fn follow<I: StgInstruction, T>(
+        &mut self,
+        lead: &Lead,
+        test: impl Fn(&[Node<I>], Option<i64>) -> Option<T>,
+    ) -> Option<T> {
         let (mut cursor, mut own_bytes) = (Cursor::at(lead.address), lead.own_bytes);
         let mut path = Vec::new();
         while !self.reached.contains_key(&cursor.address) && self.spent < BUDGET {
             self.spent += 1;
-            let node = cursor.next::<I>(self.image)?;
-            if (node.start().0..node.end().0).contains(&goal) {
-                return Some(own_bytes);
+            path.push(cursor.next::<I>(self.image)?);
+            if let Some(found) = test(&path, own_bytes) {
+                return Some(found);
             }
+            let (node, before) = path.split_last()?;
             self.reached.insert(node.start().0, node.end().0);
             let instruction = &node.instruction;
             own_bytes = own_bytes.and_then(|bytes| bytes.checked_sub(instruction.rise()?));
@@ -133,15 +192,14 @@ impl Trace<'_, '_> {
                     self.add(0, target.0, own_bytes);
                 }
             } else if node.flow == Flow::IndirectJump
-                && let Some(table) = instruction.cases(&path)
+                && let Some(table) = instruction.cases(before)
             {
                 self.add_cases(
                     table,
-                    I::checked_count(&path).filter(|_| table.width < 4),
+                    I::checked_count(before).filter(|_| table.width < 4),
                     own_bytes,
                 );
             }
-            path.push(node);
             if !node.falls_through() || !self.span.contains(&node.end().0) {
                 break;
             }
