@@ -177,6 +177,12 @@ impl FileNames {
         self.dwarf.as_mut()?.frames(address).pop()
     }
 
+    /// The source file whose compilation made the code at `offset`, as DWARF has it.
+    pub fn unit_name(&mut self, offset: FileOffset) -> Option<String> {
+        let address = self.address_of(offset)?;
+        self.dwarf.as_mut()?.unit_name(address)
+    }
+
     /// What is known of how the function that starts at `offset` is called.
     pub fn signature(&mut self, offset: FileOffset) -> Option<Signature> {
         let address = self.address_of(offset)?;

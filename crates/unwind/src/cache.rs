@@ -16,7 +16,7 @@ use zerocopy::IntoBytes;
 use crate::{Cfi, Table};
 
 /// Raise this whenever the same file would give another table.
-const VERSION: u32 = 5;
+const VERSION: u32 = 6;
 const SUFFIX: &str = ".table";
 const TOTAL_SIZE_LIMIT: u64 = 256 << 20;
 const ENTRY_COUNT_LIMIT: usize = 2048;

@@ -140,6 +140,12 @@ impl Dwarf {
         }
     }
 
+    /// The source file of the unit that has code at `address`.
+    pub fn unit_name(&mut self, address: u64) -> Option<String> {
+        let name = self.code_unit(self.unit_at.get(address)?).0.root.name?;
+        self.string(name)
+    }
+
     /// Whether a call of the function of this name was inlined. The search starts in the unit that
     /// has code at `near`, and does not reach all of a large file.
     pub fn inlines(&mut self, name: &str, near: Option<u64>) -> bool {

@@ -15,6 +15,7 @@ use super::{Error, Slice, slice};
 #[derive(Clone, Copy, Default)]
 pub(super) struct Root {
     pub line_program: Option<u64>,
+    pub name: Option<Place>,
     pub directory: Option<Place>,
     pub split_id: Option<u64>,
     pub split_path: Option<Place>,
@@ -107,11 +108,12 @@ impl<'a> Unit<'a> {
             return Ok(());
         };
         self.image.spend(abbreviation.attributes().len() as u64)?;
-        let (mut directory, mut split_path) = (None, None);
+        let (mut name, mut directory, mut split_path) = (None, None, None);
         for &spec in abbreviation.attributes() {
             let attribute = self.entries.read_attribute(spec)?;
             self.extent.note(&attribute);
             match (attribute.name(), attribute.value()) {
+                (gimli::DW_AT_name, value) => name = Some(value),
                 (gimli::DW_AT_comp_dir, value) => directory = Some(value),
                 (gimli::DW_AT_dwo_name | gimli::DW_AT_GNU_dwo_name, v) => split_path = Some(v),
                 (gimli::DW_AT_GNU_ranges_base, Value::DebugRngListsBase(base)) => {
@@ -127,6 +129,7 @@ impl<'a> Unit<'a> {
             }
         }
         // These may be indexes into tables, whose base attributes can come later in the entry.
+        self.root.name = name.and_then(|value| self.string(value));
         self.root.directory = directory.and_then(|value| self.string(value));
         self.root.split_path = split_path.and_then(|value| self.string(value));
         self.root.low_pc = (self.extent.low.and_then(|low| self.address(low))).unwrap_or(0);

@@ -125,8 +125,22 @@ impl FrameSection {
         // Linkers leave the FDEs of discarded functions at address 0.
         let fde = self
             .fde(entry as usize)
-            .filter(|fde| fde.initial_address() != 0)?;
+            .filter(|fde| fde.initial_address() != 0 && !self.is_for_haskell(fde))?;
         code.span(fde.initial_address(), fde.len(), origin)
+    }
+
+    /// Whether it describes Haskell's stack, as GHC's `-g` does. The machine's stack pointer then
+    /// keeps its value, and another register is given the CFA.
+    fn is_for_haskell(&self, fde: &FrameDescriptionEntry<Bytes<'_>>) -> bool {
+        use CallFrameInstruction::{SameValue, ValOffset};
+        let (section, bases) = (self.instructions(), self.bases());
+        let has = |is_it: fn(CallFrameInstruction<usize>) -> bool| {
+            let steps = fde.cie().instructions(&section, &bases);
+            steps.map_while(Result::ok).any(is_it)
+        };
+        self.address.is_none()
+            && has(|it| matches!(it, ValOffset { .. }))
+            && has(|it| matches!(it, SameValue { .. }))
     }
 
     /// The entries in which these bytes occur, found without parsing any.

@@ -91,14 +91,18 @@ impl Bindings {
         let entry = start?.entry;
         let has_symbol =
             file.symbol_after(FileOffset(entry.0.saturating_sub(1))) != file.symbol_after(entry);
-        if has_symbol && !frame.name.is_empty() && !is_label(&frame.name) {
+        if has_symbol
+            && !frame.name.is_empty()
+            && !frame.name.ends_with("_info")
+            && !is_label(&frame.name)
+        {
             return Some(frame);
         }
         let described = file.described(entry).unwrap_or_default();
+        let name = name_local(file, start?, origin, &described)?;
         if frame.line == 0 {
             (frame.file, frame.line) = (described.file, described.line);
         }
-        let name = name_local(file, start?, origin, &described.name)?;
         Some(Frame {
             system_name: name.clone(),
             name,
@@ -111,10 +115,10 @@ impl Bindings {
 /// the next symbol gives their module. It is also the guess at the binding, if neither an
 /// info-table map nor DWARF names one.
 fn name_local(
-    file: &FileNames,
+    file: &mut FileNames,
     start: Start,
     origin: Option<Origin>,
-    described: &str,
+    described: &Frame,
 ) -> Option<String> {
     let suffix = start.suffix();
     if let Some(origin) = origin.as_ref().filter(|origin| !origin.binding.is_empty()) {
@@ -127,18 +131,35 @@ fn name_local(
         let table = table.strip_suffix("_info").unwrap_or(&table);
         return Some(format!("{module}.{{{sort} {table}}}"));
     };
-    Some(match described.is_empty() || is_label(described) {
-        true => format!("{module}.{{{sort} near {name}}}"),
-        false => format!("{module}.{described}{suffix}"),
-    })
+    if described.name.is_empty() || is_label(&described.name) {
+        return Some(format!("{module}.{{{sort} near {name}}}"));
+    }
+    let unit = file.unit_name(start.entry);
+    let inlined = unit.and_then(|unit| module_inlined(&described.file, &unit));
+    let module = inlined.unwrap_or(module);
+    Some(format!("{module}.{}{suffix}", described.name))
 }
 
-/// Whether DWARF's name is one that the code generator made up, such as `c3mn` or `s3kX_info`.
+/// The module of a source file, by its path, unless it is the one that was being compiled.
+fn module_inlined(source: &str, unit: &str) -> Option<String> {
+    let source = Path::new(source).with_extension("");
+    (source.file_name()? != Path::new(unit).file_stem()?).then_some(())?;
+    let parts = source.iter().rev().map_while(|it| it.to_str());
+    let mut parts = Vec::from_iter(parts.take_while(|it| it.starts_with(char::is_uppercase)));
+    parts.reverse();
+    (!parts.is_empty()).then(|| parts.join("."))
+}
+
+/// Whether a name is one that the code generator made up, such as `c3mn` or `sat_s3kX_info`.
 fn is_label(name: &str) -> bool {
-    let unique = name.strip_prefix(['c', 's', 'r']).unwrap_or_default();
-    let is_unique = (3..=5).contains(&unique.len())
+    let unique = match name.strip_suffix("_info") {
+        Some(stem) if stem.starts_with(char::is_uppercase) => return true,
+        Some(stem) => stem.rsplit('_').next().and_then(|it| it.get(1..)),
+        None => name.strip_prefix('c'),
+    };
+    let unique = unique.unwrap_or_default();
+    (3..=5).contains(&unique.len())
         && unique.bytes().all(|byte| byte.is_ascii_alphanumeric())
         && (unique.starts_with(|c: char| c.is_ascii_digit()) || unique.len() == 3)
-        && !unique.bytes().all(|byte| byte.is_ascii_lowercase());
-    is_unique || name.ends_with("_info")
+        && !unique.bytes().all(|byte| byte.is_ascii_lowercase())
 }

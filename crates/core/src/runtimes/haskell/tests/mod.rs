@@ -70,6 +70,24 @@ fn no_level_is_doubled_or_stale_while_frames_are_pushed_and_popped() {
 }
 
 #[test]
+fn results_on_the_stack_double_no_frame() {
+    let stacks = Run::of(&["record", "--", &program("hs-wide")]).stacks;
+    for function in ["Wide.returns", "Wide.callsOn"] {
+        let under = stacks.with(function);
+        let doubled = under.filter(|it| it.iter().filter(|it| *it == function).count() > 1);
+        assert!(under.total() > 20 && doubled.total() == 0, "{stacks}");
+    }
+}
+
+#[test]
+fn a_build_with_dwarf_is_whole_and_has_its_bindings() {
+    let stacks = Run::of(&["record", "--", &program("hs-described")]).stacks;
+    stacks.assert_whole(0.98);
+    let callers = "Main.runA;Main.sum2;Main.get_info;Inlined.sumOf";
+    stacks.assert_chain(&format!("{MAIN};...;{callers};...;Inlined.square"));
+}
+
+#[test]
 fn the_runtime_s_code_takes_no_frame_from_its_caller() {
     for build in builds("hs-chain") {
         let probe = format!("uprobe:{build}:stg_gc_noregs");
