@@ -85,7 +85,18 @@ uint64_t rw_register_or_zero(Walk *walk, uint64_t number);
 #ifndef __bpf__
 // Its value where the walk began in user space, or 0.
 uint64_t rw_host_first_register(Walk *walk, uint32_t number);
+bool rw_host_was_there(Walk *walk, uint64_t address, uint64_t hash);
 #endif
+
+// Whether what the step has read at an address that may be used again, given by its hash, was there
+// when the thread stopped. For steps that read late, it was only if an earlier walk saw it too.
+RW_INLINE bool rw_was_there(Walk *walk, uint64_t address, uint64_t hash) {
+#ifdef __bpf__
+    return true;
+#else
+    return rw_host_was_there(walk, address, hash);
+#endif
+}
 
 // Hashes the first 512 of these bytes and the last 8, through rw_guess.
 RW_INLINE uint64_t rw_guess_hash(Walk *walk, uint64_t address, uint64_t size) {
@@ -180,7 +191,7 @@ RW_INLINE Ending rw_place(Walk *walk, uint64_t *into, uint64_t address) {
 
 // The entry for a key, such as a frame. The caller checks whether it has that key.
 RW_INLINE Memo *rw_memo(Walk *walk, uint64_t key) {
-    return &walk->room.memos[key * 0x9e3779b97f4a7c15 >> (64 - MEMO_BITS)];
+    return &walk->room.memos[key * RW_GOLDEN_RATIO >> (64 - MEMO_BITS)];
 }
 
 // The runtime's NOTE_WORDS words about the current thread. They may be stale, so check them.

@@ -43,6 +43,7 @@ mod memory;
 mod noise;
 mod programs;
 mod set;
+mod sightings;
 mod sources;
 mod symbols;
 mod thread_names;

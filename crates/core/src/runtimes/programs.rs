@@ -10,6 +10,7 @@ use rootward_kernel::abi::{QuestionRecord, UserRecord};
 use rootward_unwind::state::{CLAIMANT_LIMIT, Descriptor};
 use rustc_hash::FxHashMap;
 
+use super::sightings::Sightings;
 use super::{CodeNames, RuntimeProcess, RuntimeSet};
 use crate::modules::{Catalog, is_shared_memory};
 use crate::process::{AddressSpace, Backing, LINGER_NS, Lifetime, Moment, Watcher, address_of};
@@ -52,6 +53,7 @@ pub(crate) struct Program {
     searched_ns: Mutex<u64>,
     /// The address space under which its claims were last given out, or 0.
     address_space: AtomicU64,
+    sightings: Mutex<Sightings>,
 }
 
 impl Program {
@@ -68,6 +70,12 @@ impl Program {
         self.parts()
             .iter()
             .all(|(_, part)| part.has_kept_since(time_ns))
+    }
+
+    /// Whether what is now at an address, given by its hash, is known to have been there at a time.
+    pub(crate) fn was_there(&self, address: u64, hash: u64, time_ns: u64) -> bool {
+        let since_ns = lock(&self.sightings).note(address, hash, monotonic_ns());
+        since_ns.is_some_and(|it| it <= time_ns)
     }
 
     fn parts(&self) -> Vec<(u32, Arc<dyn RuntimeProcess>)> {
@@ -269,6 +277,7 @@ impl Programs {
                 mapped_ns: 0.into(),
                 searched_ns: 0.into(),
                 address_space: 0.into(),
+                sightings: Mutex::default(),
             });
             let mut by_pid = lock(&self.by_pid);
             let programs = by_pid.entry(moment.pid).or_default();

@@ -1,6 +1,6 @@
 //! The parts of the C library whose CFI misleads: trampolines, which are returned to but never
 //! called, the context switch between fibers, and assembly whose CFI omits its pushes. They are
-//! recognized by their machine code, so stripped files work too.
+//! recognized by their machine code, so stripped files work too. .NET has such a trampoline too.
 
 use std::ops::Range;
 
@@ -30,14 +30,17 @@ pub(crate) struct Signatures {
     pub misleading_entry: fn(code: &[u8]) -> Parts,
 }
 
-/// Whether the file is glibc, or runs without a dynamic loader and so has any C library linked in.
+/// Whether the file is glibc or .NET's, or runs without a dynamic loader and so has any C library linked in.
 pub(super) fn may_be_in(file: &ElfFile) -> bool {
     let is_interpreted = file.segments().iter().any(|s| s.kind == PT_INTERP);
-    let is_glibc = || {
-        let is_versioned = file.section(".gnu.version_d").is_some();
-        is_versioned && memmem::find(&file.dynamic_names(), b"gnu_get_libc_release\0").is_some()
+    let names = file.section(".gnu.version_d").map(|_| file.dynamic_names());
+    let has = |name: &[u8]| {
+        names
+            .as_ref()
+            .is_some_and(|it| memmem::find(it, name).is_some())
     };
-    file.entry().0 != 0 && (!is_interpreted || is_glibc())
+    let is_run = file.entry().0 != 0;
+    is_run && (!is_interpreted || has(b"gnu_get_libc_release\0")) || has(b"g_dacTable\0")
 }
 
 /// Finds the misleading parts among `functions`, which are in order of offset.

@@ -175,7 +175,9 @@ impl Cfi {
         let origin = self.span_at(offset).map(|it| it.origin);
         matches!(
             origin,
-            Some(Origin::Fixed(Fixed::BeforeRoot | Fixed::BeforeSignal))
+            Some(Origin::Fixed(
+                Fixed::BeforeRoot | Fixed::BeforeSignal | Fixed::BeforeDeadEnd
+            ))
         )
     }
 

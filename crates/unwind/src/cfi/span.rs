@@ -43,6 +43,7 @@ pub(crate) enum Fixed {
     BeforeSignal,
     /// Neither the stack pointer nor the frame pointer leads to the caller.
     DeadEnd,
+    BeforeDeadEnd,
     /// The CFI omits the code's stack changes, so its rules are derived from the machine code.
     Unstated,
     /// The state is that of a function's first instruction.
@@ -77,6 +78,10 @@ impl Fixed {
             Self::DeadEnd => Rule {
                 saved: [SAVED_LOST; SAVED_COUNT],
                 ..Rule::of_kind(RULE_DECLINED)
+            },
+            Self::BeforeDeadEnd => Rule {
+                flags: RULE_IS_PLANTED,
+                ..Self::DeadEnd.rule()
             },
         }
     }

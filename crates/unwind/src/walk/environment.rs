@@ -304,3 +304,9 @@ unsafe extern "C" fn rw_host_first_register(walk: *mut Walk, number: u32) -> u64
     let registers = &unsafe { parts(walk) }.0.first_registers;
     registers.get(number as usize).copied().unwrap_or(0)
 }
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rw_host_was_there(walk: *mut Walk, address: u64, hash: u64) -> bool {
+    // SAFETY: the C passes its running walk.
+    unsafe { parts(walk) }.0.process.was_there(address, hash)
+}

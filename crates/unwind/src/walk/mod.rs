@@ -29,6 +29,12 @@ pub trait Process {
         self.read(address, into)
     }
 
+    /// Whether what was just read late at an address, given by its hash, was there when the thread
+    /// stopped.
+    fn was_there(&self, _address: u64, _hash: u64) -> bool {
+        true
+    }
+
     /// Where perf's copy of the stack ends, if the walk has one. It lacks the red zone, and can end
     /// anywhere: arm64's kernel stops up to 64 bytes short of an absent page.
     fn copy_end(&self) -> Option<u64> {

@@ -7,6 +7,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 /// The tags of items: a method, and one of its handlers, which has a frame of its own.
 pub const DOTNET_METHOD: u8 = 0;
 pub const DOTNET_HANDLER: u8 = 1;
+/// Either has this bit in a dynamic method, whose key is then that of its name.
+pub const DOTNET_DYNAMIC: u8 = 2;
 
 /// The `RangeSectionMap` is a tree of this many levels, each of which takes eight bits of an address,
 /// down to this one.

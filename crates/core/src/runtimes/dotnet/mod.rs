@@ -17,7 +17,7 @@ use rootward_unwind::Item;
 use rootward_unwind::state::Descriptor;
 use zerocopy::FromBytes;
 
-use self::abi::{DOTNET_HANDLER, DotnetLayout, DotnetQuestion};
+use self::abi::{DOTNET_DYNAMIC, DOTNET_HANDLER, DotnetLayout, DotnetQuestion};
 use self::methods::Methods;
 use super::memory::Memory;
 use super::symbols::{Symbols, mentions};
@@ -113,8 +113,12 @@ impl Runtime for Dotnet {
             };
             // A method calls its own `finally` blocks.
             let caller = frames.peek().and_then(|it| it.value_of(self.0.number));
-            if tag != DOTNET_HANDLER || caller.is_none_or(|it| it.1 != key) {
-                stack.extend(context.answer(key, Language::Dotnet));
+            if tag & DOTNET_HANDLER != 0 && caller.is_some_and(|it| it.1 == key) {
+                continue;
+            }
+            match tag & DOTNET_DYNAMIC {
+                0 => stack.extend(context.answer(key, Language::Dotnet)),
+                _ => stack.push(dynamic_method(key, context)),
             }
         }
         if !self.0.keeps_plumbing {
@@ -132,6 +136,17 @@ impl Runtime for Dotnet {
             (0..8).for_each(|row| drop(metadata.method(&read, row)));
         }
     }
+}
+
+fn dynamic_method(key: u64, context: &PresentContext<'_>) -> PresentedFrame {
+    let Some(name) = context.stacks.bytes(key) else {
+        return PresentedFrame::Unnamed(Language::Dotnet);
+    };
+    let frame = Frame {
+        name: String::from_utf8_lossy(&name).into(),
+        ..Frame::default()
+    };
+    PresentedFrame::Source(frame.into(), Language::Dotnet)
 }
 
 impl RuntimeFile for Arc<Library> {

@@ -5,7 +5,6 @@
 
 // A stub pushes at most this many words before it jumps on.
 #define DOTNET_STUB_WORDS 3
-#define DOTNET_NAME_HASHED 64
 
 // A memo's two words hold the item's tag and key, and the frame.
 #define DOTNET_TAG_SHIFT 60
@@ -22,7 +21,26 @@ RW_INLINE Ending dotnet_leave_stub(Walk *walk) {
     return ENDING_RUNTIME_LOST;
 }
 
-// The memory of a dynamic method is used again for the next, so its key has its name.
+// Code that may be freed has no name if it may have taken the place of the frame's own.
+RW_INLINE Ending dotnet_keep(Walk *walk, uint64_t tag, uint64_t key) {
+    const DotnetStep *step = dotnet_step(walk);
+    bool is_sure = !step->is_transient || rw_was_there(walk, step->start, key);
+    return rw_keep_value(walk, tag, is_sure ? key : 0);
+}
+
+// A dynamic method's memory is soon used again for the next, so its name goes out at once.
+RW_FUNCTION Ending rw_dotnet_keep_dynamic(Walk *walk, uint64_t tag) {
+    if (!walk)
+        return ENDING_RUNTIME_LOST;
+    uint64_t method = dotnet_step(walk)->question.method;
+    uint64_t name = rw_word_at(walk, method + dotnet_layout(walk)->dynamic_name);
+    uint64_t length = name ? rw_text_length(walk, name) : 0;
+    uint64_t key = rw_guess_hash(walk, name, length) & RW_ITEM_VALUE_MASK;
+    if (length)
+        rw_tell_memory(walk, key, name, length);
+    return dotnet_keep(walk, tag | DOTNET_DYNAMIC, key);
+}
+
 RW_INLINE uint64_t dotnet_key(Walk *walk) {
     const DotnetStep *step = dotnet_step(walk);
     const DotnetQuestion *question = &step->question;
@@ -31,17 +49,6 @@ RW_INLINE uint64_t dotnet_key(Walk *walk) {
     key = rw_mix(key, question->method_word & 0xff0fff);
     if (step->is_transient)
         key = rw_mix(rw_mix(key, step->start), step->size);
-    if (step->is_dynamic) {
-        uint64_t name = rw_word_at(walk, question->method + dotnet_layout(walk)->dynamic_name);
-        uint64_t length = name ? rw_text_length(walk, name) : 0;
-#pragma GCC unroll 1
-        for (uint64_t offset = 0; offset < DOTNET_NAME_HASHED; offset += 8) {
-            if (offset >= length)
-                break;
-            uint64_t beyond = length - offset < 8 ? 8 - (length - offset) : 0;
-            key = rw_mix(key, rw_word_at(walk, name + offset) << (8 * beyond & 63));
-        }
-    }
     return key & RW_ITEM_VALUE_MASK;
 }
 
@@ -71,6 +78,8 @@ RW_INLINE Ending dotnet_take_step(Walk *walk) {
     RW_TRY(walk->room.failure ?: ending);
     if (tag < 0)
         return dotnet_leave_stub(walk);
+    if (step->is_dynamic)
+        return rw_dotnet_keep_dynamic(walk, tag) ?: dotnet_return(walk);
     uint64_t key = dotnet_key(walk);
     *RW_VIEW(DotnetQuestion, walk->room.bytes) = step->question;
     if (rw_ask(walk, key, sizeof(step->question)) && !step->is_transient) {
@@ -78,7 +87,7 @@ RW_INLINE Ending dotnet_take_step(Walk *walk) {
         *rw_memo(walk, known) = (Memo){known, (uint64_t)tag << DOTNET_TAG_SHIFT | key};
         *rw_memo(walk, known ^ 1) = (Memo){known ^ 1, (uint64_t)step->fp_at << 32 | low};
     }
-    RW_TRY(rw_keep_value(walk, tag, key));
+    RW_TRY(dotnet_keep(walk, tag, key));
     return dotnet_return(walk);
 }
 

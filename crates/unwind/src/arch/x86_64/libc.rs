@@ -34,8 +34,14 @@ const SWITCH_START: &[u8] = &[
 ];
 /// `xor %eax, %eax; ret`: they resume the fiber, or start it.
 const SWITCH_END: &[u8] = &[0x31, 0xc0, 0xc3];
+/// Pushes of rax, rbp, rbx and r15 to r12: .NET's `OnHijackTripThread`. To stop a thread, its
+/// collector puts this in the place of a return address, and keeps the true one off the stack.
+const HIJACK: &[u8] = b"\x50\x55\x53\x41\x57\x41\x56\x41\x55\x41\x54";
 
 fn trampoline(code: &[u8]) -> Option<(u64, Fixed, Fixed)> {
+    if code.starts_with(HIJACK) {
+        return Some((0, Fixed::DeadEnd, Fixed::BeforeDeadEnd));
+    }
     // An FDE may start a byte early, for unwinders that look up a return address less one.
     for skipped in [0, 1] {
         let body = without(code.get(skipped..)?, ENDBR64);

@@ -5,8 +5,12 @@ use std::fs;
 use crate::harness::{Interpreter, Run, Stacks, installed, script};
 
 fn dotnet(release: u32) -> Interpreter {
+    compiled(release, "Chains.cs")
+}
+
+fn compiled(release: u32, source: &str) -> Interpreter {
     let dotnet = Interpreter::at(&installed(&format!("dotnet{release}/lib/dotnet/dotnet")));
-    let [compile, source] = ["compile.sh", "Chains.cs"].map(|it| script("dotnet", it));
+    let [compile, source] = ["compile.sh", source].map(|it| script("dotnet", it));
     dotnet.workdir.run(&format!("bash {compile} {source} ."));
     dotnet
 }
@@ -83,6 +87,37 @@ fn chains_are_exact_in_a_self_contained_program() {
     bytes[at..at + 8].copy_from_slice(b"app.dll\0");
     fs::write(&launcher, bytes).unwrap();
     assert_chains(&[&launcher]);
+}
+
+fn record_collections(release: u32, mode: &str) -> Stacks {
+    let dotnet = compiled(release, "Collected.cs");
+    let arguments = [&dotnet.workdir.path("app.dll"), mode];
+    dotnet.record("record -F 4999", &arguments).stacks
+}
+
+#[test]
+fn a_return_that_the_collector_has_diverted_ends_the_walk() {
+    for release in [8, 10] {
+        let stacks = record_collections(release, "busy");
+        assert!(stacks.under("Collected.Tree").total() > 100, "{stacks}");
+        let strayed = stacks.with("[incomplete: address outside any code]");
+        assert_eq!(strayed.total(), 0, "{strayed}");
+    }
+}
+
+#[test]
+fn a_dynamic_method_that_takes_a_collected_ones_place_has_its_own_name() {
+    for release in [8, 10] {
+        let stacks = record_collections(release, "dynamic");
+        for (name, other) in [("Red", "Tan"), ("Tan", "Red")] {
+            let under = stacks.in_order(&[&format!("Collected.Under{name}"), "Collected.Spin"]);
+            let [own, others] = [name, other].map(|it| {
+                let end = format!("Serializer.Write{it}_[j]");
+                under.filter(|frames| frames.iter().any(|it| it.ends_with(&end)))
+            });
+            assert!(own.total() > 100 && others.total() == 0, "{under}");
+        }
+    }
 }
 
 #[test]
