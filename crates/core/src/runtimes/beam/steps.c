@@ -16,7 +16,7 @@ enum { BEAM_HEAP_TOP = 80, BEAM_STACK_TOP = 88, BEAM_FIRST_BOUND = 96, BEAM_LAST
 #define BEAM_HEADER_LINES 64
 #define BEAM_UNFINISHED 1
 // A call of the emulator's shared code may end at any address, so its return address may seem to
-// have a tag. Such calls nest at most this many words deep, and are never under one of Erlang's.
+// have a tag. Such addresses lie within this many words of the stack's top.
 #define BEAM_SHARED_WORDS 8
 // The most bytes of a stack that are captured.
 #define BEAM_CAPTURED 32768
@@ -155,11 +155,19 @@ RW_FUNCTION uint64_t rw_beam_scan(Walk *walk) {
     return 0;
 }
 
+RW_INLINE Ending beam_go_on(Walk *walk) {
+    return beam_state(walk)->slot < beam_state(walk)->end ? ENDING_STEPPED : ENDING_WHOLE;
+}
+
 RW_INLINE Ending beam_next_frame(Walk *walk) {
     BeamState *state = beam_state(walk);
     uint64_t pc = rw_beam_scan(walk), code = pc ? rw_guess(walk, pc - 8, 0) : 0, frame = 0;
     bool may_be_term = pc & 3;
-    if (rw_ends_with_call(code) && !(may_be_term && rw_place(walk, &frame, pc))) {
+    if (rw_ends_with_call(code)) {
+        Ending placed = may_be_term ? rw_place(walk, &frame, pc) : ENDING_STEPPED;
+        if (placed == ENDING_OUTSIDE_CODE)
+            return beam_go_on(walk);
+        RW_TRY(placed);
         uint64_t name = beam_find_name(walk, pc);
         RW_TRY(rw_beam_keep(walk, pc, true, (state->slot - state->after_last) / 8 - 1, name));
         state->after_last = state->slot;
@@ -167,7 +175,7 @@ RW_INLINE Ending beam_next_frame(Walk *walk) {
         // It is code, but cannot be read.
         rw_word_at(walk, pc - 8);
     }
-    return state->slot < state->end ? ENDING_STEPPED : ENDING_WHOLE;
+    return beam_go_on(walk);
 }
 
 RW_INLINE Ending beam_begin(Walk *walk) {
