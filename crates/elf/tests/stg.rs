@@ -32,7 +32,8 @@ fn add_table(bytes: &mut Vec<u8>, layout: u64, kind: u64) -> ElfAddress {
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
-    /// Each block is an entry or a return point, then additions to rbp, then a return.
+    /// Each block is an entry or a return point, then additions to rbp, then a return. What a return
+    /// point pops beyond its frame came as results.
     #[test]
     fn each_instruction_has_its_procedure_and_its_depth(
         blocks in prop::collection::vec(
@@ -47,7 +48,7 @@ proptest! {
             match payload.filter(|_| entry.is_some()) {
                 Some(words) => {
                     add_table(&mut bytes, words as u64, RET_SMALL);
-                    depth = words + 1;
+                    depth = (words + 1).max(rises.iter().copied().map(i64::from).sum());
                 }
                 None => entry = Some(add_table(&mut bytes, 1, THUNK)),
             }

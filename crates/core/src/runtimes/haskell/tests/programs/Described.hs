@@ -15,4 +15,4 @@ get_info n = sumOf square (500 + n `rem` 3) + 3
 {-# NOINLINE get_info #-}
 
 main :: IO ()
-main = print (foldl' (\total n -> total + runA n) 0 [1 .. 200000])
+main = print (foldl' (\total n -> total + runA n) 0 [1 .. 800000])

@@ -8,5 +8,5 @@ sumOf term = go
 {-# INLINE sumOf #-}
 
 square :: Int -> Int
-square n = n * n + 1
+square n = n * n `rem` (n + 1000003)
 {-# NOINLINE square #-}
