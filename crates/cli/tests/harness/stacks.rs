@@ -148,7 +148,12 @@ impl fmt::Display for Stacks {
         let mut stacks = Vec::from_iter(&self.0);
         stacks.sort_by_key(|(_, weight)| std::cmp::Reverse(weight));
         for (frames, weight) in stacks.into_iter().take(12) {
-            writeln!(f, "{weight:>8} {:.900}", frames.join(";"))?;
+            // Both ends, since stacks mostly differ near the leaf.
+            let text = frames.join(";");
+            let (start, rest) = text.split_at(text.floor_char_boundary(300));
+            let end = &rest[rest.floor_char_boundary(rest.len().saturating_sub(900))..];
+            let gap = if end.len() < rest.len() { "…" } else { "" };
+            writeln!(f, "{weight:>8} {start}{gap}{end}")?;
         }
         Ok(())
     }
