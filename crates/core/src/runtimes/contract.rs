@@ -160,6 +160,11 @@ pub(crate) trait RuntimeProcess: Send + Sync {
         None
     }
 
+    /// Whether a question that it could not answer is worth asking again, up to a second later.
+    fn may_answer_later(&self) -> bool {
+        false
+    }
+
     /// For steps that read late: whether what was on its stacks at this time is surely still there.
     fn has_kept_since(&self, _time_ns: u64) -> bool {
         true

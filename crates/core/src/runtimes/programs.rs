@@ -1,5 +1,6 @@
 //! The target's processes that have generated code, and what each runtime keeps of them.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex, Weak};
@@ -23,6 +24,9 @@ const TEND_EVERY: Duration = Duration::from_millis(50);
 const TEND_SLOWLY: Duration = Duration::from_millis(250);
 /// More questions than this are dropped, should a process's memory be slow to read.
 const MOST_QUESTIONS: usize = 1 << 15;
+/// A question that a runtime may yet answer is put once more after this time, or for a profile.
+const ASK_AGAIN_NS: u64 = 1_000_000_000;
+const MOST_UNANSWERED: usize = 1 << 12;
 
 /// What a runtime's steps have asked, with what it takes to find the runtime and keep its answer.
 pub(crate) struct Question {
@@ -188,15 +192,22 @@ impl Programs {
         // Even under load, code must be read before its runtime frees it.
         let _urgency = Urgency::begin();
         let mut next_look = Instant::now() + pause;
+        let mut unanswered = VecDeque::new();
         loop {
             match queue.recv_timeout(next_look.saturating_duration_since(Instant::now())) {
-                Ok(Job::Answer(question)) => programs.upgrade()?.answer(&question),
+                Ok(Job::Answer(question)) => {
+                    let may_come = programs.upgrade()?.answer(&question);
+                    if may_come && unanswered.len() < MOST_UNANSWERED {
+                        unanswered.push_back(question);
+                    }
+                }
                 Ok(Job::Prepare(moment, tid, space)) => {
                     for (_, part) in programs.upgrade()?.search(moment, tid, &space).parts() {
                         part.claims(&space);
                     }
                 }
                 Ok(Job::CatchUp(_done)) => {
+                    programs.upgrade()?.ask_again(&mut unanswered, u64::MAX);
                     let all = programs.upgrade()?.all();
                     let parts = all.iter().flat_map(|it| it.parts());
                     parts.for_each(|(_, part)| part.catch_up());
@@ -205,13 +216,22 @@ impl Programs {
                 Err(RecvTimeoutError::Disconnected) => return None,
             }
             if Instant::now() >= next_look {
+                let due_ns = monotonic_ns().saturating_sub(ASK_AGAIN_NS);
+                programs.upgrade()?.ask_again(&mut unanswered, due_ns);
                 programs.upgrade()?.tend();
                 next_look = Instant::now() + pause;
             }
         }
     }
 
-    fn answer(&self, question: &Question) {
+    fn ask_again(&self, unanswered: &mut VecDeque<Box<Question>>, until_ns: u64) {
+        while let Some(question) = unanswered.pop_front_if(|it| it.record.time_ns <= until_ns) {
+            self.answer(&question);
+        }
+    }
+
+    /// Returns whether there is no answer now, but may be one later.
+    fn answer(&self, question: &Question) -> bool {
         let QuestionRecord {
             runtime,
             key,
@@ -221,14 +241,18 @@ impl Programs {
             ..
         } = question.record;
         if question.stacks.keep_bytes(key) {
-            return;
+            return false;
         }
         let program = self.search(Moment { pid, time_ns }, tid, &question.space);
         program.is_sampled.store(true, Relaxed);
-        let part = program.parts().into_iter().find(|it| it.0 == runtime);
-        if let Some(answer) = part.and_then(|(_, part)| part.answer(tid, &question.bytes)) {
-            question.stacks.add_answer(key, answer);
-        }
+        let Some((_, part)) = program.parts().into_iter().find(|it| it.0 == runtime) else {
+            return false;
+        };
+        let Some(answer) = part.answer(tid, &question.bytes) else {
+            return part.may_answer_later();
+        };
+        question.stacks.add_answer(key, answer);
+        false
     }
 
     /// Meets a program, and the runtimes whose files it has mapped.

@@ -202,6 +202,11 @@ impl RuntimeProcess for Process {
         Some(lock(&self.names).answer(heap, tid, &asked)?.into())
     }
 
+    /// A function that a collection has moved is known by its marks once it is sampled again.
+    fn may_answer_later(&self) -> bool {
+        true
+    }
+
     fn tend(&self) {
         lock(&self.map_types).take();
         if self.memory.is_running() {
