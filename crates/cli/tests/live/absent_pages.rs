@@ -97,7 +97,9 @@ fn a_uprobe_pages_in_on_every_kernel() {
     let probe = format!("uprobe:{}:probed", program("evicted"));
     let run = evicted(&["trace", &probe], &["memfd", "hit", "100"]);
     assert_eq!(run.stacks.judge_chain(&chain("hit;probed")).0.total(), 100);
-    assert_eq!(run.figure("/finished/deferred"), 100.0);
+    // User space reads the stack of a walk that is slow to resume, and that can bring its pages in
+    // for the next hit.
+    assert!(run.figure("/finished/deferred") >= 95.0);
     assert_cut(
         &evicted(&["trace", &probe, "--no-page-in"], &["memfd", "hit", "20"]).stacks,
         "hit;probed",
