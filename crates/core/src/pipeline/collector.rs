@@ -88,6 +88,8 @@ pub(super) struct Waiting {
     pages: FxHashMap<u64, (Pages, bool)>,
     /// Until when BPF may send questions without waking the collector.
     questions_until_ns: Option<u64>,
+    /// All that happened up to this time has been handled.
+    handled_ns: u64,
 }
 
 impl Collector {
@@ -149,7 +151,7 @@ impl Collector {
             if now >= next_turn {
                 self.turn()?;
                 self.source.follow_new_cpus()?;
-                self.processes.forget_ended(now);
+                self.processes.forget_ended(self.waiting.handled_ns);
                 if let Some(table) = &self.process_table {
                     lock(table).read_pending();
                 }
@@ -245,6 +247,7 @@ impl Collector {
                 self.unwinder.send(Job::Meet(file));
             }
         }
+        self.waiting.handled_ns = now_ns;
         more
     }
 

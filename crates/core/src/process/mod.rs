@@ -50,6 +50,8 @@ struct Notes {
     /// Until when its mappings can be trusted. For ever, while perf reports every change to them.
     trusted_until_ns: u64,
     last_event_ns: u64,
+    /// When it was first found to have gone.
+    gone_ns: Option<u64>,
 }
 
 /// The target processes, as of the last event applied.
@@ -114,7 +116,8 @@ impl Processes {
                 true
             }),
         }
-        self.notes(pid).last_event_ns = time_ns;
+        let notes = self.notes(pid);
+        (notes.last_event_ns, notes.gone_ns) = (time_ns, None);
     }
 
     /// Replaces what is known of a process that perf follows by what `/proc` says now. Returns
@@ -133,6 +136,7 @@ impl Processes {
             root,
             trusted_until_ns: u64::MAX,
             last_event_ns: now,
+            gone_ns: None,
         };
         true
     }
@@ -168,14 +172,19 @@ impl Processes {
         process.map(|it| it.space.clone()).unwrap_or_default()
     }
 
-    /// Lets go of the processes that have ended, and so of their files.
-    pub(crate) fn forget_ended(&mut self, now_ns: u64) {
+    /// Lets go of the processes that have ended, and so of their files. Records from after
+    /// `handled_ns` are still to come, and may need them.
+    pub(crate) fn forget_ended(&mut self, handled_ns: u64) {
         self.tracker.retain(|pid, process| {
-            if now_ns.saturating_sub(process.extra.last_event_ns) < FILES_LINGER_NS {
+            let notes = &mut process.extra;
+            if handled_ns.saturating_sub(notes.last_event_ns) < FILES_LINGER_NS {
                 return true;
             }
-            process.extra.last_event_ns = now_ns;
-            Path::new(&format!("/proc/{pid}")).exists()
+            if Path::new(&format!("/proc/{pid}")).exists() {
+                (notes.last_event_ns, notes.gone_ns) = (handled_ns, None);
+                return true;
+            }
+            *notes.gone_ns.get_or_insert_with(monotonic_ns) > handled_ns
         });
         lock(&self.opener).forget_closed();
     }
@@ -293,5 +302,26 @@ impl Processes {
                 tid,
             )
         })
+    }
+}
+
+#[test]
+fn a_process_that_has_gone_is_kept_until_all_its_records_are_handled() {
+    let opener = Opener::new(Box::new(|_| None));
+    let mut processes = Processes::new(Arc::new(Mutex::new(opener)), None);
+    // No PID is this high.
+    let (pid, time_ns, change) = (1 << 23, 0, Change::Executed);
+    processes.apply(SideBandEvent {
+        time_ns,
+        pid,
+        change,
+    });
+    for (handled_ns, is_kept) in [
+        (FILES_LINGER_NS, true),
+        (2 * FILES_LINGER_NS, true),
+        (u64::MAX, false),
+    ] {
+        processes.forget_ended(handled_ns);
+        assert_eq!(processes.tracker.get(pid).is_some(), is_kept);
     }
 }
