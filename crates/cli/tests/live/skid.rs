@@ -67,14 +67,33 @@ pub fn step_through(recorder: &Recorder, steps: &str, command: &[&str]) -> [Obse
     observers
 }
 
+/// The keys of the samples with this much skid, of their leaves' true stacks, and of those at each
+/// interrupt. Each observer meets a runtime at its own time, so samples count only once both have.
+fn comparable([skidding, truth]: &[Observer; 2], skid: u64) -> [HashMap<u64, u64>; 3] {
+    let (mut samples, leaves, interrupts) = (skidding.keys(skid), truth.keys(skid), truth.keys(0));
+    let is_ready = |observer: &Observer, key: u64| {
+        let frames = observer.keys.frames(key);
+        frames
+            .iter()
+            .all(|it| it.name != "[incomplete: runtime not ready]")
+    };
+    samples.retain(|step, key| {
+        is_ready(skidding, *key)
+            && is_ready(truth, leaves[step])
+            && is_ready(truth, interrupts[&(step - skid)])
+    });
+    assert!(samples.len() > 500, "only {} samples", samples.len());
+    [samples, leaves, interrupts]
+}
+
 /// The shares of the samples with this much skid that are right and that are wrong, by their
 /// functions' names. The rest are flagged. Also gives how many had left their function.
 pub fn judge(
-    [skidding, truth]: &[Observer; 2],
+    observers @ [skidding, truth]: &[Observer; 2],
     skid: u64,
     judges_offsets: bool,
 ) -> (f64, f64, u32) {
-    let (samples, true_keys, interrupts) = (skidding.keys(skid), truth.keys(skid), truth.keys(0));
+    let [samples, true_keys, interrupts] = comparable(observers, skid);
     let ([mut right, mut flagged, mut wrong], mut moved) = ([0.0; 3], 0);
     for (step, &key) in &samples {
         let (got, wanted) = (
@@ -100,21 +119,29 @@ pub fn judge(
     }
     eprintln!("skid {skid}: {right:.4} right, {flagged:.4} flagged, {wrong:.4} wrong");
     eprintln!("  {moved} of {} had left their function", samples.len());
-    assert!(samples.len() > 500);
     (right, wrong, moved)
 }
 
 /// The share of the samples whose stack is the true one of either their leaf or their interrupt.
 #[allow(dead_code, reason = "any runtime may be removed")]
-pub fn share_true_at_either_end([skidding, truth]: &[Observer; 2], skid: u64) -> f64 {
-    let (samples, leaves, interrupts) = (skidding.keys(skid), truth.keys(skid), truth.keys(0));
+pub fn share_true_at_either_end(observers @ [skidding, truth]: &[Observer; 2], skid: u64) -> f64 {
+    let [samples, leaves, interrupts] = comparable(observers, skid);
     let is_true = |(step, key): &(&u64, &u64)| {
         let got = skidding.keys.frames(**key);
         let ends = [leaves[step], interrupts[&(*step - skid)]].map(|it| truth.keys.frames(it));
-        ends.iter().any(|end| functions(end).1 == functions(&got).1)
+        let is_true = ends.iter().any(|end| functions(end).1 == functions(&got).1);
+        if !is_true {
+            eprintln!(
+                "{step}: {:?}, not {:?}",
+                functions(&got).1,
+                functions(&ends[0]).1
+            );
+        }
+        is_true
     };
-    assert!(samples.len() > 500);
-    samples.iter().filter(is_true).count() as f64 / samples.len() as f64
+    let count = samples.iter().filter(is_true).count();
+    eprintln!("{count} of {} are true at either end", samples.len());
+    count as f64 / samples.len() as f64
 }
 
 #[test]
