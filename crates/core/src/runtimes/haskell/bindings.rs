@@ -1,10 +1,12 @@
 //! Names an address in Haskell code after the source binding that it was compiled from.
 
+use std::cell::OnceCell;
 use std::path::Path;
 
 use rootward_elf::FileOffset;
 use rootward_elf::flow::stg::{Origin, Origins};
 use rootward_symbols::{FileNames, Frame, Names};
+use rustc_hash::FxHashSet;
 
 use super::symbol::Symbol;
 
@@ -54,10 +56,11 @@ pub(super) fn only(frame: Frame) -> Names {
     }
 }
 
-/// Names the addresses in one file, and caches that file's info-table maps.
+/// Names the addresses in one file, and caches that file's info-table maps and modules.
 #[derive(Default)]
 pub(super) struct Bindings {
     origins: Option<Origins>,
+    modules: OnceCell<FxHashSet<String>>,
 }
 
 impl Bindings {
@@ -99,7 +102,7 @@ impl Bindings {
             return Some(frame);
         }
         let described = file.described(entry).unwrap_or_default();
-        let name = name_local(file, start?, origin, &described)?;
+        let name = name_local(file, &self.modules, start?, origin, &described)?;
         if frame.line == 0 {
             (frame.file, frame.line) = (described.file, described.line);
         }
@@ -116,6 +119,7 @@ impl Bindings {
 /// info-table map nor DWARF names one.
 fn name_local(
     file: &mut FileNames,
+    modules: &OnceCell<FxHashSet<String>>,
     start: Start,
     origin: Option<Origin>,
     described: &Frame,
@@ -135,19 +139,31 @@ fn name_local(
         return Some(format!("{module}.{{{sort} near {name}}}"));
     }
     let unit = file.unit_name(start.entry);
-    let inlined = unit.and_then(|unit| module_inlined(&described.file, &unit));
+    let is_known = |module: &str| modules.get_or_init(|| modules_of(file)).contains(module);
+    let inlined = unit.and_then(|unit| module_inlined(&described.file, &unit, is_known));
     let module = inlined.unwrap_or(module);
     Some(format!("{module}.{}{suffix}", described.name))
 }
 
-/// The module of a source file, by its path, unless it is the one that was being compiled.
-fn module_inlined(source: &str, unit: &str) -> Option<String> {
-    let source = Path::new(source).with_extension("");
-    (source.file_name()? != Path::new(unit).file_stem()?).then_some(())?;
+fn modules_of(file: &FileNames) -> FxHashSet<String> {
+    let symbols = file
+        .functions()
+        .filter_map(|it| Symbol::parse(&it.system_name));
+    symbols.map(|it| it.module).collect()
+}
+
+/// The module of a source file, unless it is the one that was being compiled. A path does not say
+/// which of its folders are part of the module's name, so only those of a known module count.
+fn module_inlined(source: &str, unit: &str, is_known: impl Fn(&str) -> bool) -> Option<String> {
+    let source = Path::new(source);
+    (!source.ends_with(unit.trim_start_matches("./"))).then_some(())?;
+    let source = source.with_extension("");
     let parts = source.iter().rev().map_while(|it| it.to_str());
     let mut parts = Vec::from_iter(parts.take_while(|it| it.starts_with(char::is_uppercase)));
     parts.reverse();
-    (!parts.is_empty()).then(|| parts.join("."))
+    let mut endings = (0..parts.len()).map(|first| parts[first..].join("."));
+    let known = endings.find(|it| is_known(it));
+    known.or_else(|| parts.last().map(|&it| it.into()))
 }
 
 /// Whether a name is one that the code generator made up, such as `c3mn` or `sat_s3kX_info`.
@@ -162,4 +178,18 @@ fn is_label(name: &str) -> bool {
         && unique.bytes().all(|byte| byte.is_ascii_alphanumeric())
         && (unique.starts_with(|c: char| c.is_ascii_digit()) || unique.len() == 3)
         && !unique.bytes().all(|byte| byte.is_ascii_lowercase())
+}
+
+#[test]
+fn an_inlined_binding_s_module_takes_no_folder_that_is_not_its_own() {
+    let is_known = |it: &str| ["Inlined", "A.Internal", "B.Internal"].contains(&it);
+    for (source, unit, module) in [
+        ("/Programs/Inlined.hs", "Main.hs", Some("Inlined")),
+        ("/App/A/Internal.hs", "B/Internal.hs", Some("A.Internal")),
+        ("/App/B/Internal.hs", "./B/Internal.hs", None),
+        ("/App/Gone/Away.hs", "Main.hs", Some("Away")),
+        ("/App/script.hs", "Main.hs", None),
+    ] {
+        assert_eq!(module_inlined(source, unit, is_known).as_deref(), module);
+    }
 }
