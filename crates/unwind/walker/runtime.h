@@ -89,7 +89,7 @@ bool rw_host_was_there(Walk *walk, uint64_t address, uint64_t hash);
 #endif
 
 // Whether what the step has read at an address that may be used again, given by its hash, was there
-// when the thread stopped. For steps that read late, it was only if an earlier walk saw it too.
+// when the thread stopped. For steps that read late, it was only if earlier walks saw it too.
 RW_INLINE bool rw_was_there(Walk *walk, uint64_t address, uint64_t hash) {
 #ifdef __bpf__
     return true;

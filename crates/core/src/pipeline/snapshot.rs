@@ -143,8 +143,10 @@ impl Process for SnapshotView<'_, '_> {
 
     fn was_there(&self, address: u64, hash: u64) -> bool {
         let UserRecord { pid, time_ns, .. } = self.snapshot.begun.header;
-        let program = self.resolver.programs.get(Moment { pid, time_ns });
-        program.is_some_and(|it| it.was_there(address, hash, time_ns))
+        let program = || self.resolver.programs.get(Moment { pid, time_ns });
+        let stillness = self.snapshot.stillness.as_ref();
+        stillness.is_some_and(|it| it.holds.load(SeqCst))
+            || program().is_some_and(|it| it.was_there(address, hash, time_ns))
     }
 
     fn trampoline(&self) -> u64 {

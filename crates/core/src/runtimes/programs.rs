@@ -78,8 +78,8 @@ impl Program {
 
     /// Whether what is now at an address, given by its hash, is known to have been there at a time.
     pub(crate) fn was_there(&self, address: u64, hash: u64, time_ns: u64) -> bool {
-        let since_ns = lock(&self.sightings).note(address, hash, monotonic_ns());
-        since_ns.is_some_and(|it| it <= time_ns)
+        let from_ns = lock(&self.sightings).note(address, hash, monotonic_ns());
+        from_ns.is_some_and(|it| it <= time_ns)
     }
 
     fn parts(&self) -> Vec<(u32, Arc<dyn RuntimeProcess>)> {

@@ -89,16 +89,17 @@ fn chains_are_exact_in_a_self_contained_program() {
     assert_chains(&[&launcher]);
 }
 
-fn record_collections(release: u32, mode: &str) -> Stacks {
+fn record_collections(release: u32, mode: &str, engine: &str) -> Stacks {
     let dotnet = compiled(release, "Collected.cs");
     let arguments = [&dotnet.workdir.path("app.dll"), mode];
-    dotnet.record("record -F 4999", &arguments).stacks
+    let command = format!("record -F 4999 --engine {engine}");
+    dotnet.record(&command, &arguments).stacks
 }
 
 #[test]
 fn a_return_that_the_collector_has_diverted_ends_the_walk() {
     for release in [8, 10] {
-        let stacks = record_collections(release, "busy");
+        let stacks = record_collections(release, "busy", "bpf");
         assert!(stacks.under("Collected.Tree").total() > 100, "{stacks}");
         let strayed = stacks.with("[incomplete: address outside any code]");
         assert_eq!(strayed.total(), 0, "{strayed}");
@@ -107,15 +108,17 @@ fn a_return_that_the_collector_has_diverted_ends_the_walk() {
 
 #[test]
 fn a_dynamic_method_that_takes_a_collected_ones_place_has_its_own_name() {
-    for release in [8, 10] {
-        let stacks = record_collections(release, "dynamic");
+    for (release, engine) in [(8, "bpf"), (10, "bpf"), (10, "perf")] {
+        let stacks = record_collections(release, "dynamic", engine);
         for (name, other) in [("Red", "Tan"), ("Tan", "Red")] {
             let under = stacks.in_order(&[&format!("Collected.Under{name}"), "Collected.Spin"]);
             let [own, others] = [name, other].map(|it| {
                 let end = format!("Serializer.Write{it}_[j]");
                 under.filter(|frames| frames.iter().any(|it| it.ends_with(&end)))
             });
-            assert!(own.total() > 100 && others.total() == 0, "{under}");
+            // A late walk cannot tell which of them it was.
+            let seen = if engine == "bpf" { &own } else { &under };
+            assert!(seen.total() > 100 && others.total() == 0, "{under}");
         }
     }
 }
@@ -127,6 +130,7 @@ fn a_blocked_thread_shows_its_methods() {
         &[&dotnet.workdir.path("app.dll"), "block"],
         &[
             "Shop.Chains.Main",
+            "Made",
             "Shop.Chains.Block",
             "System.IO.",
             "SystemNative_Read",

@@ -73,12 +73,12 @@ public static unsafe class Chains
         return sum;
     }
 
-    static Func<int> Emitted()
+    static Func<int> Emitted(string callee)
     {
         var method = new DynamicMethod("Made", typeof(int), null, typeof(Chains));
         var code = method.GetILGenerator();
         code.Emit(OpCodes.Ldc_I4_5);
-        code.Emit(OpCodes.Call, typeof(Chains).GetMethod("Spin"));
+        code.Emit(OpCodes.Call, typeof(Chains).GetMethod(callee));
         code.Emit(OpCodes.Neg);
         code.Emit(OpCodes.Ret);
         return method.CreateDelegate<Func<int>>();
@@ -100,11 +100,11 @@ public static unsafe class Chains
     }
 
     [MethodImpl(NoInlining)]
-    static void Block() { Console.WriteLine(); Console.In.Read(); Console.WriteLine(); }
+    public static int Block(int last) { Console.WriteLine(); Console.In.Read(); return last; }
 
     static void Main(string[] arguments)
     {
-        if (arguments[0] == "block") Block();
-        else Work(Environment.TickCount64 + 1000 * int.Parse(arguments[0]), [new(), new()], Emitted());
+        if (arguments[0] == "block") Console.WriteLine(Emitted("Block")());
+        else Work(Environment.TickCount64 + 1000 * int.Parse(arguments[0]), [new(), new()], Emitted("Spin"));
     }
 }
