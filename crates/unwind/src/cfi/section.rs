@@ -10,6 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::span::{CodeMap, Origin, Span};
 use super::{FUNCTION_LIMIT, SECTION_LIMIT};
+use crate::arch::cfi::SP;
 
 const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
 /// The largest CIE accepted, since it is evaluated again for each FDE. Real ones are
@@ -140,7 +141,7 @@ impl FrameSection {
         };
         self.address.is_none()
             && has(|it| matches!(it, ValOffset { .. }))
-            && has(|it| matches!(it, SameValue { .. }))
+            && has(|it| matches!(it, SameValue { register: SP }))
     }
 
     /// The entries in which these bytes occur, found without parsing any.
