@@ -24,6 +24,8 @@ pub(super) struct Dialect {
     pub(super) entry_frames: usize,
     /// The function that evaluates the main program, if that has a frame even where it does not run.
     pub(super) runs_main: Option<&'static str>,
+    /// The name of a block that stands at its caller's line whenever its evaluator is not running.
+    pub(super) block: Option<&'static str>,
 }
 
 pub(super) struct Sources {
@@ -78,6 +80,9 @@ impl Sources {
                 runs.push(joined.concat());
             }
         }
+        if runs.len() == natives.len() {
+            self.drop_stale_line(&mut runs);
+        }
         *stack = interleave(runs, natives, self.dialect.entry_frames, |run, natives| {
             self.count_placed(run, natives, context)
         });
@@ -88,6 +93,22 @@ impl Sources {
 
     pub(super) fn release(&self) {
         lock(&self.frames).clear();
+    }
+
+    /// A block that is being entered may still have the calling line of an earlier one.
+    fn drop_stale_line(&self, runs: &mut [Vec<PresentedFrame>]) {
+        if let [first, second, ..] = runs
+            && let [PresentedFrame::Source(block, _)] = &first[..]
+            && self.dialect.block == Some(&block.name)
+            && let Some(PresentedFrame::Source(caller, _)) = second.first_mut()
+            && (&caller.file, caller.line) != (&block.file, block.line)
+        {
+            let caller = Arc::make_mut(caller);
+            caller.line = 0;
+            if caller.file != block.file {
+                caller.file.clear();
+            }
+        }
     }
 
     fn named(&self, key: u64, context: &PresentContext<'_>) -> PresentedFrame {

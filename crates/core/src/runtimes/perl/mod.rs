@@ -19,6 +19,7 @@ use super::{ItemRole, OpenResult, PresentContext, PresentedFrame, Runtime, Setup
 use crate::runtimes::functions::decode;
 
 const EVALUATOR: &str = "Perl_runops_standard";
+const SORT: &str = "(sort)";
 const VERSIONS: std::ops::RangeInclusive<u8> = 36..=44;
 const DIALECT: Dialect = Dialect {
     language: Language::Perl,
@@ -27,6 +28,7 @@ const DIALECT: Dialect = Dialect {
     // C may put an `eval` around its call.
     entry_frames: 2,
     runs_main: Some("perl_run"),
+    block: Some(SORT),
 };
 
 struct Perl(Sources);
@@ -65,7 +67,7 @@ fn spell(package: &str, name: &str, kind: u32) -> String {
     match kind {
         PERL_MAIN => "(main)".into(),
         PERL_EVAL => "(eval)".into(),
-        PERL_SORT => "(sort)".into(),
+        PERL_SORT => SORT.into(),
         PERL_SUB if !package.is_empty() => format!("{package}::{name}"),
         _ => name.into(),
     }

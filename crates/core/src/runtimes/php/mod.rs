@@ -35,6 +35,7 @@ const DIALECT: Dialect = Dialect {
     plumbing: "zend_call_function zend_call_known zend_execute ZEND_DO_ zend_generator_resume",
     entry_frames: 1,
     runs_main: None,
+    block: None,
 };
 
 struct Php {

@@ -34,6 +34,7 @@ const DIALECT: Dialect = Dialect {
     plumbing: "vm_ rb_vm_ invoke_ rb_yield rb_call0 rb_funcall jit_exec",
     entry_frames: 1,
     runs_main: None,
+    block: None,
 };
 
 struct Ruby(Sources);
