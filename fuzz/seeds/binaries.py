@@ -86,7 +86,8 @@ def seeds() -> dict[str, list[bytes]]:
         "tables": [library, debug_frame, frames, no_sections, go, cached],
         "walks": walks,
         "symbols": [*with_dwarf(), stripped(), go, no_sections,
-                    build(f"gcc {LIBRARY}", ROOT / "crates/symbols/tests/names/programs/labels.s")],
+                    build(f"gcc {LIBRARY}",
+                          ROOT / "crates/symbols/tests/names/arch/x86_64/labels.s")],
         "runtimes": [library, frames, go, build(FIXED, "arch/x86_64/ghc.s"),
                      Path("locator.o").read_bytes(),
                      build(f"g++ {LIBRARY} -ftls-model=initial-exec -Wl,-rpath,$ORIGIN/lib,"

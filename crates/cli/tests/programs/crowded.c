@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include "generated.h"
 #include "loaded.h"
 
 #define HAMMERS 32
@@ -81,8 +82,7 @@ static void map_own_text(void) {
 }
 
 static void generate_code(void) {
-    // push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret
-    static const char code[] = "\x55\x48\x89\xe5\xff\xd7\x5d\xc3";
+    static const char code[] = OPEN_FRAME CALL_FIRST_ARGUMENT CLOSE_FRAME;
     relays = calloc(count, sizeof(*relays));
     for (long index = 0; index < count; index++) {
         char *page = mmap(NULL, PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

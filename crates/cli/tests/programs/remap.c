@@ -17,6 +17,7 @@
 #include <sys/wait.h>
 
 #include "cue.h"
+#include "generated.h"
 #include "spin.h"
 
 #define HUGE_PAGE (2ul << 20)
@@ -71,9 +72,8 @@ static void move_to_anonymous(size_t size, bool rewritten) {
     madvise(copy, size, MADV_HUGEPAGE);
     memcpy(copy, start, end - start);
     madvise(copy, size, COLLAPSE);
-    // 1: sub $1, %rdi; jnz 1b; ret
     if (rewritten)
-        memcpy(copy + ((char *)moved_inner - start), "\x48\x83\xef\x01\x75\xfa\xc3", 7);
+        memcpy(copy + ((char *)moved_inner - start), COUNT_DOWN, strlen(COUNT_DOWN));
     mprotect(copy, size, PROT_READ | PROT_EXEC);
     if (mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) != start)
         err(1, "mremap");

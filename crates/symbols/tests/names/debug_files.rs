@@ -13,7 +13,7 @@ const OTHER_BUILD: &str = "gcc -O1 -g nested.c -o other; objcopy --only-keep-deb
 
 fn chain_at_trap(shop: &Workshop) -> Vec<String> {
     let mut names = shop.with_debug_dir("debug").load(&shop.live("app"));
-    chain(&mut names, shop.instruction("app", "ud2"))
+    chain(&mut names, shop.trap("app"))
 }
 
 /// Moves `app.debug` to its place in the build-ID directory under `dir`.
@@ -117,10 +117,7 @@ fn the_targets_own_root() {
         ))),
         ..shop.live("app")
     };
-    assert_eq!(
-        chain(&mut load(&subject), shop.instruction("app", "ud2")),
-        NESTED
-    );
+    assert_eq!(chain(&mut load(&subject), shop.trap("app")), NESTED);
 }
 
 #[test]
@@ -132,7 +129,7 @@ fn later_from_a_debug_file_alone() {
         "-Wl,--section-start=.text=0x5000000",
     ] {
         let shop = Workshop::nested(flags, &format!("{STRIP}; mkdir debug; mv app.debug debug"));
-        let (mut subject, trap) = (shop.stored("app"), shop.instruction("app", "ud2"));
+        let (mut subject, trap) = (shop.stored("app"), shop.trap("app"));
         shop.run("gcc -O1 -g nested.c -o app");
         let loader = shop.with_debug_dir("debug");
         assert_eq!(chain(&mut loader.load(&subject), trap), NESTED, "{flags}");
@@ -149,7 +146,7 @@ fn later_from_a_debug_file_alone() {
 #[test]
 fn later_from_a_copy_without_a_build_id() {
     let shop = Workshop::nested("-Wl,--build-id=none", "");
-    let (subject, trap) = (shop.stored("app"), shop.instruction("app", "ud2"));
+    let (subject, trap) = (shop.stored("app"), shop.trap("app"));
     assert_eq!(chain(&mut load(&subject), trap), NESTED);
     shop.run("mkdir debug; mv app debug");
     assert_eq!(
@@ -185,7 +182,7 @@ fn dwz() {
 
     shop.run("rm debug/renamed");
     let mut names = load(&shop.live("app"));
-    let frames = names.name(shop.instruction("app", "ud2")).frames;
+    let frames = names.name(shop.trap("app")).frames;
     assert!(frames.last().unwrap().name.starts_with("shop::total<"));
     assert_advice(&names, "\"shared\", which is missing");
 }
@@ -211,10 +208,7 @@ fn split_dwarf(compiler: &str, packer: &str) {
         "rm app.dwp; {build} -gsplit-dwarf -Dinner=renamed -Dhidden=other"
     ));
     let mut names = load(&shop.live("app"));
-    assert_eq!(
-        chain(&mut names, shop.instruction("app", "ud2")),
-        ["hidden nested.c:6"]
-    );
+    assert_eq!(chain(&mut names, shop.trap("app")), ["hidden nested.c:6"]);
     assert_advice(&names, "nested.dwo\" is missing or from another build");
 }
 

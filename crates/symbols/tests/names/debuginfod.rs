@@ -124,7 +124,7 @@ fn a_real_server_names_a_stripped_program() {
              gcc -s nested.c -o unknown"
         ),
     );
-    let (trap, server) = (shop.instruction("app", "ud2"), Server::start(&shop));
+    let (trap, server) = (shop.trap("app"), Server::start(&shop));
     let (_held, down) = closed_port();
     let finished = Arc::new(Mutex::new(Vec::new()));
     let log = finished.clone();
@@ -190,10 +190,7 @@ fn a_bad_server_costs_one_warning() {
         });
         for _ in 0..2 {
             let mut names = loader.load(&shop.live("app"));
-            assert_eq!(
-                chain(&mut names, shop.instruction("app", "ud2")),
-                ["hidden"]
-            );
+            assert_eq!(chain(&mut names, shop.trap("app")), ["hidden"]);
         }
         let warnings = loader.warnings();
         assert!(

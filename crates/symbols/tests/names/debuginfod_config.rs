@@ -45,7 +45,7 @@ impl Bench {
 
     /// The programs that got their names, and the warnings.
     fn run_with(&self, options: Options) -> (String, String) {
-        let (loader, trap) = (SymbolLoader::new(options), self.0.instruction("a", "ud2"));
+        let (loader, trap) = (SymbolLoader::new(options), self.0.trap("a"));
         let is_named = |app: &&str| chain(&mut loader.load(&self.0.live(app)), trap) == NESTED;
         let named = ["a", "b"].into_iter().filter(is_named).collect();
         (named, loader.warnings().join("\n"))

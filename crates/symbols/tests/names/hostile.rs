@@ -8,7 +8,7 @@ use proptest::test_runner::{RngSeed, TestRunner};
 use rootward_elf::{ElfFile, FileOffset};
 use rootward_symbols::Subject;
 
-use crate::workshop::{NESTED, Workshop, assert_advice, chain, load};
+use crate::workshop::{NESTED, TRAP, Workshop, assert_advice, chain, load};
 
 /// `root/app` keeps its symbols and links to `app.debug`, which lies outside the root.
 fn container() -> (Workshop, Subject) {
@@ -30,7 +30,7 @@ fn container() -> (Workshop, Subject) {
 #[test]
 fn a_debug_file_must_be_a_regular_file_inside_the_root() {
     let (shop, subject) = container();
-    let trap = shop.instruction("app", "ud2");
+    let trap = shop.trap("app");
     for plant in [
         "ln -s $PWD/app.debug root/app.debug",
         "ln -s ../app.debug root/app.debug",
@@ -55,7 +55,7 @@ fn a_file_that_changes_after_loading_keeps_its_symbols() {
             "",
             "gcc -O2 -g -Dinner=other nested.c -o other; touch -d @1 app",
         );
-        let (mut names, trap) = (load(&shop.live("app")), shop.instruction("app", "ud2"));
+        let (mut names, trap) = (load(&shop.live("app")), shop.trap("app"));
         shop.run(change);
         assert_eq!(chain(&mut names, trap), ["hidden"]);
         assert_advice(&names, "changed while it was read");
@@ -65,7 +65,7 @@ fn a_file_that_changes_after_loading_keeps_its_symbols() {
 #[test]
 fn a_file_overwritten_before_loading_gives_no_names() {
     let shop = Workshop::nested("", "gcc -O2 -g -Dhidden=others nested.c -o other");
-    let (subject, trap) = (shop.live("app"), shop.instruction("app", "ud2"));
+    let (subject, trap) = (shop.live("app"), shop.trap("app"));
     shop.run("cat other > app");
     assert_eq!(chain(&mut load(&subject), trap), [""; 0]);
     assert_advice(&load(&subject), "no longer the one that ran");
@@ -74,7 +74,7 @@ fn a_file_overwritten_before_loading_gives_no_names() {
 #[test]
 fn a_section_that_claims_a_gigabyte_is_refused() {
     let shop = Workshop::nested("-gz", "");
-    let trap = shop.instruction("app", "ud2");
+    let trap = shop.trap("app");
     let info = shop
         .live("app")
         .elf
@@ -94,10 +94,7 @@ fn a_section_that_claims_a_gigabyte_is_refused() {
 #[test]
 fn compressed_sections_are_limited_one_by_one_and_together() {
     let shop = Workshop::nested("-gz", "");
-    let (elf, trap) = (
-        shop.live("app").elf.unwrap(),
-        shop.instruction("app", "ud2"),
-    );
+    let (elf, trap) = (shop.live("app").elf.unwrap(), shop.trap("app"));
     let claiming = |size: u64, names: &[&str]| {
         let mut bytes = std::fs::read(shop.path("app")).unwrap();
         for section in names.iter().map(|name| elf.section(name).unwrap()) {
@@ -121,11 +118,11 @@ fn compressed_sections_are_limited_one_by_one_and_together() {
 
 #[test]
 fn endless_inlining_does_not_overflow_the_stack() {
-    let shop = Workshop::new(
+    let shop = Workshop::new(&format!(
         r#"cat > deep.s <<'END'
             .text
             .globl deep
-            deep: ud2
+            deep: {TRAP}
             .size deep, 2
             .section .debug_abbrev
             # A unit, a function and an inlined call, each with children and an extent.
@@ -141,9 +138,9 @@ fn endless_inlining_does_not_overflow_the_stack() {
             2:
 END
         gcc -nostdlib -static -e deep deep.s -o app"#,
-    );
+    ));
     let mut names = load(&shop.live("app"));
-    assert_eq!(chain(&mut names, shop.instruction("app", "ud2")), ["deep"]);
+    assert_eq!(chain(&mut names, shop.trap("app")), ["deep"]);
     assert_eq!(names.advice(), None);
 }
 

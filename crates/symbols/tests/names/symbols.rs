@@ -177,9 +177,7 @@ fn a_static_programs_stubs_are_named_by_their_resolvers() {
 #[test]
 fn cpp_names_are_qualified_even_without_linkage_names() {
     let shop = Workshop::new("g++ -O1 -g containers.cc -o app");
-    let frames = load(&shop.live("app"))
-        .name(shop.instruction("app", "ud2"))
-        .frames;
+    let frames = load(&shop.live("app")).name(shop.trap("app")).frames;
     let [ring, lambda, total] = &frames[..] else {
         panic!("{frames:?}");
     };
@@ -197,10 +195,7 @@ fn discarded_code_lends_no_names() {
         "{unused}; gcc -O2 -g -ffunction-sections -Wl,--gc-sections nested.c -o app"
     ));
     let mut names = load(&shop.live("app"));
-    assert_eq!(
-        chain(&mut names, shop.instruction("app", "ud2")),
-        crate::workshop::NESTED
-    );
+    assert_eq!(chain(&mut names, shop.trap("app")), crate::workshop::NESTED);
     for offset in 0..0x2000 {
         let frames = names.name(FileOffset(offset)).frames;
         assert!(

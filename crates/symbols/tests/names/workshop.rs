@@ -8,9 +8,9 @@ use std::process::Command;
 use rootward_elf::{ElfAddress, ElfFile, FileOffset};
 use rootward_symbols::{CodeSegment, FileNames, Options, Subject, SymbolLoader};
 
-pub const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
+pub use crate::arch::{LIBC, TRAP};
 
-/// The frames at the `ud2` in nested.c.
+/// The frames at the trap in nested.c.
 pub const NESTED: [&str; 3] = [
     "inner nested.c:6",
     "middle nested.c:10",
@@ -26,8 +26,9 @@ impl Workshop {
     /// A directory with the sources in it, after `script` has run there.
     pub fn new(script: &str) -> Self {
         let shop = Self(tempfile::tempdir().unwrap());
-        let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/names/programs");
-        for source in sources.read_dir().unwrap().map(Result::unwrap) {
+        let names = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/names");
+        let folders = ["programs", "arch/x86_64"].map(|it| names.join(it).read_dir().unwrap());
+        for source in folders.into_iter().flatten().map(Result::unwrap) {
             std::fs::copy(source.path(), shop.0.path().join(source.file_name())).unwrap();
         }
         shop.run(script);
@@ -77,10 +78,10 @@ impl Workshop {
         }
     }
 
-    /// Where objdump sees the first instruction that matches `pattern`.
-    pub fn instruction(&self, name: &str, pattern: &str) -> FileOffset {
+    /// Where objdump sees the first trap.
+    pub fn trap(&self, name: &str) -> FileOffset {
         let lines = self.run(&format!(
-            "objdump -d {name} | grep -E '^ +[0-9a-f]+:.*{pattern}'"
+            "objdump -d {name} | grep -E '^ +[0-9a-f]+:.*{TRAP}'"
         ));
         let address = hex(lines.split(':').next().unwrap().trim());
         self.offset(name, address)

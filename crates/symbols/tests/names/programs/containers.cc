@@ -6,10 +6,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "trap.h"
+
 namespace shop {
 namespace {
 struct Till {
-    static inline __attribute__((always_inline)) void ring(int) { __asm__ volatile("ud2"); }
+    static inline __attribute__((always_inline)) void ring(int) { __asm__ volatile(TRAP); }
 };
 } // namespace
 

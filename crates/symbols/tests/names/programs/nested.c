@@ -1,9 +1,9 @@
 // The tests know the numbered lines.
+#include "trap.h"
 #include <stdio.h>
 #include <string.h>
-
 static inline __attribute__((always_inline)) void inner(void) {
-    __asm__ volatile("ud2"); // Line 6.
+    __asm__ volatile(TRAP); // Line 6.
 }
 
 static inline __attribute__((always_inline)) void middle(void) {

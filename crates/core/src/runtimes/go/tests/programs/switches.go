@@ -10,7 +10,7 @@ static __attribute__((noinline)) void in_c(void) {
 	for (volatile int round = 0; round < 200000; round++) {}
 }
 
-// Its frame is found through rbp, which Go must give back.
+// Its frame is found through the frame pointer, which Go must give back.
 static __attribute__((noinline)) void call_back(int depth) {
 	volatile char room[depth + 1];
 	calledBack(depth);

@@ -19,6 +19,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "generated.h"
 #include "spin.h"
 
 #define MAP "/tmp/perf-1.map"
@@ -78,13 +79,12 @@ static void list(const char *name) {
 }
 
 FRAME void run(const char *name, void (*callee)(void)) {
-    // A frame around `call rdi`, with two constants of this piece's own on each side.
+    // A frame around the call, with two constants of this piece's own on each side.
+    const char *parts[] = {OPEN_FRAME LOAD_CONSTANT, LOAD_CONSTANT,
+                           CALL_FIRST_ARGUMENT LOAD_CONSTANT, LOAD_CONSTANT, CLOSE_FRAME};
     memset(code, *name, SIZE);
-    memcpy(code, "\x55\x48\x89\xe5\x48\xb8", 6);
-    memcpy(code + 14, "\x48\xb8", 2);
-    memcpy(code + 24, "\xff\xd7\x48\xb8", 4);
-    memcpy(code + 36, "\x48\xb8", 2);
-    memcpy(code + 46, "\x5d\xc3", 2);
+    for (size_t index = 0, at = 0; index < 5; at += strlen(parts[index++]) + sizeof(uint64_t))
+        memcpy(code + at, parts[index], strlen(parts[index]));
     if (!is("late"))
         list(name);
     ((void (*)(void (*)(void)))code)(callee);

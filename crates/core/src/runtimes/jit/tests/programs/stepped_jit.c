@@ -7,12 +7,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "generated.h"
 #include "spin.h"
 
 #define SIZE 64
-#define NOPS "\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90\x90"
-// push %rbp; mov %rsp,%rbp; then nops around a call of the register; pop %rbp; ret
-#define CALLING(operand) "\x55\x48\x89\xe5" NOPS "\xff" operand NOPS "\x5d\xc3"
+#define CALLING(call) OPEN_FRAME NOPS call NOPS CLOSE_FRAME
 
 FRAME void native(void) {
     for (int round = 0; round < 6; round++)
@@ -22,8 +21,8 @@ FRAME void native(void) {
 int main(void) {
     char *code =
         mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    strcpy(code, CALLING("\xd7"));
-    strcpy(code + SIZE, CALLING("\xd6"));
+    strcpy(code, CALLING(CALL_FIRST_ARGUMENT));
+    strcpy(code + SIZE, CALLING(CALL_SECOND_ARGUMENT));
     char path[32];
     snprintf(path, sizeof(path), "/tmp/perf-%d.map", getpid());
     FILE *map = fopen(path, "w");

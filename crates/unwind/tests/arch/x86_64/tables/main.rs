@@ -1,6 +1,5 @@
 //! Tables: their format, what they say of real and hostile files, and their cache.
 
-// Their programs and their CFI are x86-64's.
 #![cfg(target_arch = "x86_64")]
 
 mod cache;
@@ -9,11 +8,11 @@ mod format;
 mod generated;
 mod hostile;
 mod image;
-#[path = "../support/inputs.rs"]
+#[path = "../../../support/inputs.rs"]
 mod inputs;
 mod real;
 mod reference;
-#[path = "../support/mod.rs"]
+#[path = "../../../support/mod.rs"]
 mod support;
 
 use inputs::{open, seeded};

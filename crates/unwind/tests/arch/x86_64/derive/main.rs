@@ -1,15 +1,14 @@
 //! Rules derived from machine code, against CFI that was hidden and against running programs.
 
-// Their programs and their CFI are x86-64's.
 #![cfg(target_arch = "x86_64")]
 
 mod hidden_cfi;
 mod hostile;
-#[path = "../support/inputs.rs"]
+#[path = "../../../support/inputs.rs"]
 mod inputs;
 mod running;
 mod shapes;
-#[path = "../support/mod.rs"]
+#[path = "../../../support/mod.rs"]
 mod support;
 
 use std::collections::BTreeMap;
