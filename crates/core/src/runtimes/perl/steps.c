@@ -9,10 +9,12 @@
 enum { PERL_CONTEXTS = 8, PERL_OUTER_INFO = 16, PERL_TOP = 32, PERL_TOP_CALL = 40 };
 enum { PERL_INFO_TYPE = 44 };
 // In a PERL_CONTEXT:
-enum { PERL_OLD_COP = 16, PERL_RETURN_OP = 48, PERL_OUTER_CALL = 56, PERL_CV = 72 };
+enum { PERL_OLD_COP = 16, PERL_RETURN_OP = 48, PERL_CV = 72 };
 enum { PERL_CONTEXT_SIZE = 104 };
 // In a COP. Its sequence number tells it from a later one at its address.
 enum { PERL_LINE = 36, PERL_FILE = 48, PERL_SEQUENCE = 60 };
+// In an OPSLOT, which starts with its size and its place among the slots, and in an OPSLAB:
+enum { PERL_SLOT_OP = 8, PERL_FIRST_SLAB = 8, PERL_SLAB_SLOTS = 40 };
 // In the bodies of a CV, a GV and a stash, and in a HEK:
 enum {
     PERL_CV_STASH = 32,
@@ -21,7 +23,7 @@ enum {
     PERL_GV_NAME = 32,
     PERL_GV_STASH = 40
 };
-enum { PERL_CV_FILE = 64, PERL_CV_DEPTH = 96 };
+enum { PERL_CV_ROOT = 48, PERL_CV_FILE = 64, PERL_CV_DEPTH = 96 };
 enum { PERL_STASH_NAME = 32, PERL_STASH_NAMES = 60, PERL_SV_FLAGS = 12, PERL_HEK_TEXT = 8 };
 // The types of context, and their flags.
 enum {
@@ -173,13 +175,19 @@ RW_FUNCTION int rw_perl_passes_over(Walk *walk, uint64_t context) {
     return true;
 }
 
-RW_FUNCTION int rw_perl_calls_itself(Walk *walk, uint64_t context) {
+// All of a sub's ops are in one chain of slabs. This gives the first of them: see OpSLAB().
+RW_FUNCTION uint64_t rw_perl_first_slab(Walk *walk, uint64_t op) {
+    if (!walk || !op)
+        return 0;
+    uint64_t slot = op - PERL_SLOT_OP, place = rw_guess(walk, slot, 0) >> 16 & 0xffff;
+    return rw_guess(walk, slot - 8 * place - PERL_SLAB_SLOTS, PERL_FIRST_SLAB);
+}
+
+RW_FUNCTION int rw_perl_has_statement(Walk *walk, uint64_t sub, uint64_t statement) {
     if (!walk)
         return false;
-    int32_t index = rw_word_at(walk, context + PERL_OUTER_CALL);
-    uint64_t outer = rw_word_at(walk, perl_state(walk)->info + PERL_CONTEXTS) +
-                     (uint64_t)index * PERL_CONTEXT_SIZE;
-    return index >= 0 && rw_guess(walk, outer, PERL_CV) == rw_word_at(walk, context + PERL_CV);
+    uint64_t root = rw_guess(walk, rw_guess(walk, sub, 0), PERL_CV_ROOT);
+    return rw_perl_first_slab(walk, root) == rw_perl_first_slab(walk, statement);
 }
 
 // Whether this is the context of a sort block, or of code in a regular expression.
@@ -253,9 +261,9 @@ RW_INLINE Ending perl_take_step(Walk *walk) {
             return ENDING_STEPPED;
         }
         caller = rw_word_at(walk, context + PERL_OLD_COP);
-        // Until a sub reaches its first statement, the current one is its caller's.
-        if (kind == PERL_SUB && !state->is_past_leaf && state->statement == caller &&
-            !rw_perl_calls_itself(walk, context))
+        // Until a sub reaches its first statement, the current one is its caller's, or a `goto`.
+        if (kind == PERL_SUB && !state->is_past_leaf &&
+            !rw_perl_has_statement(walk, sub, state->statement))
             state->statement = 0;
     }
     RW_TRY(perl_keep_frame(walk, kind, sub));

@@ -9,6 +9,7 @@ with_interpreters!("/usr/bin/perl", ["perl5.44/bin/perl"];
     chains_are_exact_through_sort_eval_xs_and_replaced_subs,
     a_call_that_is_half_made_has_no_frame,
     a_sort_that_begins_has_not_the_line_of_the_last,
+    a_sub_that_is_gone_to_has_not_the_line_of_the_goto,
     a_sub_that_calls_itself_has_its_line,
     a_file_that_is_being_compiled_has_its_own_name,
     a_destructors_eval_stands_below_what_frees_the_object,
@@ -69,17 +70,31 @@ fn a_call_that_is_half_made_has_no_frame(perl: &Interpreter) {
     assert_eq!(stacks.with("main::called (-e:2)_[j]").total(), 0);
 }
 
-fn a_sort_that_begins_has_not_the_line_of_the_last(perl: &Interpreter) {
-    let code = "@pair = (1, 2); sub red {\n\
-        @sorted = sort { $a - $b } @pair } sub tan {\n\
-        @sorted = sort { $a - $b } @pair }\n\
-        red(), tan() until (++$round & 1023) == 0 && (times)[0] > 1";
-    let stacks = perl.record("record -F 9999", &["-e", code]).stacks;
-    for (name, own, other) in [("red", 2, 3), ("tan", 3, 2)] {
-        let [own, others] =
-            [own, other].map(|it| stacks.with(&format!("main::{name} (-e:{it})_[j]")));
+/// `code` has `red` on line 2 and `tan` on line 3, and ends in the calls that are repeated.
+#[track_caller]
+fn assert_own_lines(perl: &Interpreter, code: &str) {
+    let code = format!("{code} until (++$round & 1023) == 0 && (times)[0] > 1");
+    let stacks = perl.record("record -F 9999", &["-e", &code]).stacks;
+    for (name, lines) in [("red", [2, 3]), ("tan", [3, 2])] {
+        let [own, others] = lines.map(|it| stacks.with(&format!("main::{name} (-e:{it})_[j]")));
         assert!(own.total() > 100 && others.total() == 0, "{others}\n{own}");
     }
+}
+
+fn a_sort_that_begins_has_not_the_line_of_the_last(perl: &Interpreter) {
+    let code = "@pair = (1, 2);
+        sub red { @sorted = sort { $a - $b } @pair }
+        sub tan { @sorted = sort { $a - $b } @pair }
+        red(), tan()";
+    assert_own_lines(perl, code);
+}
+
+fn a_sub_that_is_gone_to_has_not_the_line_of_the_goto(perl: &Interpreter) {
+    let code = "
+        sub red { goto &tan }
+        sub tan { $sum += $_ for 1, 2 }
+        red()";
+    assert_own_lines(perl, code);
 }
 
 fn a_sub_that_calls_itself_has_its_line(perl: &Interpreter) {
