@@ -16,6 +16,8 @@ enum { PHP_HASH = 8, PHP_LENGTH = 16, PHP_TEXT = 24 };
 enum { PHP_INTERNAL = 1, PHP_USER = 2, PHP_EVAL = 4, PHP_CALL_TOP = 1 << 17 };
 // How far apart two instructions of a function can be.
 #define PHP_OPLINE_REACH (1 << 22)
+// How many built-ins are passed over, between a generator and the function that resumes it.
+#define PHP_MOST_BUILT_INS 8
 
 typedef struct {
     // The next frame, or 0.
@@ -67,6 +69,39 @@ RW_INLINE uint32_t php_line(Walk *walk, uint64_t frame, uint64_t function) {
     return line >= (uint32_t)lines && line <= lines >> 32 ? line : 0;
 }
 
+RW_INLINE uint8_t php_type_of(Walk *walk, uint64_t frame) {
+    return rw_guess(walk, rw_guess(walk, frame, PHP_FUNC), 0);
+}
+
+// A generator becomes the current frame just before it is linked to its resumer, and until then
+// leads to the last one. The evaluator's registers have the true resumer, which then comes first.
+RW_FUNCTION uint64_t rw_php_first_frame(Walk *walk, uint64_t current) {
+    if (!walk || !current || !(rw_guess(walk, current, PHP_CALL_INFO) & PHP_CALL_GENERATOR))
+        return current;
+    uint64_t running = rw_register_or_zero(walk, PHP_FRAME_REGISTER);
+    if (running == current || !(php_type_of(walk, running) & (PHP_USER | PHP_EVAL)) ||
+        rw_guess(walk, running, PHP_PREVIOUS) == current)
+        return current;
+    // Some builds keep no frame in that register, but the JIT's code always does.
+    if ((rw_is_capturing(walk) || !rw_is_in_generated_code(walk)) &&
+        rw_guess(walk, running, PHP_OPLINE) != rw_register_or_zero(walk, PHP_OPLINE_REGISTER))
+        return current;
+    uint64_t frame = current;
+#pragma GCC unroll 1
+    for (int count = 0; count < PHP_MOST_BUILT_INS; count++) {
+        frame = rw_guess(walk, frame, PHP_PREVIOUS);
+        if (frame == running)
+            break;
+        // A built-in that C has not called is the evaluator's own callee.
+        uint8_t type = php_type_of(walk, frame);
+        if (!frame || type > PHP_INTERNAL ||
+            (type && !(rw_guess(walk, frame, PHP_CALL_INFO) & PHP_CALL_TOP) &&
+             rw_guess(walk, frame, PHP_PREVIOUS) != running))
+            return running;
+    }
+    return current;
+}
+
 // Gives the next frame, or 0 if the frames make no sense.
 RW_INLINE uint64_t php_take_frame(Walk *walk) {
     PhpState *state = php_state(walk);
@@ -103,7 +138,7 @@ RW_INLINE Ending php_keep_frame(Walk *walk) {
         return ENDING_RUNTIME_LOST;
     uint64_t info = type == PHP_INTERNAL ? 0 : rw_word_at(walk, frame + PHP_CALL_INFO);
     bool is_top = info & PHP_CALL_TOP;
-    // A generator becomes the current frame just before it is linked to its resumer.
+    // It has no resumer yet.
     if (info & PHP_CALL_GENERATOR && !state->frame)
         return ENDING_RUNTIME_LOST;
     step->name = rw_word_at(walk, function + PHP_NAME);
@@ -145,7 +180,8 @@ RW_INLINE Ending php_take_step(Walk *walk) {
     if (is_generated && walk->cursor.registers[REGISTER_PC] - layout->jit_start >= layout->jit_size)
         return rw_php_leave_pcre(walk);
     if (!state->has_begun)
-        state->frame = rw_word_at(walk, walk->cursor.runtime.load_bias + layout->current);
+        state->frame = rw_php_first_frame(
+            walk, rw_word_at(walk, walk->cursor.runtime.load_bias + layout->current));
     state->has_begun = true;
     if (state->frame)
         return php_keep_frame(walk);

@@ -7,6 +7,7 @@ with_interpreters!("/usr/bin/php", ["php7.4/bin/php", "php8.5/bin/php"];
     a_built_ins_native_frames_are_not_under_one_that_it_calls,
     like_names_on_neighbouring_lines_are_told_apart,
     generators_stand_under_those_that_wait_for_them,
+    a_generator_never_stands_under_its_last_resumer,
     a_blocked_process_shows_its_functions
 );
 
@@ -44,6 +45,31 @@ fn generators_stand_under_those_that_wait_for_them(php: &Interpreter) {
     stacks.assert_order("by_one", &["by_one", "one (", "shared", "work"]);
     stacks.assert_order("by_other", &["by_other", "other (", "shared", "work"]);
     stacks.assert_order("Local::__destruct", &["{main}", "Local::__destruct"]);
+}
+
+fn a_generator_never_stands_under_its_last_resumer(php: &Interpreter) {
+    assert_true_resumers(php, "-n");
+}
+
+#[track_caller]
+fn assert_true_resumers(php: &Interpreter, flags: &str) {
+    let code = "<?php function counting() { while (true) yield 1; }
+        function relay() { yield from counting(); }
+        function shallow($it) { $it->next(); }
+        function deep($it) { $a = $b = $c = $d = $e = $f = $g = $h = $i = $j = $k = $l = 0; deeper($it); }
+        function deeper($it) { $it->send(1); }
+        foreach ([counting(), relay()] as $it)
+            for ($end = microtime(true) + 0.5; microtime(true) < $end;)
+                for ($round = 0; $round < 1000; $round++) { shallow($it); deep($it); }";
+    let path = php.workdir.path("resumers.php");
+    std::fs::write(&path, code).unwrap();
+    let words = Vec::from_iter(flags.split(' ').chain([&*path]));
+    let stacks = php.record("record -F 9999", &words).stacks;
+    for (resumer, own, other) in [("shallow (", "next", "send"), ("deep (", "send", "next")] {
+        let [own, others] =
+            [own, other].map(|it| stacks.in_order(&[resumer, &format!("Generator::{it}")]));
+        assert!(own.total() > 100 && others.total() == 0, "{others}\n{own}");
+    }
 }
 
 fn like_names_on_neighbouring_lines_are_told_apart(php: &Interpreter) {
@@ -89,6 +115,13 @@ fn chains_are_exact_with_opcache_and_each_jit() {
             &format!("{opcache} -dopcache.jit={jit}"),
         );
     }
+}
+
+#[test]
+fn a_generator_never_stands_under_its_last_resumer_with_the_jit() {
+    let flags =
+        "-dopcache.enable_cli=1 -dopcache.jit_buffer_size=16M -dopcache.file_update_protection=0";
+    assert_true_resumers(&Interpreter::at("/usr/bin/php"), flags);
 }
 
 #[test]
