@@ -12,6 +12,8 @@ enum { PHP_OPLINE = 0, PHP_FUNC = 24, PHP_CALL_INFO = 40, PHP_PREVIOUS = 48 };
 // In a zend_function, a zend_class_entry, a zend_op and a zend_string:
 enum { PHP_NAME = 8, PHP_SCOPE = 16, PHP_CLASS_NAME = 8, PHP_LINE = 24, PHP_OP_SIZE = 32 };
 enum { PHP_HASH = 8, PHP_LENGTH = 16, PHP_TEXT = 24 };
+// How far `vm_stack_top` and `vm_stack_end` lie before `current_execute_data`, in the globals.
+enum { PHP_STACK_TOP = 32, PHP_STACK_END = 24 };
 // A function's types, and the flag of a frame that C has called.
 enum { PHP_INTERNAL = 1, PHP_USER = 2, PHP_EVAL = 4, PHP_CALL_TOP = 1 << 17 };
 // How far apart two instructions of a function can be.
@@ -75,29 +77,37 @@ RW_INLINE uint8_t php_type_of(Walk *walk, uint64_t frame) {
 
 // A generator becomes the current frame just before it is linked to its resumer, and until then
 // leads to the last one. The evaluator's registers have the true resumer, which then comes first.
-RW_FUNCTION uint64_t rw_php_first_frame(Walk *walk, uint64_t current) {
-    if (!walk || !current || !(rw_guess(walk, current, PHP_CALL_INFO) & PHP_CALL_GENERATOR))
+RW_FUNCTION uint64_t rw_php_first_frame(Walk *walk, uint64_t current_at) {
+    if (!walk)
+        return 0;
+    uint64_t current = rw_word_at(walk, current_at);
+    if (!(rw_guess(walk, current, PHP_CALL_INFO) & PHP_CALL_GENERATOR))
         return current;
     uint64_t running = rw_register_or_zero(walk, PHP_FRAME_REGISTER);
-    if (running == current || !(php_type_of(walk, running) & (PHP_USER | PHP_EVAL)) ||
+    uint8_t type = php_type_of(walk, running);
+    if (running == current || (type != PHP_USER && type != PHP_EVAL) ||
         rw_guess(walk, running, PHP_PREVIOUS) == current)
         return current;
-    // Some builds keep no frame in that register, but the JIT's code always does.
+    // Some builds keep no frame in that register. The JIT's code keeps no instruction to check by.
     if ((rw_is_capturing(walk) || !rw_is_in_generated_code(walk)) &&
         rw_guess(walk, running, PHP_OPLINE) != rw_register_or_zero(walk, PHP_OPLINE_REGISTER))
         return current;
-    uint64_t frame = current;
+    uint64_t frame = rw_guess(walk, current, PHP_PREVIOUS);
+    // A placeholder may be that of another generator which waits for this one.
+    if (!php_type_of(walk, frame))
+        current = frame = rw_guess(walk, frame, PHP_PREVIOUS);
+    uint64_t top = rw_guess(walk, current_at - PHP_STACK_TOP, 0),
+             end = rw_guess(walk, current_at - PHP_STACK_END, 0);
 #pragma GCC unroll 1
-    for (int count = 0; count < PHP_MOST_BUILT_INS; count++) {
-        frame = rw_guess(walk, frame, PHP_PREVIOUS);
-        if (frame == running)
-            break;
+    for (int count = 0; count < PHP_MOST_BUILT_INS && frame != running; count++) {
+        uint64_t previous = rw_guess(walk, frame, PHP_PREVIOUS);
+        bool has_returned = frame >= top && frame < end;
         // A built-in that C has not called is the evaluator's own callee.
-        uint8_t type = php_type_of(walk, frame);
-        if (!frame || type > PHP_INTERNAL ||
-            (type && !(rw_guess(walk, frame, PHP_CALL_INFO) & PHP_CALL_TOP) &&
-             rw_guess(walk, frame, PHP_PREVIOUS) != running))
+        type = php_type_of(walk, frame);
+        if (!frame || has_returned || type > PHP_INTERNAL ||
+            (type && !(rw_guess(walk, frame, PHP_CALL_INFO) & PHP_CALL_TOP) && previous != running))
             return running;
+        frame = previous;
     }
     return current;
 }
@@ -180,8 +190,7 @@ RW_INLINE Ending php_take_step(Walk *walk) {
     if (is_generated && walk->cursor.registers[REGISTER_PC] - layout->jit_start >= layout->jit_size)
         return rw_php_leave_pcre(walk);
     if (!state->has_begun)
-        state->frame = rw_php_first_frame(
-            walk, rw_word_at(walk, walk->cursor.runtime.load_bias + layout->current));
+        state->frame = rw_php_first_frame(walk, walk->cursor.runtime.load_bias + layout->current);
     state->has_begun = true;
     if (state->frame)
         return php_keep_frame(walk);

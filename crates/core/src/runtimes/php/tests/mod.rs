@@ -53,21 +53,19 @@ fn a_generator_never_stands_under_its_last_resumer(php: &Interpreter) {
 
 #[track_caller]
 fn assert_true_resumers(php: &Interpreter, flags: &str) {
-    let code = "<?php function counting() { while (true) yield 1; }
-        function relay() { yield from counting(); }
-        function shallow($it) { $it->next(); }
-        function deep($it) { $a = $b = $c = $d = $e = $f = $g = $h = $i = $j = $k = $l = 0; deeper($it); }
-        function deeper($it) { $it->send(1); }
-        foreach ([counting(), relay()] as $it)
-            for ($end = microtime(true) + 0.5; microtime(true) < $end;)
-                for ($round = 0; $round < 1000; $round++) { shallow($it); deep($it); }";
-    let path = php.workdir.path("resumers.php");
-    std::fs::write(&path, code).unwrap();
-    let words = Vec::from_iter(flags.split(' ').chain([&*path]));
+    let resumers = script("php", "resumers.php");
+    let words = Vec::from_iter(flags.split(' ').chain([&*resumers]));
     let stacks = php.record("record -F 9999", &words).stacks;
-    for (resumer, own, other) in [("shallow (", "next", "send"), ("deep (", "send", "next")] {
-        let [own, others] =
-            [own, other].map(|it| stacks.in_order(&[resumer, &format!("Generator::{it}")]));
+    let (next, send) = ("Generator::next", "Generator::send");
+    for (resumer, own, other) in [
+        ("shallow (", next, send),
+        ("deep (", send, next),
+        ("nested (resumers.php:10)", send, next),
+        ("nested (resumers.php:11)", next, send),
+        ("first (", "relay (", "other ("),
+        ("second (", "other (", "relay ("),
+    ] {
+        let [own, others] = [own, other].map(|it| stacks.in_order(&[resumer, it]));
         assert!(own.total() > 100 && others.total() == 0, "{others}\n{own}");
     }
 }
