@@ -178,9 +178,9 @@ impl FileNames {
     }
 
     /// The source file whose compilation made the code at `offset`, as DWARF has it.
-    pub fn unit_name(&mut self, offset: FileOffset) -> Option<String> {
+    pub fn unit_path(&mut self, offset: FileOffset) -> Option<String> {
         let address = self.address_of(offset)?;
-        self.dwarf.as_mut()?.unit_name(address)
+        self.dwarf.as_mut()?.unit_path(address)
     }
 
     /// What is known of how the function that starts at `offset` is called.

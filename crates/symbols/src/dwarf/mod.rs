@@ -141,9 +141,9 @@ impl Dwarf {
     }
 
     /// The source file of the unit that has code at `address`.
-    pub fn unit_name(&mut self, address: u64) -> Option<String> {
-        let name = self.code_unit(self.unit_at.get(address)?).0.root.name?;
-        self.string(name)
+    pub fn unit_path(&mut self, address: u64) -> Option<String> {
+        let root = self.code_unit(self.unit_at.get(address)?).0.root;
+        Some(self.path([root.directory, Some(root.name?), None]))
     }
 
     /// Whether a call of the function of this name was inlined. The search starts in the unit that

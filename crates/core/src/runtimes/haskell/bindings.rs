@@ -138,7 +138,7 @@ fn name_local(
     if described.name.is_empty() || is_label(&described.name) {
         return Some(format!("{module}.{{{sort} near {name}}}"));
     }
-    let unit = file.unit_name(start.entry);
+    let unit = file.unit_path(start.entry);
     let is_known = |module: &str| modules.get_or_init(|| modules_of(file)).contains(module);
     let inlined = unit.and_then(|unit| module_inlined(&described.file, &unit, is_known));
     let module = inlined.unwrap_or(module);
@@ -156,7 +156,7 @@ fn modules_of(file: &FileNames) -> FxHashSet<String> {
 /// which of its folders are part of the module's name, so only those of a known module count.
 fn module_inlined(source: &str, unit: &str, is_known: impl Fn(&str) -> bool) -> Option<String> {
     let source = Path::new(source);
-    (!source.ends_with(unit.trim_start_matches("./"))).then_some(())?;
+    (source != Path::new(unit)).then_some(())?;
     let source = source.with_extension("");
     let parts = source.iter().rev().map_while(|it| it.to_str());
     let mut parts = Vec::from_iter(parts.take_while(|it| it.starts_with(char::is_uppercase)));
@@ -184,11 +184,16 @@ fn is_label(name: &str) -> bool {
 fn an_inlined_binding_s_module_takes_no_folder_that_is_not_its_own() {
     let is_known = |it: &str| ["Inlined", "A.Internal", "B.Internal"].contains(&it);
     for (source, unit, module) in [
-        ("/Programs/Inlined.hs", "Main.hs", Some("Inlined")),
-        ("/App/A/Internal.hs", "B/Internal.hs", Some("A.Internal")),
-        ("/App/B/Internal.hs", "./B/Internal.hs", None),
-        ("/App/Gone/Away.hs", "Main.hs", Some("Away")),
-        ("/App/script.hs", "Main.hs", None),
+        ("/Programs/Inlined.hs", "/Programs/Main.hs", Some("Inlined")),
+        (
+            "/App/A/Internal.hs",
+            "/App/B/Internal.hs",
+            Some("A.Internal"),
+        ),
+        ("/App/A/Internal.hs", "/App/Internal.hs", Some("A.Internal")),
+        ("/App/B/Internal.hs", "/App/./B/Internal.hs", None),
+        ("/App/Gone/Away.hs", "/App/Main.hs", Some("Away")),
+        ("/App/script.hs", "/App/Main.hs", None),
     ] {
         assert_eq!(module_inlined(source, unit, is_known).as_deref(), module);
     }
