@@ -122,10 +122,11 @@ fn the_vdso_leads_to_its_caller() {
 #[test]
 fn a_plt_stub_leads_to_its_caller() {
     for build in ["stubs", "stubs-guarded", "stubs-lld"] {
-        let run = Run::of(&["record", "-F", "4999", "--", &program(build)]);
+        // On some processors the stub's share varies from process to process, from a fifth to none.
+        let script = format!("for run in 1 2 3 4 5 6; do {}; done", program(build));
+        let run = Run::of(&["record", "-F", "4999", "--", "sh", "-c", &script]);
         let chain = format!("{MAIN};call_library;labs@plt");
         let (exact, all) = run.stacks.judge_chain(&chain);
-        // How often a one-instruction stub is sampled depends on the processor.
         assert!(exact.total() > 0 && all.share(&exact) >= 0.99, "{all}");
         run.stacks.assert_whole(0.99);
     }

@@ -76,7 +76,8 @@ fn a_stack_is_exact_beyond_perfs_copy() {
 
 #[test]
 fn thinning_shifts_no_weight_between_cheap_and_costly_stacks() {
-    let run = record_unprivileged(&["@near-and-far"]);
+    // At 999 Hz a fast machine captures every sample within its budget.
+    let run = Run::unprivileged(&["record", "-F", "4999", "--", "@near-and-far"]);
     let share = run.stacks.share(&run.stacks.with("deep"));
     assert!(run.figure("/sampling/passed_over") > 100.0);
     assert!((0.44..0.56).contains(&share), "{share}");
