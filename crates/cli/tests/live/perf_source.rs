@@ -11,12 +11,12 @@ use crate::harness::{
 
 #[test]
 fn xz_is_whole_and_the_user_is_told_what_root_would_add() {
-    let input = if in_guest() {
-        "/usr/bin/xz"
+    let inputs: &[&str] = if in_guest() {
+        &["/usr/bin/xz"; 15]
     } else {
-        crate::harness::LIBC
+        &[crate::harness::LIBC; 3]
     };
-    let run = record_unprivileged(&["/usr/bin/xz", "-6", "--stdout", input, input, input]);
+    let run = record_unprivileged(&[&["/usr/bin/xz", "-6", "--stdout"], inputs].concat());
     run.stacks.assert_whole(0.99);
     run.assert_identified();
     let said = run.stderr();
@@ -77,7 +77,7 @@ fn a_stack_is_exact_beyond_perfs_copy() {
 #[test]
 fn thinning_shifts_no_weight_between_cheap_and_costly_stacks() {
     // At 999 Hz a fast machine captures every sample within its budget.
-    let run = Run::unprivileged(&["record", "-F", "4999", "--", "@near-and-far"]);
+    let run = Run::unprivileged(&["record", "-F", "2999", "--", "@near-and-far"]);
     let share = run.stacks.share(&run.stacks.with("deep"));
     assert!(run.figure("/sampling/passed_over") > 100.0);
     assert!((0.44..0.56).contains(&share), "{share}");
