@@ -204,6 +204,20 @@ fn chains_are_exact_under_each_collector() {
 }
 
 #[test]
+fn an_adapter_in_a_collectors_barrier_takes_no_old_return_address() {
+    let flags = "-XX:+UseShenandoahGC -XX:+UnlockDiagnosticVMOptions \
+        -XX:ShenandoahGCHeuristics=aggressive -XX:CompileCommand=exclude,*Callee::applyAsInt \
+        -XX:CompileCommand=dontinline,Adapted::*";
+    let (cache, folder) = (Workdir::with(&[]), program("java-adapted"));
+    let rest = ["-cp", &folder, "Adapted"];
+    let stacks = record("record -F 4999", "java", flags, &rest, &cache).stacks;
+    let adapted = stacks.in_order(&["Adapted.call", "I2C/C2I adapters"]);
+    assert!(adapted.total() > 20, "{stacks}");
+    let stale = stacks.in_order(&["Adapted.call", "Adapted.descend"]);
+    assert_eq!(stale.total(), 0, "{stale}");
+}
+
+#[test]
 fn other_versions_have_exact_chains_with_their_new_layouts_of_objects() {
     let cache = Workdir::with(&[]);
     for flags in [

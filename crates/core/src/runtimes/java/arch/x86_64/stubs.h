@@ -9,6 +9,8 @@
 #define JAVA_JUMP_TO_INTERPRETER 0xe1
 // The call stub's frame is larger than this, so a frame pointer that is nearer is not its.
 #define JAVA_SMALL_FRAME 88
+// So many looks ahead reach past a barrier that saves every register.
+#define JAVA_MOST_LOOKS 12
 
 RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     uint64_t fp = rw_register_or_zero(walk, REGISTER_FP), sp = java_sp(walk);
@@ -50,9 +52,24 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     return rw_java_returns_by(walk, slot + (is_saved ? 8 : 0), is_saved, kind == RW_RETURNS);
 }
 
-// With nothing else to go by, the return address may be on top of the stack.
+// With nothing else to go by, the return address may be on top of the stack. It is not if the stub
+// goes on to free some of the stack, as around a collector's barrier: an old one may lie there.
 RW_INLINE bool java_returns_with_no_frame(Walk *walk) {
-    return rw_java_returns_by(walk, java_sp(walk), false, false);
+    JavaStep *step = java_step(walk);
+    Ahead *ahead = &step->ahead;
+    int64_t rise = 0;
+    ahead->pc = java_pc(walk);
+#pragma GCC unroll 1
+    for (int count = 0; count < JAVA_MOST_LOOKS; count++) {
+        uint64_t from = ahead->pc;
+        walk->steps++;
+        rw_look_ahead(walk, ahead, step->blob, step->blob_size);
+        if (rise + ahead->highest > 0 || (rise += ahead->rise) > 0)
+            break;
+        if (RW_KIND(ahead->decoded) != RW_UNTOLD || ahead->pc == from)
+            return rw_java_returns_by(walk, java_sp(walk), false, false);
+    }
+    return false;
 }
 
 // The call stub saves C++'s registers below its arguments: see generate_call_stub().
