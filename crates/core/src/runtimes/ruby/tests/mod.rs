@@ -113,7 +113,7 @@ fn templates_whose_paths_differ_only_in_the_middle_are_told_apart(ruby: &Interpr
 }
 
 fn a_built_ins_native_frames_are_not_under_one_that_it_calls(ruby: &Interpreter) {
-    let code = "all = [*1..1000]; last = Time.now + 0.5; all.sort_by(&:to_s) while Time.now < last";
+    let code = "all = [*1..1000]; last = Time.now + 1.5; all.sort_by(&:to_s) while Time.now < last";
     let stacks = ruby
         .record("record", &["--disable-gems", "-e", code])
         .stacks;

@@ -65,7 +65,7 @@ reload([Calls]) ->
     halt().
 
 compiled(Name, Calls) ->
-    Rounds = integer_to_list(50000000 div (Calls + 1)),
+    Rounds = integer_to_list(150000000 div (Calls + 1)),
     Body = lists:append(lists:duplicate(Calls, "chains:same(N), ")),
     Texts = ["-module(plugin).", "-export([run/0]).", "run() -> " ++ Name ++ "(" ++ Rounds ++ ") + 1.",
              Name ++ "(0) -> 0; " ++ Name ++ "(N) -> " ++ Body ++ Name ++ "(N - 1)."],
