@@ -7,6 +7,8 @@
 
 // The ModRM byte of `jmp rcx`, with which an adapter enters the interpreter.
 #define JAVA_JUMP_TO_INTERPRETER 0xe1
+// `mov r13, rsp`, which an adapter runs just after it has popped the return address.
+#define JAVA_SETS_SENDER_SP 0xec8b4c
 // The call stub's frame is larger than this, so a frame pointer that is nearer is not its.
 #define JAVA_SMALL_FRAME 88
 // So many looks ahead reach past a barrier that saves every register.
@@ -42,8 +44,14 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     uint64_t kind = RW_KIND(ahead->decoded), slot = java_sp(walk) + ahead->rise;
     if (kind == RW_JUMPS_INDIRECTLY && RW_AMOUNT(ahead->decoded) == JAVA_JUMP_TO_INTERPRETER) {
         // An adapter pops the return address, and makes room for arguments under it.
-        return ahead->highest ? rw_java_returns_by(walk, java_sp(walk), false, false)
-                              : !rw_java_between_frames(walk);
+        if (ahead->highest)
+            return rw_java_returns_by(walk, java_sp(walk), false, false);
+        if ((rw_guess(walk, java_pc(walk), 0) & 0xffffff) != JAVA_SETS_SENDER_SP)
+            return !rw_java_between_frames(walk);
+        step->pc = rw_register_or_zero(walk, JAVA_RAX);
+        step->sp = java_sp(walk);
+        step->saved_fp = 0;
+        return java_is_return(walk, step->pc);
     }
     bool is_saved = kind == RW_POPS_FP || kind == RW_SETS_FRAME;
     bool is_leaving = kind == RW_JUMPS || kind == RW_JUMPS_INDIRECTLY || kind == RW_PUSHES_FP;
