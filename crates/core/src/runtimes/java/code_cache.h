@@ -15,6 +15,8 @@
 typedef struct {
     // The epoch of memos. It changes before any method or code that is on a stack can be freed.
     uint64_t age;
+    // The JavaThread, or 0.
+    uint64_t thread;
     // A Java method returns to it, so its stack pointer is where its prologue left it.
     uint8_t called_java;
     // Its pc was worked out from a frame of doubtful size, and follows no call. That is right only

@@ -190,7 +190,8 @@ RW_INLINE Ending java_take_step(Walk *walk) {
         return java_layout(walk)->state == JAVA_STARTING ? ENDING_RUNTIME_UNREADY
                                                          : ENDING_RUNTIME_LOST;
     if (!walk->cursor.runtime.steps)
-        *state = (JavaState){.age = java_age(walk)};
+        *state = (JavaState){.age = java_age(walk),
+                             .thread = rw_register_or_zero(walk, JAVA_THREAD_REGISTER)};
     if (state->is_astray)
         return ENDING_RUNTIME_LOST;
     Ending ending = java_step_frame(walk);

@@ -7,8 +7,10 @@
 RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
     JavaStep *step = java_step(walk);
     uint64_t sp = java_sp(walk);
-    if (java_state(walk)->called_java)
-        return java_returns_by_frame_pointer(walk) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    if (java_state(walk)->called_java) {
+        bool is_found = java_returns_to_carrier(walk) || java_returns_by_frame_pointer(walk);
+        return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    }
     if (step->frame_size && !rw_is_leaf(walk)) {
         // At a safepoint, this address follows no call.
         java_take_return(walk, sp + step->frame_size - 8, true);

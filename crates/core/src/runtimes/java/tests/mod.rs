@@ -231,8 +231,10 @@ fn other_versions_have_exact_chains_with_their_new_layouts_of_objects() {
 #[test]
 fn other_versions_show_a_virtual_thread_on_its_carrier() {
     let (cache, source) = (Workdir::with(&[]), script("java", "Virtual.java"));
-    for release in [21, 25] {
-        let run = record("record", &jdk(release), "", &[&source], &cache);
+    // Compiled frames alone are thawed another way.
+    let compiled = "-XX:-TieredCompilation";
+    for (release, flags) in [(21, ""), (25, ""), (21, compiled), (25, compiled)] {
+        let run = record("record", &jdk(release), flags, &[&source], &cache);
         let inside = run
             .stacks
             .filter(|it| it.iter().any(|it| it.starts_with("Virtual.spin")));

@@ -9,6 +9,7 @@
 #define JAVA_READIES_INTERPRETER 0x910003f4
 // A stub that calls nothing has its frame pointer this near. An interpreted frame's is further.
 #define JAVA_SMALL_FRAME 64
+#define JAVA_THREAD_REGISTER 28
 
 RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     uint64_t fp = rw_register_or_zero(walk, REGISTER_FP), sp = java_sp(walk);
@@ -23,6 +24,9 @@ RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
                           : rw_stack_word(walk, fp - JAVA_SENDER_SP) - fp >= JAVA_FRAME_REACH);
     return is_own && rw_java_returns_by(walk, fp + 8, true, fp - sp < JAVA_SMALL_FRAME);
 }
+
+// Here a virtual thread's carrier is found by the frame pointer alone.
+RW_INLINE bool java_returns_to_carrier(Walk *walk) { return false; }
 
 // By what the stub is about to do, if that shows where its return address is.
 RW_INLINE bool java_returns_by_its_code(Walk *walk) {

@@ -11,6 +11,11 @@
 #define JAVA_SETS_SENDER_SP 0xec8b4c
 // The call stub's frame is larger than this, so a frame pointer that is nearer is not its.
 #define JAVA_SMALL_FRAME 88
+#define JAVA_THREAD_REGISTER 15
+// `mov rsp, [r15 + OFFSET]`, with which the stub that thaws more frames begins.
+#define JAVA_LOADS_ENTRY 0xa78b49
+// No call has more bytes of arguments on the stack.
+#define JAVA_MOST_ARGUMENTS 2048
 // So many looks ahead reach past a barrier that saves every register.
 #define JAVA_MOST_LOOKS 12
 
@@ -33,6 +38,20 @@ RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     }
     return rw_java_returns_by(walk, fp + 8, true,
                               java_is_call_stub(walk) || fp - sp < JAVA_SMALL_FRAME);
+}
+
+// Frames that were thawed on another carrier keep the frame pointer of the last one. The thread's
+// ContinuationEntry is current, and fills the frame of enterSpecial: 48 or 64 bytes, by release.
+RW_INLINE bool java_returns_to_carrier(Walk *walk) {
+    uint64_t code = rw_guess(walk, java_pc(walk), 0);
+    if ((code & 0xffffff) != JAVA_LOADS_ENTRY)
+        return false;
+    uint64_t entry = rw_guess(walk, java_state(walk)->thread, (uint32_t)(code >> 24));
+    if (entry - java_sp(walk) > JAVA_MOST_ARGUMENTS)
+        return false;
+    bool is_short = rw_java_returns_by(walk, entry + 56, true, false);
+    bool is_long = rw_java_returns_by(walk, entry + 72, true, false);
+    return is_short != is_long && (is_long || rw_java_returns_by(walk, entry + 56, true, false));
 }
 
 // By what the stub is about to do, if that shows where its return address is.
