@@ -57,17 +57,14 @@ impl Heap<'_> {
             &self.layout.steps,
             self.of_type(shared, self.layout.types.shared)?,
         );
-        let read = |object: Object, offset: u32| {
-            self.memory.read::<u64>(object.checked_add(offset.into())?)
+        let read = |object: Object, offset: u32, size| {
+            self.memory.number(object.checked_add(offset.into())?, size)
         };
         let id = self
             .script(shared)
-            .and_then(|it| read(it, steps.script_id))
+            .and_then(|it| read(it, steps.script_id, 8))
             .unwrap_or(0);
-        Some([
-            id,
-            read(shared, steps.shared_literal)? & u64::from(u32::MAX),
-        ])
+        Some([id, read(shared, steps.shared_literal, 4)?])
     }
 
     pub(super) fn script(&self, shared: Object) -> Option<Object> {

@@ -59,7 +59,8 @@ RW_FUNCTION int rw_node_identify(Walk *walk, uint64_t function, int is_guess) {
     if (rw_unlikely((uint32_t)question->marks[0]))
         question->marks[0] =
             rw_guess(walk, rw_guess(walk, script, NODE_DEBUG_SCRIPT - 1), layout->script_id);
-    question->marks[1] = (uint32_t)rw_guess(walk, question->shared, layout->shared_literal);
+    // The number may be its object's last four bytes, and those of a mapping.
+    question->marks[1] = rw_guess(walk, question->shared, layout->shared_literal - 4) >> 32;
     return true;
 }
 
