@@ -80,6 +80,8 @@ pub struct JavaLayout {
     pub class_name: u32,
     /// Whether interpreted frames have a slot for their class, as from JDK 9.
     pub has_mirror_slot: u32,
+    /// The room that a `ContinuationEntry` takes on the stack.
+    pub entry_size: u64,
 }
 
 #[repr(C)]

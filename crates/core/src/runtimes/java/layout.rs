@@ -17,6 +17,9 @@ const FOR_NAMES: [&str; 9] = [
     "Symbol::_body",
 ];
 
+/// The size of a `ContinuationEntry` from JDK 21 until its tables list that.
+const UNLISTED_ENTRY_SIZE: u64 = 56;
+
 /// What a JVM has chosen as it started, and its tables do not say.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Options {
@@ -112,6 +115,9 @@ pub(super) fn offsets(vm: &Vm) -> Result<JavaLayout, &'static str> {
         pool_holder: at("ConstantPool::_pool_holder")?,
         class_name: at("Klass::_name")?,
         has_mirror_slot: u32::from(!vm.has("CodeCache::_heap")),
+        entry_size: size("ContinuationEntry")
+            .map_or(UNLISTED_ENTRY_SIZE, u64::from)
+            .next_multiple_of(16),
         ..JavaLayout::default()
     })
 }

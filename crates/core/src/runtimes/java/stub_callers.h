@@ -4,6 +4,18 @@
 
 #include "stubs.h"
 
+// No call has more bytes of arguments on the stack.
+#define JAVA_MOST_ARGUMENTS 2048
+
+// Frames that were thawed on another carrier keep the frame pointer of the last one. The thread's
+// ContinuationEntry is current, and fills the frame of enterSpecial.
+RW_INLINE bool java_returns_to_carrier(Walk *walk) {
+    uint32_t field = java_entry_field(walk);
+    uint64_t entry = field ? rw_guess(walk, java_state(walk)->thread, field) : 0;
+    return entry - java_sp(walk) <= JAVA_MOST_ARGUMENTS &&
+           rw_java_returns_by(walk, entry + java_layout(walk)->entry_size + 8, true, false);
+}
+
 RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
     JavaStep *step = java_step(walk);
     uint64_t sp = java_sp(walk);

@@ -84,9 +84,10 @@ RW_FUNCTION uint64_t rw_php_first_frame(Walk *walk, uint64_t current_at) {
     if (!(rw_guess(walk, current, PHP_CALL_INFO) & PHP_CALL_GENERATOR))
         return current;
     uint64_t running = rw_register_or_zero(walk, PHP_FRAME_REGISTER);
+    if (running == current)
+        return current;
     uint8_t type = php_type_of(walk, running);
-    if (running == current || (type != PHP_USER && type != PHP_EVAL) ||
-        rw_guess(walk, running, PHP_PREVIOUS) == current)
+    if ((type != PHP_USER && type != PHP_EVAL) || rw_guess(walk, running, PHP_PREVIOUS) == current)
         return current;
     // Some builds keep no frame in that register. The JIT's code keeps no instruction to check by.
     if ((rw_is_capturing(walk) || !rw_is_in_generated_code(walk)) &&

@@ -41,6 +41,7 @@ macro_rules! in_every_version {
 in_every_version!(
     chains_are_exact_in_each_tier,
     compiled_code_that_calls_the_interpreter_is_not_its_own_caller,
+    calls_between_tiers_are_whole,
     chains_are_exact_while_code_and_classes_come_and_go,
     a_monitor_shows_both_threads_also_in_a_container
 );
@@ -203,18 +204,40 @@ fn chains_are_exact_under_each_collector() {
     }
 }
 
-#[test]
-fn an_adapter_in_a_collectors_barrier_takes_no_old_return_address() {
-    let flags = "-XX:+UseShenandoahGC -XX:+UnlockDiagnosticVMOptions \
-        -XX:ShenandoahGCHeuristics=aggressive -XX:CompileCommand=exclude,*Callee::applyAsInt \
-        -XX:CompileCommand=dontinline,Adapted::*";
+/// The stacks of a run of `Adapted`, in which no adapter may have taken an old return address.
+#[track_caller]
+fn adapted(java: &str, flags: &str) -> Stacks {
+    let commands = [
+        "exclude,*Callee::applyAsInt",
+        "exclude,Adapted::spread",
+        "dontinline,Adapted::*",
+    ];
+    let commands = commands.map(|it| format!("-XX:CompileCommand={it}"));
+    let flags = format!("{flags} {}", commands.join(" "));
     let (cache, folder) = (Workdir::with(&[]), program("java-adapted"));
     let rest = ["-cp", &folder, "Adapted"];
-    let stacks = record("record -F 4999", "java", flags, &rest, &cache).stacks;
-    let adapted = stacks.in_order(&["Adapted.call", "I2C/C2I adapters"]);
-    assert!(adapted.total() > 20, "{stacks}");
-    let stale = stacks.in_order(&["Adapted.call", "Adapted.descend"]);
-    assert_eq!(stale.total(), 0, "{stale}");
+    let stacks = record("record -F 4999", java, &flags, &rest, &cache).stacks;
+    for caller in ["Adapted.call", "Adapted.spread"] {
+        let adapted = stacks.in_order(&[caller, "I2C/C2I adapters"]);
+        assert!(adapted.total() > 20, "{stacks}");
+        let stale = stacks.in_order(&[caller, "Adapted.descend"]);
+        assert_eq!(stale.total(), 0, "{stale}");
+    }
+    stacks
+}
+
+fn calls_between_tiers_are_whole(java: &str) {
+    let stacks = adapted(java, "");
+    let lost = stacks.with("[incomplete: runtime's stack not understood]");
+    assert!(stacks.share(&lost) < 0.002, "{lost}");
+}
+
+#[test]
+fn an_adapter_in_a_collectors_barrier_takes_no_old_return_address() {
+    adapted(
+        "java",
+        "-XX:+UseShenandoahGC -XX:+UnlockDiagnosticVMOptions -XX:ShenandoahGCHeuristics=aggressive",
+    );
 }
 
 #[test]

@@ -10,6 +10,10 @@
 // A stub that calls nothing has its frame pointer this near. An interpreted frame's is further.
 #define JAVA_SMALL_FRAME 64
 #define JAVA_THREAD_REGISTER 28
+// `ldr x8, [x28, OFFSET]; mov sp, x8`, with which the stub that thaws more frames begins, and the
+// bits that hold its offset in words.
+#define JAVA_LOADS_ENTRY 0x9100011ff9400388
+#define JAVA_FIELD_BITS 0x3ffc00ull
 
 RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     uint64_t fp = rw_register_or_zero(walk, REGISTER_FP), sp = java_sp(walk);
@@ -25,8 +29,12 @@ RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     return is_own && rw_java_returns_by(walk, fp + 8, true, fp - sp < JAVA_SMALL_FRAME);
 }
 
-// Here a virtual thread's carrier is found by the frame pointer alone.
-RW_INLINE bool java_returns_to_carrier(Walk *walk) { return false; }
+// If the stub that thaws more frames is at the cursor, the offset of the thread's field that it
+// loads.
+RW_INLINE uint32_t java_entry_field(Walk *walk) {
+    uint64_t code = rw_guess(walk, java_pc(walk), 0);
+    return (code & ~JAVA_FIELD_BITS) == JAVA_LOADS_ENTRY ? (code & JAVA_FIELD_BITS) >> 7 : 0;
+}
 
 // By what the stub is about to do, if that shows where its return address is.
 RW_INLINE bool java_returns_by_its_code(Walk *walk) {

@@ -10,6 +10,15 @@
 // In between, r13 points to the bytecode.
 enum { JAVA_RAX = 0, JAVA_RBX = 3, JAVA_R13 = 13 };
 
+// The interpreter restores its stack pointer after a call: by `mov rsp, [rbp - 16]`, or in newer
+// JDKs by `mov rcx, [rbp - 16]; lea rsp, [rbp + 8 * rcx]`. Each is given with its length.
+#define JAVA_LOADS_SP 0xf0658b48, 4
+#define JAVA_COMPUTES_SP 0xcd648d48f04d8b48, 8
+
+RW_INLINE bool java_has_code(Walk *walk, uint64_t pc, uint64_t code, int length) {
+    return !((rw_guess(walk, pc, 0) ^ code) << (64 - 8 * length));
+}
+
 // How far below the frame pointer the bytecode's address is. One more word completes the frame.
 RW_INLINE uint64_t java_bytecode_slot(const Walk *walk) {
     return java_layout(walk)->has_mirror_slot ? 64 : 56;
@@ -30,18 +39,21 @@ RW_FUNCTION Ending rw_java_between_frames(Walk *walk) {
         return ENDING_RUNTIME_LOST;
     if (java_is_return(walk, step->pc))
         return ENDING_STEPPED;
-    step->pc = rw_stack_word(walk, java_sp(walk));
-    if (java_is_return(walk, step->pc))
-        return ENDING_STEPPED;
-    step->pc = rw_register_or_zero(walk, JAVA_RAX);
-    return java_is_return(walk, step->pc) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    // If these are two different return addresses, one is old, and nothing says which.
+    uint64_t top = rw_stack_word(walk, java_sp(walk)), rax = rw_register_or_zero(walk, JAVA_RAX);
+    bool is_on_top = java_is_return(walk, top), is_in_rax = rax != top && java_is_return(walk, rax);
+    step->pc = is_on_top ? top : rax;
+    return is_on_top != is_in_rax ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
 }
 
 // Whether a complete frame at `fp` is the innermost. Any other is in a call, and so has a last
-// stack pointer that is above the compiled frames in between.
+// stack pointer that is above the compiled frames in between. Just after a return, the arguments
+// of a compiled callee still lie there.
 RW_INLINE bool java_is_innermost(Walk *walk, uint64_t fp) {
-    uint64_t last_sp = java_last_sp(walk, fp);
-    return !last_sp || last_sp - java_sp(walk) <= 16;
+    uint64_t last_sp = java_last_sp(walk, fp), pc = java_pc(walk);
+    return !last_sp || last_sp - java_sp(walk) <= 16 || java_has_code(walk, pc, JAVA_LOADS_SP) ||
+           java_has_code(walk, pc, JAVA_COMPUTES_SP) ||
+           java_has_code(walk, pc - 4, JAVA_COMPUTES_SP);
 }
 
 RW_INLINE Ending java_find_interpreted(Walk *walk) {

@@ -7,15 +7,15 @@
 
 // The ModRM byte of `jmp rcx`, with which an adapter enters the interpreter.
 #define JAVA_JUMP_TO_INTERPRETER 0xe1
-// `mov r13, rsp`, which an adapter runs just after it has popped the return address.
-#define JAVA_SETS_SENDER_SP 0xec8b4c
+// `pop rax; mov r13, rsp`, in an adapter to the interpreter.
+#define JAVA_POPS_AND_SETS_SENDER_SP 0xec8b4c58, 4
+// `and rsp, -16; push rax`, in one to compiled code.
+#define JAVA_ALIGNS_ARGUMENTS 0x50f0e48348, 5
 // The call stub's frame is larger than this, so a frame pointer that is nearer is not its.
 #define JAVA_SMALL_FRAME 88
 #define JAVA_THREAD_REGISTER 15
 // `mov rsp, [r15 + OFFSET]`, with which the stub that thaws more frames begins.
-#define JAVA_LOADS_ENTRY 0xa78b49
-// No call has more bytes of arguments on the stack.
-#define JAVA_MOST_ARGUMENTS 2048
+#define JAVA_LOADS_ENTRY 0xa78b49, 3
 // So many looks ahead reach past a barrier that saves every register.
 #define JAVA_MOST_LOOKS 12
 
@@ -40,18 +40,20 @@ RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
                               java_is_call_stub(walk) || fp - sp < JAVA_SMALL_FRAME);
 }
 
-// Frames that were thawed on another carrier keep the frame pointer of the last one. The thread's
-// ContinuationEntry is current, and fills the frame of enterSpecial: 48 or 64 bytes, by release.
-RW_INLINE bool java_returns_to_carrier(Walk *walk) {
-    uint64_t code = rw_guess(walk, java_pc(walk), 0);
-    if ((code & 0xffffff) != JAVA_LOADS_ENTRY)
-        return false;
-    uint64_t entry = rw_guess(walk, java_state(walk)->thread, (uint32_t)(code >> 24));
-    if (entry - java_sp(walk) > JAVA_MOST_ARGUMENTS)
-        return false;
-    bool is_short = rw_java_returns_by(walk, entry + 56, true, false);
-    bool is_long = rw_java_returns_by(walk, entry + 72, true, false);
-    return is_short != is_long && (is_long || rw_java_returns_by(walk, entry + 56, true, false));
+// If the stub that thaws more frames is at the cursor, the offset of the thread's field that it
+// loads.
+RW_INLINE uint32_t java_entry_field(Walk *walk) {
+    uint64_t pc = java_pc(walk);
+    return java_has_code(walk, pc, JAVA_LOADS_ENTRY) ? rw_guess(walk, pc, 3) : 0;
+}
+
+// An adapter keeps the return address in rax while it makes room for arguments. Meanwhile the top
+// of the stack may hold an old one.
+RW_INLINE bool java_has_return_in_rax(Walk *walk) {
+    uint64_t pc = java_pc(walk);
+    return java_has_code(walk, pc, JAVA_ALIGNS_ARGUMENTS) ||
+           java_has_code(walk, pc - 4, JAVA_ALIGNS_ARGUMENTS) ||
+           java_has_code(walk, pc - 1, JAVA_POPS_AND_SETS_SENDER_SP);
 }
 
 // By what the stub is about to do, if that shows where its return address is.
@@ -60,18 +62,20 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     Ahead *ahead = &step->ahead;
     ahead->pc = java_pc(walk);
     rw_look_ahead(walk, ahead, step->blob, step->blob_size);
-    uint64_t kind = RW_KIND(ahead->decoded), slot = java_sp(walk) + ahead->rise;
-    if (kind == RW_JUMPS_INDIRECTLY && RW_AMOUNT(ahead->decoded) == JAVA_JUMP_TO_INTERPRETER) {
-        // An adapter pops the return address, and makes room for arguments under it.
-        if (ahead->highest)
-            return rw_java_returns_by(walk, java_sp(walk), false, false);
-        if ((rw_guess(walk, java_pc(walk), 0) & 0xffffff) != JAVA_SETS_SENDER_SP)
-            return !rw_java_between_frames(walk);
+    if (java_has_return_in_rax(walk)) {
         step->pc = rw_register_or_zero(walk, JAVA_RAX);
         step->sp = java_sp(walk);
         step->saved_fp = 0;
         return java_is_return(walk, step->pc);
     }
+    uint64_t kind = RW_KIND(ahead->decoded), slot = java_sp(walk) + ahead->rise;
+    // An adapter pops the return address, and makes room for arguments under it.
+    if (kind == RW_JUMPS_INDIRECTLY && RW_AMOUNT(ahead->decoded) == JAVA_JUMP_TO_INTERPRETER)
+        return ahead->highest ? rw_java_returns_by(walk, java_sp(walk), false, false)
+                              : !rw_java_between_frames(walk);
+    if ((ahead->highest == 8 || ahead->rise == 8) &&
+        java_has_code(walk, ahead->pc, JAVA_ALIGNS_ARGUMENTS))
+        return rw_java_returns_by(walk, java_sp(walk), false, false);
     bool is_saved = kind == RW_POPS_FP || kind == RW_SETS_FRAME;
     bool is_leaving = kind == RW_JUMPS || kind == RW_JUMPS_INDIRECTLY || kind == RW_PUSHES_FP;
     if (!is_saved && kind != RW_RETURNS && (!is_leaving || ahead->has_called))
@@ -81,20 +85,22 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
 
 // With nothing else to go by, the return address may be on top of the stack. It is not if the stub
 // goes on to free some of the stack, as around a collector's barrier: an old one may lie there.
+// This carries on from the look ahead of java_returns_by_its_code.
 RW_INLINE bool java_returns_with_no_frame(Walk *walk) {
     JavaStep *step = java_step(walk);
     Ahead *ahead = &step->ahead;
+    uint64_t from = java_pc(walk);
     int64_t rise = 0;
-    ahead->pc = java_pc(walk);
 #pragma GCC unroll 1
     for (int count = 0; count < JAVA_MOST_LOOKS; count++) {
-        uint64_t from = ahead->pc;
-        walk->steps++;
-        rw_look_ahead(walk, ahead, step->blob, step->blob_size);
-        if (rise + ahead->highest > 0 || (rise += ahead->rise) > 0)
+        if (rise + ahead->highest > 0 || rise + ahead->rise > 0)
             break;
         if (RW_KIND(ahead->decoded) != RW_UNTOLD || ahead->pc == from)
             return rw_java_returns_by(walk, java_sp(walk), false, false);
+        rise += ahead->rise;
+        from = ahead->pc;
+        walk->steps++;
+        rw_look_ahead(walk, ahead, step->blob, step->blob_size);
     }
     return false;
 }

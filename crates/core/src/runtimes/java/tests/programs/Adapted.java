@@ -1,22 +1,16 @@
-// Calls a method that is kept interpreted, just after a recursion has left its return addresses
-// below the stack pointer. The method's class can be unloaded, so the adapter has a barrier.
+// Calls through adapters, just after a recursion has left its return addresses below the stack
+// pointer. `call` goes to the interpreter, in a class that can be unloaded, so that adapter has a
+// barrier. `spread` comes from the interpreter, with arguments on the stack.
 // build java-adapted: mkdir -p $OUTPUT && javac -nowarn --release 8 -d $OUTPUT $SOURCE
 // build java-adapted: touch $OUTPUT
-import java.nio.file.Files;
-import java.nio.file.Paths;
+import java.net.URL;
+import java.net.URLClassLoader;
 import java.util.function.IntUnaryOperator;
 
 public class Adapted {
     public static class Callee implements IntUnaryOperator {
         public int applyAsInt(int seed) {
             return seed + 1;
-        }
-    }
-
-    static class Loader extends ClassLoader {
-        IntUnaryOperator make(String name) throws Exception {
-            byte[] code = Files.readAllBytes(Paths.get(System.getProperty("java.class.path"), name + ".class"));
-            return (IntUnaryOperator) defineClass(name, code, 0, code.length).newInstance();
         }
     }
 
@@ -28,12 +22,24 @@ public class Adapted {
         return callee.applyAsInt(1) + 1;
     }
 
+    static int sum(int a, int b, int c, int d, int e, int f, int g, int h, int i, int j, int k) {
+        return a + k;
+    }
+
+    static int spread(int a) {
+        return sum(a, a, a, a, a, a, a, a, a, a, a) + sum(a, a, a, a, a, a, a, a, a, a, a);
+    }
+
     public static void main(String[] words) throws Exception {
-        IntUnaryOperator callee = new Loader().make("Adapted$Callee");
+        URL[] folder = {Adapted.class.getProtectionDomain().getCodeSource().getLocation()};
+        Class<?> unloadable = new URLClassLoader(folder, null).loadClass("Adapted$Callee");
+        IntUnaryOperator callee = (IntUnaryOperator) unloadable.newInstance();
         for (long end = System.nanoTime() + 2_000_000_000L; System.nanoTime() < end;) {
             for (int round = 0; round < 1000; round++) {
                 descend(30);
                 call(callee);
+                descend(30);
+                spread(round);
             }
         }
     }
