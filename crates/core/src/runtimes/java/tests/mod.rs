@@ -216,7 +216,8 @@ fn adapted(java: &str, flags: &str) -> Stacks {
     let flags = format!("{flags} {}", commands.join(" "));
     let (cache, folder) = (Workdir::with(&[]), program("java-adapted"));
     let rest = ["-cp", &folder, "Adapted"];
-    let stacks = record("record -F 4999", java, &flags, &rest, &cache).stacks;
+    let options = format!("record -F {}", if in_guest() { 999 } else { 4999 });
+    let stacks = record(&options, java, &flags, &rest, &cache).stacks;
     for caller in ["Adapted.call", "Adapted.spread"] {
         let adapted = stacks.in_order(&[caller, "I2C/C2I adapters"]);
         assert!(adapted.total() > 20, "{stacks}");
@@ -230,6 +231,12 @@ fn calls_between_tiers_are_whole(java: &str) {
     let stacks = adapted(java, "");
     let lost = stacks.with("[incomplete: runtime's stack not understood]");
     assert!(stacks.share(&lost) < 0.002, "{lost}");
+}
+
+#[test]
+fn an_adapter_is_whole_around_an_idle_collectors_barrier() {
+    let stacks = adapted(&crate::harness::java_in_its_jdk(), "-XX:+UseShenandoahGC");
+    stacks.in_order(&["I2C/C2I adapters"]).assert_whole(0.95);
 }
 
 #[test]

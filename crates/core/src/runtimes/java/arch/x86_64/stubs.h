@@ -59,15 +59,15 @@ RW_INLINE bool java_has_return_in_rax(Walk *walk) {
 // By what the stub is about to do, if that shows where its return address is.
 RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     JavaStep *step = java_step(walk);
-    Ahead *ahead = &step->ahead;
-    ahead->pc = java_pc(walk);
-    rw_look_ahead(walk, ahead, step->blob, step->blob_size);
     if (java_has_return_in_rax(walk)) {
         step->pc = rw_register_or_zero(walk, JAVA_RAX);
         step->sp = java_sp(walk);
         step->saved_fp = 0;
         return java_is_return(walk, step->pc);
     }
+    Ahead *ahead = &step->ahead;
+    ahead->pc = java_pc(walk);
+    rw_look_ahead(walk, ahead, step->blob, step->blob_size);
     uint64_t kind = RW_KIND(ahead->decoded), slot = java_sp(walk) + ahead->rise;
     // An adapter pops the return address, and makes room for arguments under it.
     if (kind == RW_JUMPS_INDIRECTLY && RW_AMOUNT(ahead->decoded) == JAVA_JUMP_TO_INTERPRETER)
@@ -83,24 +83,29 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     return rw_java_returns_by(walk, slot + (is_saved ? 8 : 0), is_saved, kind == RW_RETURNS);
 }
 
-// With nothing else to go by, the return address may be on top of the stack. It is not if the stub
-// goes on to free some of the stack, as around a collector's barrier: an old one may lie there.
-// This carries on from the look ahead of java_returns_by_its_code.
+// With nothing else to go by, the return address may be on top of the stack. A stub that goes on to
+// free some of the stack, as around a collector's barrier, has an old one there. Its own is on top
+// when it jumps away.
 RW_INLINE bool java_returns_with_no_frame(Walk *walk) {
     JavaStep *step = java_step(walk);
     Ahead *ahead = &step->ahead;
-    uint64_t from = java_pc(walk);
-    int64_t rise = 0;
+    int64_t rise = 0, frees = 0, has_called = 0;
+    ahead->pc = java_pc(walk);
 #pragma GCC unroll 1
     for (int count = 0; count < JAVA_MOST_LOOKS; count++) {
-        if (rise + ahead->highest > 0 || rise + ahead->rise > 0)
-            break;
-        if (RW_KIND(ahead->decoded) != RW_UNTOLD || ahead->pc == from)
-            return rw_java_returns_by(walk, java_sp(walk), false, false);
-        rise += ahead->rise;
-        from = ahead->pc;
+        uint64_t from = ahead->pc;
         walk->steps++;
         rw_look_ahead(walk, ahead, step->blob, step->blob_size);
+        // Sign bits, since each branch here would double the verifier's work.
+        frees |= -(rise + ahead->highest) | -(rise + ahead->rise);
+        rise += ahead->rise;
+        has_called |= ahead->has_called;
+        if (RW_KIND(ahead->decoded) == RW_UNTOLD && ahead->pc != from)
+            continue;
+        if (frees >= 0)
+            return rw_java_returns_by(walk, java_sp(walk), false, false);
+        return RW_KIND(ahead->decoded) == RW_JUMPS && !has_called &&
+               rw_java_returns_by(walk, java_sp(walk) + rise, false, false);
     }
     return false;
 }
