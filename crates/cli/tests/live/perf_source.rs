@@ -51,9 +51,14 @@ fn code_with_no_cfi_is_whole() {
 
 #[test]
 fn a_thousand_short_processes_are_whole() {
-    let script = "i=0; while [ $i -lt 1000 ]; do /usr/bin/xz -9 -V; i=$((i + 1)); done";
-    let rate = if in_guest() { "199" } else { "4999" };
-    let run = Run::unprivileged(&["record", "-F", rate, "--", "sh", "-c", script]);
+    // A process is sampled only once it has run for a period, so a guest's have some work to do.
+    let (rate, options) = match in_guest() {
+        true => ("199", "-0c /bin/sh >/dev/null"),
+        false => ("4999", "-9 -V"),
+    };
+    let script =
+        format!("i=0; while [ $i -lt 1000 ]; do /usr/bin/xz {options}; i=$((i + 1)); done");
+    let run = Run::unprivileged(&["record", "-F", rate, "--", "sh", "-c", &script]);
     assert!(run.stacks.total() >= 100, "{}", run.stacks);
     run.stacks.assert_whole(0.99);
     run.assert_identified();
