@@ -218,7 +218,14 @@ fn the_library_is_found_by_handle_under_glibc_and_musl() {
 #[test]
 fn what_a_deeply_bound_library_frees_is_no_leak() {
     program("deep-bound.so");
-    for how in ["dlopen", "dlmopen", "default", "handle", "next", "versioned"] {
+    for how in [
+        "dlopen",
+        "dlmopen",
+        "default",
+        "handle",
+        "next",
+        "versioned",
+    ] {
         let run = exactly(&[&program("deep-bound"), how]);
         assert!(run.output.status.success(), "{how}");
         assert!(run.stderr().contains("RTLD_DEEPBIND"), "{how}");

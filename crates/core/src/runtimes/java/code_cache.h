@@ -36,7 +36,8 @@ typedef struct {
     uint64_t pc, sp, saved_fp;
     // An interpreted frame's method and bytecode, or 0.
     uint64_t method, bytecode;
-    Ahead ahead;
+    // Where the code at the cursor leads, and the last of the looks that found that.
+    Ahead ahead, look;
 } JavaStep;
 
 #define java_state(walk) rw_state_as(JavaState, walk)

@@ -1,12 +1,18 @@
 //! Reads which methods a piece of compiled code has inlined where: see scopeDesc.cpp.
 
+use std::ops::Range;
+
+use rootward_elf::flow::{Flow, Instruction as _, Recent};
 use zerocopy::FromBytes;
 
 use super::stream::Stream;
 use super::structs::Vm;
+use crate::runtimes::functions::decode_bytes;
 
 /// Real tables are at most a few hundred kilobytes.
 const TABLE_LIMIT: u64 = 16 << 20;
+/// Safepoints that are further apart are taken to have a return between them.
+const STRETCH_LIMIT: u64 = 16 << 10;
 /// C2 inlines at most 100 deep, even where it is forced to.
 const DEPTH_LIMIT: usize = 256;
 
@@ -104,7 +110,13 @@ impl Tables {
     ///
     /// The JVM keeps a scope for each safepoint, and so for each call of Java. For any other
     /// instruction, this gives what the safepoints before and after it have in common.
-    pub(super) fn scopes_at(&self, address: u64, is_return: bool) -> (Vec<Scope>, bool) {
+    /// `returns_in` says whether the code at some addresses has a return.
+    pub(super) fn scopes_at(
+        &self,
+        address: u64,
+        is_return: bool,
+        returns_in: impl FnOnce(Range<u64>) -> bool,
+    ) -> (Vec<Scope>, bool) {
         let offset = address.wrapping_sub(self.code);
         let next = self.places.partition_point(|it| u64::from(it.0) < offset);
         let chain = |index: usize| self.chain(self.places.get(index)?.1);
@@ -124,6 +136,11 @@ impl Tables {
             .zip(&after)
             .take_while(|(one, other)| one == other)
             .count();
+        // Past the method's return lie the rare paths of what it has inlined. Two safepoints on
+        // either side of that enclose its own code.
+        let at = |index: usize| self.code.wrapping_add(self.places[index].0.into());
+        let is_enclosed = same > 0 && !returns_in(at(next - 1)..at(next));
+        let same = if is_enclosed { same } else { 0 };
         let mut common = before[..same].to_vec();
         // Where both are in one call, they are in its callee, though at different bytecodes.
         let parting = before.get(same).zip(after.get(same));
@@ -160,6 +177,18 @@ impl Tables {
     }
 }
 
+/// Whether the code at these addresses has a return, or may have.
+pub(super) fn returns_in(vm: &Vm, stretch: Range<u64>) -> bool {
+    let size = Some(stretch.end.wrapping_sub(stretch.start)).filter(|&it| it <= STRETCH_LIMIT);
+    let code = size.and_then(|size| vm.memory.bytes(stretch.start, size));
+    code.is_none_or(|code| {
+        let mut flows = decode_bytes(&code, 0)
+            .into_iter()
+            .map(|it| it.flow(Recent::default()));
+        flows.any(|it| matches!(it, Flow::Return))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use zerocopy::IntoBytes;
@@ -173,7 +202,7 @@ mod tests {
         let places = [[10, 4, 0, 0], [20, 7, 0, 0], [30, 13, 0, 0u32]];
         let tables = Tables::new(1000, 0, places.as_bytes(), scopes, 17);
         let at = |offset: u64, is_return| {
-            let (scopes, is_certain) = tables.scopes_at(1000 + offset, is_return);
+            let (scopes, is_certain) = tables.scopes_at(1000 + offset, is_return, |_| false);
             (
                 Vec::from_iter(scopes.iter().map(|it| (it.method, it.bytecode))),
                 is_certain,
@@ -185,5 +214,11 @@ mod tests {
         assert_eq!(at(20, false), (vec![(1, None)], false));
         assert_eq!(at(5, false), (vec![], false));
         assert_eq!(at(35, false), (vec![], false));
+
+        let (outermost, _) = tables.scopes_at(1015, false, |it| it == (1010..1020));
+        assert_eq!(
+            Vec::from_iter(outermost.iter().map(|it| (it.method, it.bytecode))),
+            [(1, None)]
+        );
     }
 }

@@ -119,7 +119,9 @@ impl Runtime for Java {
             method::lines(stream::Stream::new(bytes, release));
             let (places, scopes) = bytes.split_at(bytes.len() / 2);
             let tables = compiled::Tables::new(0, 0, places, scopes.into(), release);
-            (0..64).for_each(|address| drop(tables.scopes_at(address, address % 2 == 0)));
+            (0..64).for_each(|address| {
+                drop(tables.scopes_at(address, address % 2 == 0, |it| it.end % 3 == 0))
+            });
         }
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::abi::{
     JAVA_COMPILE_ID_BITS, JAVA_COMPILED, JAVA_INTERPRETED, JAVA_STUB, JavaLayout, JavaQuestion,
 };
-use super::compiled::Tables;
+use super::compiled::{Tables, returns_in};
 use super::layout::release;
 use super::method::{Method, Parts};
 use super::structs::Vm;
@@ -124,7 +124,8 @@ impl Names {
                 }
             }
         };
-        let (scopes, is_certain) = code.tables.scopes_at(asked.place, asked.is_leaf == 0);
+        let (scopes, is_certain) =
+            (code.tables).scopes_at(asked.place, asked.is_leaf == 0, |it| returns_in(vm, it));
         let frames = scopes.iter().enumerate().map(|(depth, scope)| {
             let method = match code.inlined.get(&scope.method) {
                 _ if depth == 0 => code.outer.clone(),

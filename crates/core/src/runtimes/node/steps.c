@@ -59,7 +59,7 @@ RW_FUNCTION int rw_node_identify(Walk *walk, uint64_t function, int is_guess) {
     if (rw_unlikely((uint32_t)question->marks[0]))
         question->marks[0] =
             rw_guess(walk, rw_guess(walk, script, NODE_DEBUG_SCRIPT - 1), layout->script_id);
-    // The number may be its object's last four bytes, and those of a mapping.
+    // The number may end its object and its mapping, so the word that is read ends with it.
     question->marks[1] = rw_guess(walk, question->shared, layout->shared_literal - 4) >> 32;
     return true;
 }

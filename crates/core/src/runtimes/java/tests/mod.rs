@@ -210,6 +210,7 @@ fn adapted(java: &str, flags: &str) -> Stacks {
     let commands = [
         "exclude,*Callee::applyAsInt",
         "exclude,Adapted::spread",
+        "exclude,Adapted::wide",
         "dontinline,Adapted::*",
     ];
     let commands = commands.map(|it| format!("-XX:CompileCommand={it}"));
@@ -218,11 +219,17 @@ fn adapted(java: &str, flags: &str) -> Stacks {
     let rest = ["-cp", &folder, "Adapted"];
     let options = format!("record -F {}", if in_guest() { 999 } else { 4999 });
     let stacks = record(&options, java, &flags, &rest, &cache).stacks;
-    for caller in ["Adapted.call", "Adapted.spread"] {
+    for caller in ["Adapted.call", "Adapted.spread", "Adapted.gather"] {
         let adapted = stacks.in_order(&[caller, "I2C/C2I adapters"]);
         assert!(adapted.total() > 20, "{stacks}");
-        let stale = stacks.in_order(&[caller, "Adapted.descend"]);
-        assert_eq!(stale.total(), 0, "{stale}");
+        for chain in [
+            [caller, "Adapted.descend"],
+            ["Adapted.descend", caller],
+            [caller, caller],
+        ] {
+            let stale = stacks.in_order(&chain);
+            assert_eq!(stale.total(), 0, "{stale}");
+        }
     }
     stacks
 }

@@ -27,6 +27,7 @@
 RW_FUNCTION int rw_java_is_in_barrier(Walk *walk) {
     if (!walk || java_step(walk)->blob_size > JAVA_LARGEST_ADAPTER)
         return false;
+    walk->steps += 2;
 #pragma GCC unroll 1
     for (uint64_t back = 4; back <= JAVA_LONGEST_BARRIER; back += 4) {
         uint64_t at = java_pc(walk) - back, code = rw_guess(walk, at, 0);
@@ -72,10 +73,7 @@ RW_INLINE uint32_t java_entry_field(Walk *walk) {
 
 // By what the stub is about to do, if that shows where its return address is.
 RW_INLINE bool java_returns_by_its_code(Walk *walk) {
-    JavaStep *step = java_step(walk);
-    Ahead *ahead = &step->ahead;
-    ahead->pc = java_pc(walk);
-    rw_look_ahead(walk, ahead, step->blob, step->blob_size);
+    const Ahead *ahead = &java_step(walk)->ahead;
     uint64_t kind = RW_KIND(ahead->decoded), sp = java_sp(walk) + ahead->rise;
     if (kind == RW_LOADS_LINK && RW_WITH_FP(ahead->decoded))
         return java_stub_returns_by(walk, sp + RW_LINK_AT(ahead->decoded), true, true);

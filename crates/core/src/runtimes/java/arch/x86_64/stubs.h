@@ -7,6 +7,7 @@
 
 // The ModRM byte of `jmp rcx`, with which an adapter enters the interpreter.
 #define JAVA_JUMP_TO_INTERPRETER 0xe1
+// Code is given as its bytes and their count, for java_has_code.
 // `pop rax; mov r13, rsp`, in an adapter to the interpreter.
 #define JAVA_POPS_AND_SETS_SENDER_SP 0xec8b4c58, 4
 // `and rsp, -16; push rax`, in one to compiled code.
@@ -16,8 +17,6 @@
 #define JAVA_THREAD_REGISTER 15
 // `mov rsp, [r15 + OFFSET]`, with which the stub that thaws more frames begins.
 #define JAVA_LOADS_ENTRY 0xa78b49, 3
-// So many looks ahead reach past a barrier that saves every register.
-#define JAVA_MOST_LOOKS 12
 
 RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     uint64_t fp = rw_register_or_zero(walk, REGISTER_FP), sp = java_sp(walk);
@@ -65,16 +64,14 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
         step->saved_fp = 0;
         return java_is_return(walk, step->pc);
     }
-    Ahead *ahead = &step->ahead;
-    ahead->pc = java_pc(walk);
-    rw_look_ahead(walk, ahead, step->blob, step->blob_size);
+    const Ahead *ahead = &step->ahead;
     uint64_t kind = RW_KIND(ahead->decoded), slot = java_sp(walk) + ahead->rise;
     // An adapter pops the return address, and makes room for arguments under it.
     if (kind == RW_JUMPS_INDIRECTLY && RW_AMOUNT(ahead->decoded) == JAVA_JUMP_TO_INTERPRETER)
         return ahead->highest ? rw_java_returns_by(walk, java_sp(walk), false, false)
                               : !rw_java_between_frames(walk);
-    if ((ahead->highest == 8 || ahead->rise == 8) &&
-        java_has_code(walk, ahead->pc, JAVA_ALIGNS_ARGUMENTS))
+    // One to compiled code has yet to pop it.
+    if (ahead->highest == 8 && java_has_code(walk, ahead->pc, JAVA_ALIGNS_ARGUMENTS))
         return rw_java_returns_by(walk, java_sp(walk), false, false);
     bool is_saved = kind == RW_POPS_FP || kind == RW_SETS_FRAME;
     bool is_leaving = kind == RW_JUMPS || kind == RW_JUMPS_INDIRECTLY || kind == RW_PUSHES_FP;
@@ -83,31 +80,12 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     return rw_java_returns_by(walk, slot + (is_saved ? 8 : 0), is_saved, kind == RW_RETURNS);
 }
 
-// With nothing else to go by, the return address may be on top of the stack. A stub that goes on to
-// free some of the stack, as around a collector's barrier, has an old one there. Its own is on top
-// when it jumps away.
+// With nothing else to go by, the return address may be on top of the stack. It is not if the stub
+// goes on to free some of the stack, as around a collector's barrier: an old one may lie there.
 RW_INLINE bool java_returns_with_no_frame(Walk *walk) {
-    JavaStep *step = java_step(walk);
-    Ahead *ahead = &step->ahead;
-    int64_t rise = 0, frees = 0, has_called = 0;
-    ahead->pc = java_pc(walk);
-#pragma GCC unroll 1
-    for (int count = 0; count < JAVA_MOST_LOOKS; count++) {
-        uint64_t from = ahead->pc;
-        walk->steps++;
-        rw_look_ahead(walk, ahead, step->blob, step->blob_size);
-        // Sign bits, since each branch here would double the verifier's work.
-        frees |= -(rise + ahead->highest) | -(rise + ahead->rise);
-        rise += ahead->rise;
-        has_called |= ahead->has_called;
-        if (RW_KIND(ahead->decoded) == RW_UNTOLD && ahead->pc != from)
-            continue;
-        if (frees >= 0)
-            return rw_java_returns_by(walk, java_sp(walk), false, false);
-        return RW_KIND(ahead->decoded) == RW_JUMPS && !has_called &&
-               rw_java_returns_by(walk, java_sp(walk) + rise, false, false);
-    }
-    return false;
+    const Ahead *ahead = &java_step(walk)->ahead;
+    return ahead->highest <= 0 && ahead->rise <= 0 &&
+           rw_java_returns_by(walk, java_sp(walk), false, false);
 }
 
 // The call stub saves C++'s registers below its arguments: see generate_call_stub().

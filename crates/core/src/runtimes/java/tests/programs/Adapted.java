@@ -1,6 +1,7 @@
 // Calls through adapters, just after a recursion has left its return addresses below the stack
 // pointer. `call` goes to the interpreter, in a class that can be unloaded, so that adapter has a
-// barrier. `spread` comes from the interpreter, with arguments on the stack.
+// barrier. `spread` comes from the interpreter, with arguments on the stack, and `gather` goes to it
+// with many.
 // build java-adapted: mkdir -p $OUTPUT && javac -nowarn --release 8 -d $OUTPUT $SOURCE
 // build java-adapted: touch $OUTPUT
 import java.net.URL;
@@ -30,6 +31,14 @@ public class Adapted {
         return sum(a, a, a, a, a, a, a, a, a, a, a) + sum(a, a, a, a, a, a, a, a, a, a, a);
     }
 
+    static int wide(long a0, long a1, long a2, long a3, long a4, long a5, long a6, long a7, long b0, long b1, long b2, long b3, long b4, long b5, long b6, long b7, long c0, long c1, long c2, long c3, long c4, long c5, long c6, long c7) {
+        return (int) (a0 + c7);
+    }
+
+    static int gather(long a) {
+        return wide(a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a) + 1;
+    }
+
     public static void main(String[] words) throws Exception {
         URL[] folder = {Adapted.class.getProtectionDomain().getCodeSource().getLocation()};
         Class<?> unloadable = new URLClassLoader(folder, null).loadClass("Adapted$Callee");
@@ -40,6 +49,8 @@ public class Adapted {
                 call(callee);
                 descend(30);
                 spread(round);
+                descend(30);
+                gather(round);
             }
         }
     }
