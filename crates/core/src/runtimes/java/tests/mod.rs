@@ -216,9 +216,12 @@ fn adapted(java: &str, flags: &str) -> Stacks {
     let commands = commands.map(|it| format!("-XX:CompileCommand={it}"));
     let flags = format!("{flags} {}", commands.join(" "));
     let (cache, folder) = (Workdir::with(&[]), program("java-adapted"));
-    let rest = ["-cp", &folder, "Adapted"];
-    let options = format!("record -F {}", if in_guest() { 999 } else { 4999 });
-    let stacks = record(&options, java, &flags, &rest, &cache).stacks;
+    let (options, seconds) = match in_guest() {
+        true => ("record -F 999", "10"),
+        false => ("record -F 4999", "3"),
+    };
+    let rest = ["-cp", &folder, "Adapted", seconds];
+    let stacks = record(options, java, &flags, &rest, &cache).stacks;
     for caller in ["Adapted.call", "Adapted.spread", "Adapted.gather"] {
         let adapted = stacks.in_order(&[caller, "I2C/C2I adapters"]);
         assert!(adapted.total() > 20, "{stacks}");

@@ -31,25 +31,32 @@ public class Adapted {
         return sum(a, a, a, a, a, a, a, a, a, a, a) + sum(a, a, a, a, a, a, a, a, a, a, a);
     }
 
-    static int wide(long a0, long a1, long a2, long a3, long a4, long a5, long a6, long a7, long b0, long b1, long b2, long b3, long b4, long b5, long b6, long b7, long c0, long c1, long c2, long c3, long c4, long c5, long c6, long c7) {
-        return (int) (a0 + c7);
+    static int wide(
+            long a0, long a1, long a2, long a3, long a4, long a5, long a6, long a7,
+            long b0, long b1, long b2, long b3, long b4, long b5, long b6, long b7,
+            long c0, long c1, long c2, long c3, long c4, long c5, long c6, long c7,
+            long d0, long d1, long d2, long d3, long d4, long d5, long d6, long d7,
+            long e0, long e1, long e2, long e3, long e4, long e5, long e6, long e7) {
+        return (int) (a0 + e7);
     }
 
     static int gather(long a) {
-        return wide(a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a) + 1;
+        return wide(a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a,
+                    a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a, a) + 1;
     }
 
     public static void main(String[] words) throws Exception {
         URL[] folder = {Adapted.class.getProtectionDomain().getCodeSource().getLocation()};
         Class<?> unloadable = new URLClassLoader(folder, null).loadClass("Adapted$Callee");
         IntUnaryOperator callee = (IntUnaryOperator) unloadable.newInstance();
-        for (long end = System.nanoTime() + 2_000_000_000L; System.nanoTime() < end;) {
+        long end = System.nanoTime() + 1_000_000_000L * Integer.parseInt(words[0]);
+        while (System.nanoTime() < end) {
             for (int round = 0; round < 1000; round++) {
-                descend(30);
+                descend(60);
                 call(callee);
-                descend(30);
+                descend(60);
                 spread(round);
-                descend(30);
+                descend(60);
                 gather(round);
             }
         }
