@@ -16,9 +16,9 @@
 #define NOT_INLINED static __attribute__((noinline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 
-// musl has neither this, nor dlvsym, nor dlmopen, nor RTLD_DEEPBIND.
-extern __typeof__(dladdr1) dladdr1 __attribute__((weak));
-#define IS_GLIBC (dladdr1 != NULL)
+// musl has neither this, nor dlmopen, nor RTLD_DEEPBIND.
+extern __typeof__(dlvsym) dlvsym __attribute__((weak));
+#define IS_GLIBC (dlvsym != NULL)
 
 // The definition that ours stands in front of. All are found at the start: later, dlsym would
 // spoil the program's dlerror, and could wait for a lock that a constructor holds.

@@ -207,25 +207,16 @@ fn the_library_upsets_no_loader_or_handler_and_is_found_by_handle() {
 }
 
 #[test]
-fn the_library_is_found_by_handle_under_glibc_and_musl() {
-    for name in ["by-handle", "by-handle-musl"] {
-        let run = exactly(&[&program(name)]);
-        assert!(run.output.status.success(), "{}", run.stderr());
-        assert_as_named(&run, 2, true);
-    }
+fn the_library_is_found_by_handle_under_musl_too() {
+    let run = exactly(&[&program("by-handle-musl")]);
+    assert!(run.output.status.success(), "{}", run.stderr());
+    assert_as_named(&run, 2, true);
 }
 
 #[test]
 fn what_a_deeply_bound_library_frees_is_no_leak() {
     program("deep-bound.so");
-    for how in [
-        "dlopen",
-        "dlmopen",
-        "default",
-        "handle",
-        "next",
-        "versioned",
-    ] {
+    for how in ["dlopen", "dlmopen", "default", "handle", "next"] {
         let run = exactly(&[&program("deep-bound"), how]);
         assert!(run.output.status.success(), "{how}");
         assert!(run.stderr().contains("RTLD_DEEPBIND"), "{how}");

@@ -1,5 +1,4 @@
 // Looks up the allocator in the C library's own handle, as Python's ctypes does.
-// build by-handle: gcc -O2 -fno-builtin $SOURCE -o $OUTPUT
 // build by-handle-musl: musl-gcc -O2 -fno-builtin $SOURCE -o $OUTPUT
 
 #define _GNU_SOURCE
@@ -8,13 +7,6 @@
 
 #include "spin.h"
 
-#ifdef __GLIBC__
-#include "versioned_free.h"
-#define LIBC "libc.so.6"
-#else
-#define LIBC "libc.so"
-#endif
-
 static void *volatile sink;
 
 FRAME void freed_1_300_0_0(void (*release)(void *)) { release(sink = malloc(300)); }
@@ -22,16 +14,11 @@ FRAME void freed_1_300_0_0(void (*release)(void *)) { release(sink = malloc(300)
 FRAME void leaked_1_400_1_400(void *(*allocate)(size_t)) { sink = allocate(400); }
 
 int main(void) {
-    void *libc = dlopen(LIBC, RTLD_NOW);
+    void *libc = dlopen("libc.so", RTLD_NOW);
     assert(libc && !dlerror() && !dlsym(libc, "absent") && dlerror());
     assert(dlsym(RTLD_NEXT, "malloc") == dlsym(RTLD_DEFAULT, "malloc"));
     assert(dlsym(RTLD_NEXT, "free") == dlsym(RTLD_DEFAULT, "free"));
     void *(*look_up)(void *, const char *) = dlsym(libc, "dlsym");
-#ifdef __GLIBC__
-    assert(versioned_free(libc) == look_up(libc, "free"));
-    assert(versioned_free(RTLD_DEFAULT) == look_up(libc, "free"));
-    assert(versioned_free(RTLD_NEXT) == look_up(libc, "free"));
-#endif
     freed_1_300_0_0(look_up(libc, "free"));
     leaked_1_400_1_400(dlsym(libc, "malloc"));
     return 0;

@@ -1,5 +1,5 @@
 // Has a library that is bound straight to the C library free a block, in a parent and in its child.
-// usage: deep-bound dlopen|dlmopen|default|handle|next|versioned
+// usage: deep-bound dlopen|dlmopen|default|handle|next
 // build deep-bound: gcc -O2 -fno-builtin $SOURCE -o $OUTPUT
 // build deep-bound.so: gcc -O2 -fno-builtin -DLIBRARY -shared -fPIC $SOURCE -o $OUTPUT
 
@@ -10,22 +10,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "versioned_free.h"
-
 #ifdef LIBRARY
 void release(void *block) { free(block); }
 
 void release_by_next(void *block) { ((void (*)(void *))dlsym(RTLD_NEXT, "free"))(block); }
-
-void release_by_versioned(void *block) { versioned_free(RTLD_NEXT)(block); }
 #else
 int main(int count, char **words) {
     // This is found only if the loader takes the program for dlopen's caller.
     const char *path = "$ORIGIN/deep-bound.so", *how = words[1];
-    const char *name = !strcmp(how, "next")        ? "release_by_next"
-                       : !strcmp(how, "versioned") ? "release_by_versioned"
-                                                   : "release";
-    int flags = RTLD_NOW | (strcmp(name, "release") ? 0 : RTLD_DEEPBIND);
+    int is_by_next = !strcmp(how, "next"), flags = RTLD_NOW | (is_by_next ? 0 : RTLD_DEEPBIND);
     void *(*load)(const char *, int) = dlopen;
     if (!strcmp(how, "default"))
         load = dlsym(RTLD_DEFAULT, "dlopen");
@@ -34,7 +27,7 @@ int main(int count, char **words) {
     void *library = strcmp(how, "dlmopen") ? load(path, flags) : dlmopen(LM_ID_BASE, path, flags);
     if (!library)
         return 1;
-    void (*release)(void *) = dlsym(library, name);
+    void (*release)(void *) = dlsym(library, is_by_next ? "release_by_next" : "release");
     if (fork())
         wait(NULL);
     release(malloc(100000));
