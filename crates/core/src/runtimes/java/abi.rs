@@ -61,6 +61,7 @@ pub struct JavaLayout {
     pub blob_size: u32,
     pub blob_header_size: u32,
     pub blob_frame_size: u32,
+    pub blob_name: u32,
     /// The size of an `nmethod`, and its fields.
     pub nmethod_size: u32,
     pub compile_id: u32,
@@ -81,7 +82,7 @@ pub struct JavaLayout {
     /// Whether interpreted frames have a slot for their class, as from JDK 9.
     pub has_mirror_slot: u32,
     /// The room that a `ContinuationEntry` takes on the stack.
-    pub entry_size: u64,
+    pub entry_size: u32,
 }
 
 #[repr(C)]

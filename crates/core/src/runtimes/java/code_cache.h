@@ -29,9 +29,11 @@ typedef struct {
 typedef struct {
     // The blob at the cursor.
     uint64_t blob;
-    uint32_t blob_size, frame_size, compile_id, is_compiled;
+    uint32_t blob_size, frame_size, compile_id, is_compiled, is_upcall;
     // How far above the stack pointer a compiled frame has its return address.
     uint32_t reach;
+    // How much of that an intrinsic has borrowed, if that differs between runs of the instruction.
+    uint32_t borrowed;
     // The caller. Its frame pointer is in memory at `saved_fp`, or if that is 0 is still the same.
     uint64_t pc, sp, saved_fp;
     // An interpreted frame's method and bytecode, or 0.

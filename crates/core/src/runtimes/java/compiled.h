@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compiled_frame.h"
+#include "looks.h"
 
 // The `_entry_bci` of a method that is entered by a call, not in the midst of a loop.
 #define JAVA_CALLED_ENTRY 0xffffffff
@@ -31,8 +32,8 @@ RW_INLINE Ending java_measure_compiled(Walk *walk) {
     // The intrinsics of method handles only jump on.
     if (!step->frame_size)
         return rw_is_leaf(walk) ? java_return_at(walk, 0, false) : ENDING_RUNTIME_LOST;
-    if (java_state(walk)->called_java)
-        return java_return_at(walk, step->frame_size - 8, true);
+    if (java_state(walk)->called_java || step->borrowed)
+        return java_return_at(walk, step->borrowed + step->frame_size - 8, true);
     if (rw_is_leaf(walk)) {
         ahead->pc = java_entry(walk, step->blob);
         bool is_called = (uint32_t)JAVA_READ(walk, step->blob, entry_bci) == JAVA_CALLED_ENTRY;
@@ -42,8 +43,7 @@ RW_INLINE Ending java_measure_compiled(Walk *walk) {
         if (java_pc(walk) - ahead->pc < JAVA_PROLOGUE_SIZE && rw_java_is_in_prologue(walk))
             return ENDING_STEPPED;
     }
-    ahead->pc = java_pc(walk);
-    rw_look_ahead(walk, ahead, step->blob, step->blob_size);
+    java_look_through_method(walk);
     // Some calls never return, and what follows one may belong to another frame's state.
     if (rw_is_leaf(walk) && !ahead->has_called && java_is_in_epilogue(walk, ahead))
         return java_return_at(walk, step->reach, step->saved_fp);

@@ -5,20 +5,19 @@ use super::abi::{JAVA_HEAPS, JAVA_RUNNING, JavaHeap, JavaLayout};
 use super::structs::Vm;
 
 /// Fields that the steps do not use, but naming does.
-const FOR_NAMES: [&str; 9] = [
+const FOR_NAMES: [&str; 8] = [
     "nmethod::_method|CompiledMethod::_method",
     "nmethod::_scopes_pcs_offset",
     "nmethod::_scopes_data_offset|CompiledMethod::_scopes_data_begin",
     "nmethod::_metadata_offset|CodeBlob::_mutable_data",
     "CodeBlob::_code_offset|CodeBlob::_code_begin",
-    "CodeBlob::_name",
     "ConstMethod::_code_size",
     "Symbol::_length",
     "Symbol::_body",
 ];
 
 /// The size of a `ContinuationEntry` from JDK 21 until its tables list that.
-const UNLISTED_ENTRY_SIZE: u64 = 56;
+const UNLISTED_ENTRY_SIZE: u32 = 56;
 
 /// What a JVM has chosen as it started, and its tables do not say.
 #[derive(Clone, Copy, Default)]
@@ -97,6 +96,7 @@ pub(super) fn offsets(vm: &Vm) -> Result<JavaLayout, &'static str> {
         blob_size: at("CodeBlob::_size")?,
         blob_header_size: at("CodeBlob::_header_size")?,
         blob_frame_size: at("CodeBlob::_frame_size")?,
+        blob_name: at("CodeBlob::_name")?,
         nmethod_size: size("nmethod")?,
         compile_id: at("nmethod::_compile_id")?,
         entry_bci: at("nmethod::_entry_bci")?,
@@ -116,8 +116,9 @@ pub(super) fn offsets(vm: &Vm) -> Result<JavaLayout, &'static str> {
         class_name: at("Klass::_name")?,
         has_mirror_slot: u32::from(!vm.has("CodeCache::_heap")),
         entry_size: size("ContinuationEntry")
-            .map_or(UNLISTED_ENTRY_SIZE, u64::from)
-            .next_multiple_of(16),
+            .unwrap_or(UNLISTED_ENTRY_SIZE)
+            .wrapping_add(15)
+            & !15,
         ..JavaLayout::default()
     })
 }

@@ -117,7 +117,7 @@ RW_INLINE Ending java_keep_compiled(Walk *walk, uint64_t memo_key) {
         return ENDING_RUNTIME_LOST;
     bool is_asked = rw_java_keep_code(walk, java_pc(walk));
     RW_TRY(java_measure_compiled(walk));
-    if (is_asked)
+    if (is_asked && !java_step(walk)->borrowed)
         java_remember_compiled(walk, memo_key);
     return ENDING_STEPPED;
 }
@@ -168,7 +168,8 @@ RW_INLINE Ending java_step_frame(Walk *walk) {
     uint64_t kind = 2 * rw_is_leaf(walk) + state->called_java;
     uint64_t memo_key = java_memo_key(java_life(walk), java_pc(walk), kind);
     const Memo *memo = rw_memo(walk, memo_key);
-    if (memo->key == memo_key && !state->must_be_planted &&
+    step->borrowed = rw_is_leaf(walk) ? rw_java_borrowed_stack(walk) : 0;
+    if (memo->key == memo_key && !state->must_be_planted && !step->borrowed &&
         java_recall_compiled(walk, memo->value)) {
         RW_TRY(rw_keep_value(walk, JAVA_COMPILED, java_code_key(walk, java_pc(walk))));
         if (state->called_java && java_layout(walk)->collections && !walk->room.failure)

@@ -6,8 +6,6 @@
 
 // No call has more bytes of arguments on the stack.
 #define JAVA_MOST_ARGUMENTS 2048
-// Enough for an adapter that copies 255 arguments.
-#define JAVA_MOST_LOOKS 20
 
 // Frames that were thawed on another carrier keep the frame pointer of the last one. The thread's
 // ContinuationEntry is current, and fills the frame of enterSpecial.
@@ -16,36 +14,6 @@ RW_INLINE bool java_returns_to_carrier(Walk *walk) {
     uint64_t entry = field ? rw_guess(walk, java_state(walk)->thread, field) : 0;
     return entry && entry - java_sp(walk) <= JAVA_MOST_ARGUMENTS &&
            rw_java_returns_by(walk, entry + java_layout(walk)->entry_size + 8, true, false);
-}
-
-// Adds the last look to those before it. Returns whether another may see further.
-RW_FUNCTION int rw_java_add_look(Walk *walk) {
-    if (!walk)
-        return false;
-    Ahead *all = &java_step(walk)->ahead;
-    const Ahead *look = &java_step(walk)->look;
-    bool has_moved = look->pc != all->pc;
-    walk->steps += has_moved;
-    if (all->rise + look->highest > all->highest)
-        all->highest = all->rise + look->highest;
-    all->rise += look->rise;
-    all->has_called |= look->has_called;
-    all->decoded = look->decoded;
-    all->pc = look->pc;
-    return has_moved && RW_KIND(look->decoded) == RW_UNTOLD;
-}
-
-// As rw_look_ahead from the cursor, but further. Code beyond its reach may free any of the stack.
-RW_INLINE void java_look_through_stub(Walk *walk) {
-    JavaStep *step = java_step(walk);
-    step->ahead = step->look = (Ahead){.pc = java_pc(walk)};
-#pragma GCC unroll 1
-    for (int count = 0; count < JAVA_MOST_LOOKS; count++) {
-        rw_look_ahead(walk, &step->look, step->blob, step->blob_size);
-        if (!rw_java_add_look(walk))
-            return;
-    }
-    step->ahead.highest = JAVA_FRAME_REACH;
 }
 
 RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
@@ -61,14 +29,19 @@ RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
         if (java_is_generated(walk, step->pc))
             return ENDING_STEPPED;
     }
+    step->is_upcall = java_is_upcall(walk);
     java_look_through_stub(walk);
     if (java_returns_by_its_code(walk))
         return ENDING_STEPPED;
+    if (step->is_upcall) {
+        uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
+        return rw_java_returns_by(walk, fp + 8, true, true) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    }
     if (step->frame_size && rw_java_returns_by(walk, sp + step->frame_size - 8, true, false))
         return ENDING_STEPPED;
     if (step->frame_size && rw_is_leaf(walk))
         return ENDING_RUNTIME_LOST;
-    bool is_found = java_returns_by_frame_pointer(walk) || java_returns_with_no_frame(walk);
+    bool is_found = java_returns_by_frame_pointer(walk) || java_returns_by_last_resort(walk);
     return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
 }
 

@@ -7,6 +7,14 @@
 
 // The call stub has fewer bytes on either side of its call.
 #define JAVA_CALL_STUB_REACH 192
+// "upcall_s", with which the name of an upcall's stub begins.
+#define JAVA_UPCALL_NAME 0x735f6c6c61637075
+
+// Whether the stub is one through which foreign code calls Java. It keeps a frame pointer.
+RW_INLINE bool java_is_upcall(Walk *walk) {
+    return rw_guess(walk, JAVA_GUESS(walk, java_step(walk)->blob, blob_name), 0) ==
+           JAVA_UPCALL_NAME;
+}
 
 RW_INLINE bool java_is_call_stub(const Walk *walk) {
     uint64_t distance = java_pc(walk) - java_layout(walk)->call_stub_return;

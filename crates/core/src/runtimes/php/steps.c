@@ -44,7 +44,10 @@ RW_FUNCTION uint64_t rw_php_hash(Walk *walk, uint64_t string) {
         return 0;
     uint64_t hash = rw_word_at(walk, string + PHP_HASH),
              size = rw_word_at(walk, string + PHP_LENGTH);
-    return hash ? hash + size : rw_bytes_key(walk, string + PHP_TEXT, size, 0);
+    if (!hash)
+        return rw_bytes_key(walk, string + PHP_TEXT, size, 0);
+    // PHP's hashes of short names often collide, so their bytes count too. The word ends with them.
+    return rw_mix(hash + size, rw_word_at(walk, string + PHP_LENGTH + (size < 8 ? size : 8)));
 }
 
 RW_FUNCTION uint64_t rw_php_tell_string(Walk *walk, uint64_t string) {

@@ -6,7 +6,7 @@
 #include "yjit.h"
 
 // In an execution context, and in a control frame:
-enum { RUBY_STACK = 0, RUBY_STACK_WORDS = 8, RUBY_TOP = 16 };
+enum { RUBY_STACK = 0, RUBY_STACK_WORDS = 8, RUBY_TOP = 16, RUBY_TAG = 24 };
 enum { RUBY_PC = 0, RUBY_ISEQ = 16, RUBY_ENVIRONMENT = 32 };
 // An environment points to its flags. Before those are the enclosing one, and the method's entry.
 enum { RUBY_ENCLOSING = 8, RUBY_METHOD = 16 };
@@ -17,6 +17,9 @@ enum { RUBY_SPECIALS = 2, RUBY_METHOD_ENTRY = 6, RUBY_SEQUENCE = 7 };
 enum { RUBY_CALLED_ID = 24, RUBY_OWNER = 32, RUBY_SPECIALS_ENTRY = 8 };
 #define RUBY_IS_SINGLETON 0x2000
 #define RUBY_MOST_BLOCKS 16
+// A context's innermost tag lies in or near its evaluator's frame. Fibers' stacks are further
+// apart.
+#define RUBY_TAG_REACH (128 << 10)
 
 typedef struct {
     // The next control frame, and the end of the outermost.
@@ -121,6 +124,11 @@ RW_INLINE Ending ruby_take_step(Walk *walk) {
     if (!state->has_begun) {
         uint64_t context =
             rw_word_at(walk, rw_thread_local(walk, layout->context_kind, layout->context));
+        // Ruby makes a fiber the current one before it moves to its stack.
+        uint64_t distance =
+            rw_word_at(walk, context + RUBY_TAG) - walk->cursor.registers[REGISTER_SP];
+        if (!rw_is_capturing(walk) && distance + RUBY_TAG_REACH > 2 * RUBY_TAG_REACH)
+            return ENDING_RUNTIME_LOST;
         state->has_begun = true;
         state->frame = rw_word_at(walk, context + RUBY_TOP);
         state->frame += state->is_top_stale ? layout->frame_size : 0;

@@ -42,6 +42,7 @@ in_every_version!(
     chains_are_exact_in_each_tier,
     compiled_code_that_calls_the_interpreter_is_not_its_own_caller,
     calls_between_tiers_are_whole,
+    intrinsics_have_their_true_callers,
     chains_are_exact_while_code_and_classes_come_and_go,
     a_monitor_shows_both_threads_also_in_a_container
 );
@@ -204,6 +205,48 @@ fn chains_are_exact_under_each_collector() {
     }
 }
 
+/// Records a program that takes its number of seconds. An emulator needs more of them.
+fn record_for_a_while(java: &str, flags: &str, folder: &str, class: &str) -> Stacks {
+    let (options, seconds) = match in_guest() {
+        true => ("record -F 999", "10"),
+        false => ("record -F 4999", "3"),
+    };
+    let rest = ["-cp", &program(folder), class, seconds];
+    record(options, java, flags, &rest, &Workdir::with(&[])).stacks
+}
+
+#[track_caller]
+fn assert_seldom_lost(stacks: &Stacks) {
+    let lost = stacks.with("[incomplete: runtime's stack not understood]");
+    // The manual states this cause.
+    let lost = lost.filter(|it| !it.iter().any(|it| it.starts_with("DeoptimizationBlob")));
+    assert!(stacks.share(&lost) < 0.002, "{lost}");
+}
+
+fn intrinsics_have_their_true_callers(java: &str) {
+    let flags = "-XX:CompileCommand=dontinline,Intrinsics::*";
+    let stacks = record_for_a_while(java, flags, "java-intrinsics", "Intrinsics");
+    let [work, descend] = ["Intrinsics.lambda$", "Intrinsics.descend"];
+    assert!(stacks.in_order(&[work]).total() > 1000, "{stacks}");
+    for chain in [[descend, work], [work, descend]] {
+        let stale = stacks.in_order(&chain);
+        assert_eq!(stale.total(), 0, "{stale}");
+    }
+    assert_seldom_lost(&stacks);
+}
+
+#[test]
+fn other_versions_have_whole_stacks_in_an_upcall() {
+    let (cache, source) = (Workdir::with(&[]), script("java", "Upcalls.java"));
+    let stacks = record("record", &jdk(25), "", &[&source], &cache).stacks;
+    let called = stacks.in_order(&["upcall_stub"]);
+    let placed = called.in_order(&["Upcalls.main", "qsort", "upcall_stub"]);
+    assert!(
+        called.total() > 300 && called.share(&placed) > 0.99,
+        "{called}"
+    );
+}
+
 /// The stacks of a run of `Adapted`, in which no adapter may have taken an old return address.
 #[track_caller]
 fn adapted(java: &str, flags: &str) -> Stacks {
@@ -215,13 +258,7 @@ fn adapted(java: &str, flags: &str) -> Stacks {
     ];
     let commands = commands.map(|it| format!("-XX:CompileCommand={it}"));
     let flags = format!("{flags} {}", commands.join(" "));
-    let (cache, folder) = (Workdir::with(&[]), program("java-adapted"));
-    let (options, seconds) = match in_guest() {
-        true => ("record -F 999", "10"),
-        false => ("record -F 4999", "3"),
-    };
-    let rest = ["-cp", &folder, "Adapted", seconds];
-    let stacks = record(options, java, &flags, &rest, &cache).stacks;
+    let stacks = record_for_a_while(java, &flags, "java-adapted", "Adapted");
     for caller in ["Adapted.call", "Adapted.spread", "Adapted.gather"] {
         let adapted = stacks.in_order(&[caller, "I2C/C2I adapters"]);
         assert!(adapted.total() > 20, "{stacks}");
@@ -238,9 +275,7 @@ fn adapted(java: &str, flags: &str) -> Stacks {
 }
 
 fn calls_between_tiers_are_whole(java: &str) {
-    let stacks = adapted(java, "");
-    let lost = stacks.with("[incomplete: runtime's stack not understood]");
-    assert!(stacks.share(&lost) < 0.002, "{lost}");
+    assert_seldom_lost(&adapted(java, ""));
 }
 
 #[test]

@@ -123,6 +123,25 @@ fn a_generator_never_stands_under_its_last_resumer_with_the_jit() {
 }
 
 #[test]
+fn short_names_with_one_hash_on_one_line_are_told_apart_under_opcache() {
+    let php = Interpreter::at("/usr/bin/php");
+    let path = php.workdir.path("minified.php");
+    let code = "<?php function work() { for ($round = 0; $round < 1000; $round++); } \
+        function aZ() { work(); } function b9() { work(); } \
+        for ($end = microtime(true) + 0.5; microtime(true) < $end;) { aZ(); b9(); }";
+    std::fs::write(&path, code).unwrap();
+    let words = [
+        "-dopcache.enable_cli=1",
+        "-dopcache.file_update_protection=0",
+        &path,
+    ];
+    let stacks = php.record("record", &words).stacks;
+    for name in ["aZ (", "b9 ("] {
+        assert!(stacks.in_order(&[name]).total() > 100, "{stacks}");
+    }
+}
+
+#[test]
 fn a_leaf_in_the_jits_code_never_has_the_line_of_its_last_call() {
     let php = Interpreter::at("/usr/bin/php");
     let path = php.workdir.path("loop.php");

@@ -7,6 +7,7 @@ with_interpreters!("/usr/bin/ruby", ["ruby3.4/bin/ruby", "ruby4.0/bin/ruby"];
     chains_are_exact_under_compaction_and_after_a_fork,
     chains_are_exact_under_yjit,
     a_frame_that_is_being_pushed_never_has_the_last_ones_name,
+    a_fibers_frames_never_stand_on_anothers_stack,
     templates_whose_paths_differ_only_in_the_middle_are_told_apart,
     a_built_ins_native_frames_are_not_under_one_that_it_calls,
     a_blocked_thread_shows_its_methods,
@@ -87,6 +88,23 @@ fn a_frame_that_is_being_pushed_never_has_the_last_ones_name(ruby: &Interpreter)
         }
         run.stacks.assert_whole(0.99);
     }
+}
+
+fn a_fibers_frames_never_stand_on_anothers_stack(ruby: &Interpreter) {
+    let fibers = script("ruby", "fibers.rb");
+    let stacks = ruby
+        .record("record -F 4999", &["--disable-gems", &fibers])
+        .stacks;
+    let on_main = |name: &str| {
+        let all = stacks.filter(|frames| frames.iter().any(|it| function(it).ends_with(name)));
+        assert!(all.total() > 100, "{stacks}");
+        all.share(&all.in_order(&["ruby_run_node"]))
+    };
+    assert_eq!(
+        [on_main("drive"), on_main("give_way")],
+        [1.0, 0.0],
+        "{stacks}"
+    );
 }
 
 fn templates_whose_paths_differ_only_in_the_middle_are_told_apart(ruby: &Interpreter) {

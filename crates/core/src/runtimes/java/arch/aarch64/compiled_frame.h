@@ -11,6 +11,9 @@
 // adrp, with which a far jump starts.
 #define JAVA_LOADS_PAGE(word) (((word)&0x9f000000) == 0x90000000)
 
+// Here a look ahead sees every intrinsic give back the stack that it has borrowed.
+RW_INLINE uint64_t rw_java_borrowed_stack(Walk *walk) { return 0; }
+
 // Runs the prologue from `ahead.pc` up to the cursor. Returns whether the frame is incomplete
 // there, with `reach` as far as it has come. See MacroAssembler::build_frame().
 RW_FUNCTION int rw_java_is_in_prologue(Walk *walk) {

@@ -94,8 +94,15 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
                                                 kind == RW_RETURNS || kind == RW_SAVES_LINK);
 }
 
-// With nothing else to go by, the link register may be stale.
-RW_INLINE bool java_returns_with_no_frame(Walk *walk) { return false; }
+// A stub with no frame may loop for as far as it is looked through. Its link register is its
+// caller's, unless that leads back into the stub.
+RW_INLINE bool java_returns_by_last_resort(Walk *walk) {
+    const JavaStep *step = java_step(walk);
+    bool only_loops =
+        step->ahead.highest == JAVA_FRAME_REACH && !step->ahead.rise && !step->ahead.has_called;
+    return only_loops && rw_is_leaf(walk) && java_link(walk) - step->blob >= step->blob_size &&
+           rw_java_returns_by(walk, java_sp(walk), false, false);
+}
 
 // The call stub saves C++'s registers below its arguments: see generate_call_stub().
 RW_INLINE void java_give_cs_registers(Walk *walk, uint64_t fp) {

@@ -2,7 +2,7 @@
 // The frame of a compiled method in its prologue and epilogues.
 #pragma once
 
-#include "code_cache.h"
+#include "interpreted.h"
 
 // No prologue has more bytes, or more instructions, before its frame is complete.
 #define JAVA_PROLOGUE_SIZE 96
@@ -10,6 +10,37 @@
 // The first bytes and the size of `mov rbx, METHOD`: see emit_to_interp_stub().
 #define JAVA_LOADS_METHOD 0xbb48
 #define JAVA_LOADS_METHOD_SIZE 10
+// The inlined String.indexOf runs `mov rcx, rsp`, copies short strings to the stack, and runs
+// `push rcx` and at last `pop rsp`: see string_indexof(). Code is given as for java_has_code.
+#define JAVA_KEEPS_SP 0xcc8b48, 3
+enum { JAVA_RCX = 2, JAVA_PUSHES_RCX = 0x51, JAVA_POPS_SP = 0x5c };
+// The most bytes that it borrows, and the most instructions that it has.
+#define JAVA_MOST_BORROWED 64
+#define JAVA_SEARCH_LENGTH 160
+
+// How far a leaf has moved its stack pointer for that. It loops, so a look ahead never sees its
+// end.
+RW_FUNCTION uint64_t rw_java_borrowed_stack(Walk *walk) {
+    if (!walk)
+        return 0;
+    uint64_t pc = java_pc(walk), kept = rw_register_or_zero(walk, JAVA_RCX) - java_sp(walk);
+    uint64_t borrowed = rw_stack_word(walk, java_sp(walk)) - java_sp(walk);
+    if (rw_likely(kept - 1 >= JAVA_MOST_BORROWED && borrowed - 1 >= JAVA_MOST_BORROWED))
+        return 0;
+    walk->steps += 2;
+#pragma GCC unroll 1
+    for (int count = 0; count < JAVA_SEARCH_LENGTH; count++) {
+        uint64_t code = rw_guess(walk, pc, 0), length = RW_LENGTH(rw_decode(code));
+        if ((uint8_t)code == JAVA_POPS_SP)
+            return borrowed <= JAVA_MOST_BORROWED ? borrowed : 0;
+        if (!length || java_has_code(walk, pc, JAVA_KEEPS_SP))
+            break;
+        if ((uint8_t)code == JAVA_PUSHES_RCX)
+            borrowed = kept;
+        pc += length;
+    }
+    return 0;
+}
 
 // Runs the prologue from `ahead.pc` up to the cursor. Returns whether the frame is incomplete
 // there, with `reach` as far as it has come. See MacroAssembler::verified_entry() and

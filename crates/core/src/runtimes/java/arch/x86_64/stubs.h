@@ -17,7 +17,12 @@
 #define JAVA_THREAD_REGISTER 15
 // `mov rsp, [r15 + OFFSET]`, with which the stub that thaws more frames begins.
 #define JAVA_LOADS_ENTRY 0xa78b49, 3
-
+// `mov r10, ADDRESS` and `call r10`, with which compiled code calls a stub that may be far away.
+#define JAVA_LOADS_TARGET 0xba49, 2
+#define JAVA_CALLS_TARGET 0xd2ff41, 3
+// The most bytes of code and of stack that a hash's stub has.
+#define JAVA_LONGEST_STUB 8192
+#define JAVA_LARGEST_STUB_FRAME 768
 RW_INLINE bool java_returns_by_frame_pointer(Walk *walk) {
     uint64_t fp = rw_register_or_zero(walk, REGISTER_FP), sp = java_sp(walk);
     if (!java_is_frame_pointer(walk, fp))
@@ -77,15 +82,42 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
     bool is_leaving = kind == RW_JUMPS || kind == RW_JUMPS_INDIRECTLY || kind == RW_PUSHES_FP;
     if (!is_saved && kind != RW_RETURNS && (!is_leaving || ahead->has_called))
         return false;
-    return rw_java_returns_by(walk, slot + (is_saved ? 8 : 0), is_saved, kind == RW_RETURNS);
+    return rw_java_returns_by(walk, slot + (is_saved ? 8 : 0), is_saved,
+                              kind == RW_RETURNS || step->is_upcall);
+}
+
+// Whether a word returns to a call of the stub at the cursor.
+RW_FUNCTION int rw_java_has_called_stub(Walk *walk, uint64_t pc) {
+    if (!walk || !java_is_generated(walk, pc))
+        return false;
+    uint64_t call = rw_guess(walk, pc, -5), target = 0;
+    if ((uint8_t)call == 0xe8)
+        target = pc + (int32_t)(call >> 8);
+    else if (java_has_code(walk, pc - 3, JAVA_CALLS_TARGET) &&
+             java_has_code(walk, pc - 13, JAVA_LOADS_TARGET))
+        target = rw_guess(walk, pc, -11);
+    return target >= java_step(walk)->blob && java_pc(walk) - target < JAVA_LONGEST_STUB;
+}
+
+// The stubs of some hashes make a frame, and then need the frame pointer's register.
+RW_INLINE bool java_returns_to_its_call(Walk *walk) {
+#pragma GCC unroll 1
+    for (uint64_t offset = 8; offset < JAVA_LARGEST_STUB_FRAME; offset += 16) {
+        uint64_t slot = ((java_sp(walk) + 15) & -16ull) + offset;
+        if (rw_java_has_called_stub(walk, rw_stack_word(walk, slot)))
+            return rw_java_returns_by(walk, slot, true, false);
+    }
+    return false;
 }
 
 // With nothing else to go by, the return address may be on top of the stack. It is not if the stub
 // goes on to free some of the stack, as around a collector's barrier: an old one may lie there.
-RW_INLINE bool java_returns_with_no_frame(Walk *walk) {
+RW_INLINE bool java_returns_by_last_resort(Walk *walk) {
     const Ahead *ahead = &java_step(walk)->ahead;
-    return ahead->highest <= 0 && ahead->rise <= 0 &&
-           rw_java_returns_by(walk, java_sp(walk), false, false);
+    if (ahead->highest <= 0 && ahead->rise <= 0 &&
+        rw_java_returns_by(walk, java_sp(walk), false, false))
+        return true;
+    return rw_is_leaf(walk) && java_returns_to_its_call(walk);
 }
 
 // The call stub saves C++'s registers below its arguments: see generate_call_stub().

@@ -28,7 +28,8 @@ public class Adapted {
     }
 
     static int spread(int a) {
-        return sum(a, a, a, a, a, a, a, a, a, a, a) + sum(a, a, a, a, a, a, a, a, a, a, a);
+        for (int round = 0; round < 10; round++) a = sum(a, a, a, a, a, a, a, a, a, a, a);
+        return a;
     }
 
     static int wide(
