@@ -16,7 +16,8 @@ RW_FUNCTION int rw_java_add_look(Walk *walk) {
     const Ahead *look = &java_step(walk)->look;
     bool has_moved = look->pc != all->pc;
     walk->steps += has_moved && all->pc != java_pc(walk);
-    if (all->rise + look->highest > all->highest)
+    // As in one look, a rise counts only if an instruction follows that ends no frame.
+    if (has_moved && all->rise + look->highest > all->highest)
         all->highest = all->rise + look->highest;
     all->rise += look->rise;
     all->has_called |= look->has_called;

@@ -112,8 +112,9 @@ RW_INLINE uint64_t rw_decode_opcode(uint64_t code, uint32_t before, uint32_t rex
         return RW_DECODED(RW_PASSES, length + (opcode & 1 ? wide : 1), 0);
     if (opcode >> 4 == 7 || opcode >> 3 == 0xb0 >> 3)
         return RW_DECODED(RW_PASSES, length + 1, 0);
-    // nop, sign extensions and string operations
-    if (opcode == 0x90 || opcode >> 1 == 0x98 >> 1 || opcode - 0xa4 <= 0xaf - 0xa4)
+    // nop, fwait, sign extensions and string operations
+    if (opcode == 0x90 || opcode == 0x9b || opcode >> 1 == 0x98 >> 1 ||
+        opcode - 0xa4 <= 0xaf - 0xa4)
         return RW_DECODED(RW_PASSES, length, 0);
     if (opcode < 0x40 && opcode & 4)
         return RW_UNTOLD;

@@ -76,7 +76,8 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
         return ahead->highest ? rw_java_returns_by(walk, java_sp(walk), false, false)
                               : !rw_java_between_frames(walk);
     // One to compiled code has yet to pop it.
-    if (ahead->highest == 8 && java_has_code(walk, ahead->pc, JAVA_ALIGNS_ARGUMENTS))
+    if ((ahead->highest == 8 || ahead->rise == 8) &&
+        java_has_code(walk, ahead->pc, JAVA_ALIGNS_ARGUMENTS))
         return rw_java_returns_by(walk, java_sp(walk), false, false);
     bool is_saved = kind == RW_POPS_FP || kind == RW_SETS_FRAME;
     bool is_leaving = kind == RW_JUMPS || kind == RW_JUMPS_INDIRECTLY || kind == RW_PUSHES_FP;
