@@ -87,11 +87,11 @@ RW_INLINE bool java_returns_by_its_code(Walk *walk) {
                               kind == RW_RETURNS || step->is_upcall);
 }
 
-// Whether a word returns to a call of the stub at the cursor.
-RW_FUNCTION int rw_java_has_called_stub(Walk *walk, uint64_t pc) {
-    if (!walk || !java_is_generated(walk, pc))
+// Whether a word is the frame pointer of the stub at the cursor: its frame returns to a call of it.
+RW_FUNCTION int rw_java_is_stubs_frame(Walk *walk, uint64_t fp) {
+    if (!walk || fp % 16 || fp - java_sp(walk) >= JAVA_LARGEST_STUB_FRAME)
         return false;
-    uint64_t call = rw_guess(walk, pc, -5), target = 0;
+    uint64_t pc = rw_stack_word(walk, fp + 8), call = rw_guess(walk, pc, -5), target = 0;
     if ((uint8_t)call == 0xe8)
         target = pc + (int32_t)(call >> 8);
     else if (java_has_code(walk, pc - 3, JAVA_CALLS_TARGET) &&
@@ -100,13 +100,14 @@ RW_FUNCTION int rw_java_has_called_stub(Walk *walk, uint64_t pc) {
     return target >= java_step(walk)->blob && java_pc(walk) - target < JAVA_LONGEST_STUB;
 }
 
-// The stubs of some hashes make a frame, and then need the frame pointer's register.
-RW_INLINE bool java_returns_to_its_call(Walk *walk) {
+// The stubs of some hashes need the frame pointer's register, and keep its value in their frame.
+RW_INLINE bool java_returns_by_kept_fp(Walk *walk) {
+    uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
 #pragma GCC unroll 1
-    for (uint64_t offset = 8; offset < JAVA_LARGEST_STUB_FRAME; offset += 16) {
-        uint64_t slot = ((java_sp(walk) + 15) & -16ull) + offset;
-        if (rw_java_has_called_stub(walk, rw_stack_word(walk, slot)))
-            return rw_java_returns_by(walk, slot, true, false);
+    for (uint64_t offset = 0; offset < JAVA_LARGEST_STUB_FRAME; offset += 8) {
+        if (rw_java_is_stubs_frame(walk, fp))
+            return rw_java_returns_by(walk, fp + 8, true, false);
+        fp = rw_stack_word(walk, java_sp(walk) + offset);
     }
     return false;
 }
@@ -115,10 +116,10 @@ RW_INLINE bool java_returns_to_its_call(Walk *walk) {
 // goes on to free some of the stack, as around a collector's barrier: an old one may lie there.
 RW_INLINE bool java_returns_by_last_resort(Walk *walk) {
     const Ahead *ahead = &java_step(walk)->ahead;
-    if (ahead->highest <= 0 && ahead->rise <= 0 &&
-        rw_java_returns_by(walk, java_sp(walk), false, false))
+    if (rw_is_leaf(walk) && java_returns_by_kept_fp(walk))
         return true;
-    return rw_is_leaf(walk) && java_returns_to_its_call(walk);
+    return ahead->highest <= 0 && ahead->rise <= 0 &&
+           rw_java_returns_by(walk, java_sp(walk), false, false);
 }
 
 // The call stub saves C++'s registers below its arguments: see generate_call_stub().
