@@ -33,9 +33,12 @@ RW_INLINE Ending java_find_stubs_caller(Walk *walk) {
     java_look_through_stub(walk);
     if (java_returns_by_its_code(walk))
         return ENDING_STEPPED;
-    if (step->is_upcall) {
-        uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
-        return rw_java_returns_by(walk, fp + 8, true, true) ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
+    // While a stub saves or restores registers, its frame is smaller than it states.
+    uint64_t fp = rw_register_or_zero(walk, REGISTER_FP);
+    bool is_partial = rw_is_leaf(walk) && fp >= sp && fp + 16 < sp + step->frame_size;
+    if (step->is_upcall || is_partial) {
+        bool is_found = rw_java_returns_by(walk, fp + 8, true, step->is_upcall);
+        return is_found ? ENDING_STEPPED : ENDING_RUNTIME_LOST;
     }
     if (step->frame_size && rw_java_returns_by(walk, sp + step->frame_size - 8, true, false))
         return ENDING_STEPPED;
